@@ -1,0 +1,41 @@
+# Everything that `make build`, `make demo` and `make test` need. `make` creates it in .deps/env.
+channels:
+  - conda-forge
+dependencies:
+  # Toolchain
+  - gxx=14.4
+  - sysroot_linux-64=2.28
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - pkg-config=0.29
+  # Libraries
+  - libtorch=2.10.0=cpu_mkl*
+  - mkl=2025.3
+  - libhwy=1.4
+  - libjpeg-turbo=3.2
+  - libpng=1.6
+  - libwebp-base=1.6
+  - giflib=5.2
+  - libarchive=3.8
+  - libcurl=8.23
+  - libutf8proc=2.11
+  - zlib=1.3
+  - cli11=2.7
+  - nlohmann_json=3.12
+  - gtest=1.18
+  # The peers that tests and benchmarks compare against
+  - python=3.12
+  - pytorch=2.10.0=cpu_mkl*
+  - torchvision=0.25
+  - open-clip-torch=3.3.0
+  - pillow=12.3
+  - ftfy=6.3
+  - numpy=2.3  # open_clip's zero-shot accuracy fails on newer ones
+  - pandas=3.0
+  - webdataset=1.0
+  - braceexpand=0.1
+  - tensorboard=2.20
+  - transformers=5.17
+  - huggingface_hub=1.32
+  - pytest=9.1
