@@ -1,0 +1,18 @@
+# Compiles files into `target`, so that the program has nothing to look for when it runs. base/resources.h reads them.
+function(diptych_embed_resources target)
+  set(assembly "")
+  set(declarations "")
+  set(lookups "")
+  foreach(path IN LISTS ARGN)
+    get_filename_component(name "${path}" NAME)
+    string(MAKE_C_IDENTIFIER "diptych_${name}" symbol)
+    file(SHA256 "${path}" digest)  # Changes the source whenever the data change, which a compiler cache needs.
+    string(APPEND assembly "${symbol}: .incbin \"${path}\"  /* ${digest} */\n${symbol}_end:\n")
+    string(APPEND declarations "extern \"C\" const char ${symbol}[], ${symbol}_end[];\n")
+    string(APPEND lookups "  if (name == \"${name}\") return {${symbol}, ${symbol}_end};\n")
+  endforeach()
+  set(source "${CMAKE_CURRENT_BINARY_DIR}/resources.cpp")
+  configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/resources.cpp.in" "${source}" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  target_sources(${target} PRIVATE "${source}")
+endfunction()

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string_view>
+
+namespace diptych {
+
+// Keys keep their order, so that output reads as open_clip's does.
+using Json = nlohmann::ordered_json;
+
+// Fails on malformed text, and on nesting deeper than 64 levels.
+Json parse_json(std::string_view text);
+
+}  // namespace diptych

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace diptych {
+
+constexpr char32_t kReplacementCharacter = 0xFFFD;
+
+bool is_ascii(std::string_view text);
+bool is_utf8(std::string_view text);
+
+// Empty if `text` is not valid UTF-8.
+std::optional<std::u32string> decode_utf8(std::string_view text);
+
+void append_utf8(std::string& out, char32_t code);
+std::string encode_utf8(std::u32string_view text);
+
+// The character that a byte means in Windows-1252. Its five unassigned bytes mean themselves.
+char32_t from_windows_1252(unsigned char byte);
+
+// Unicode's categories L and N, and Python's `str.isspace`.
+bool is_letter(char32_t code);
+bool is_number(char32_t code);
+bool is_space(char32_t code);
+
+}  // namespace diptych

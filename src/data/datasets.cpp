@@ -1,0 +1,98 @@
+#include "data/datasets.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+#include "base/progress.h"
+#include "data/folders.h"
+#include "data/indexed_source.h"
+
+namespace diptych {
+namespace {
+
+// Whether a name says that it is a table or shards.
+std::optional<DatasetType> type_by_name(const std::string& address) {
+  const std::string name = ascii_lower(address);
+  if (name.ends_with(".csv") || name.ends_with(".tsv")) return DatasetType::kCsv;
+  const auto endings = {".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4", "}"};
+  if (!local_path(address) || std::ranges::any_of(endings, [&](const char* end) { return name.ends_with(end); })) {
+    return DatasetType::kWebDataset;
+  }
+  return std::nullopt;
+}
+
+DatasetType type_of(const PairsSpec& spec) {
+  if (spec.type != DatasetType::kAuto) return spec.type;
+  if (const std::optional<DatasetType> type = type_by_name(spec.address)) return *type;
+  if (fs::is_directory(spec.address)) {
+    fail_usage(spec.address, " is a folder. Name a table of images and captions, or shards, as in {000..127}.tar.");
+  }
+  fail_usage("cannot tell from its name what ", spec.address, " is. Add --dataset-type csv or webdataset.");
+}
+
+int64_t count_shards(const PairsSpec& spec, const Source& source) {
+  if (const std::optional<int64_t> size = spec.num_samples ? spec.num_samples : source.size()) return *size;
+  if (!shards_are_local(spec.address)) {
+    fail_usage("the number of samples in ", spec.address, " is unknown. Give it with --train-num-samples.");
+  }
+  Progress progress("Counting (--train-num-samples skips this)", 0, "samples");
+  int64_t count = 0;
+  for (const auto stream = source.in_order({}); stream->next();) progress.set(++count);
+  return count;
+}
+
+}  // namespace
+
+std::unique_ptr<Source> open_pairs(const PairsSpec& spec) {
+  const DatasetType type = type_of(spec);
+  if (type == DatasetType::kWebDataset) return open_shards(spec.address, spec.shards);
+  if (spec.shards.resampled || !spec.shards.upsampling_factors.empty()) {
+    fail_usage("--dataset-resampled and --train-data-upsampling-factors apply only to WebDataset shards");
+  }
+  if (type == DatasetType::kCsv) return open_table(spec.address, spec.table);
+  if (!spec.num_samples) fail_usage("synthetic data needs --train-num-samples, or --val-num-samples for validation");
+  return synthetic_source(*spec.num_samples);
+}
+
+int64_t samples_per_epoch(const PairsSpec& spec, const Source& source, int64_t batch_size) {
+  if (type_of(spec) == DatasetType::kWebDataset) {
+    const int64_t count = count_shards(spec, source);
+    if (count < batch_size)
+      log::warning("An epoch has ", count, " samples, fewer than a batch, so samples may repeat in it");
+    return (count + batch_size - 1) / batch_size * batch_size;
+  }
+  const int64_t size = source.size().value_or(0);
+  if (spec.num_samples && *spec.num_samples != size) {
+    log::warning("--train-num-samples does not apply to a table: an epoch is its ", size, " rows, as in open_clip");
+  }
+  return size;
+}
+
+std::vector<std::unique_ptr<Source>> open_images(const std::vector<std::string>& addresses, const TableOptions& table) {
+  std::vector<std::unique_ptr<Source>> sources;
+  std::vector<Sample> files;
+  const auto close_files = [&] {
+    if (!files.empty()) sources.push_back(indexed_source(std::exchange(files, {})));
+  };
+  for (const std::string& address : addresses) {
+    if (std::error_code ignored; fs::is_directory(address, ignored)) {
+      std::vector<Sample> found = list_images(address);
+      if (found.empty()) fail("there are no images in ", address);
+      std::ranges::move(found, std::back_inserter(files));
+    } else if (const std::optional<DatasetType> type = type_by_name(address)) {
+      close_files();
+      // The image column stands in for captions, so that no row is left out for lack of one.
+      sources.push_back(type == DatasetType::kCsv
+                            ? open_table(address, {table.separator, table.image_column, table.image_column})
+                            : open_shards(address, {.annotation = Annotation::kNone}));
+    } else {
+      if (!fs::exists(address)) fail("cannot find ", address);
+      files.push_back({.name = address, .image = FileRange{.path = address}});
+    }
+  }
+  close_files();
+  return sources;
+}
+
+}  // namespace diptych

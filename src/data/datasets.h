@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "base/names.h"
+#include "data/shards.h"
+#include "data/table.h"
+
+// From what the user typed to a Source.
+namespace diptych {
+
+enum class DatasetType : uint8_t { kAuto, kWebDataset, kCsv, kSynthetic };
+inline constexpr Names<DatasetType, 4> kDatasetTypeNames{{{"auto", DatasetType::kAuto},
+                                                          {"webdataset", DatasetType::kWebDataset},
+                                                          {"csv", DatasetType::kCsv},
+                                                          {"synthetic", DatasetType::kSynthetic}}};
+
+// Images with captions.
+struct PairsSpec {
+  std::string address;
+  DatasetType type = DatasetType::kAuto;
+  TableOptions table;
+  ShardOptions shards;
+  std::optional<int64_t> num_samples;
+};
+
+std::unique_ptr<Source> open_pairs(const PairsSpec& spec);
+
+// By open_clip's rule for one worker: shards fill their last batch from the next pass, and a table does not, so its
+// last partial batch is dropped. Counts local shards if nothing says how many samples they hold.
+int64_t samples_per_epoch(const PairsSpec& spec, const Source& source, int64_t batch_size);
+
+// The images of files, folders, tables and shards, in that list's order. Neighbouring files and folders become one
+// source, so that they share batches.
+std::vector<std::unique_ptr<Source>> open_images(const std::vector<std::string>& addresses, const TableOptions& table);
+
+}  // namespace diptych

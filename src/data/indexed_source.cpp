@@ -1,0 +1,97 @@
+#include "data/indexed_source.h"
+
+#include "base/bytes.h"
+#include "base/random.h"
+
+namespace diptych {
+namespace {
+
+using SampleAt = std::function<Sample(int64_t)>;
+
+class OrderedStream : public SampleStream {
+ public:
+  OrderedStream(int64_t size, const SampleAt& sample_at) : size_(size), sample_at_(sample_at) {}
+
+  std::optional<Sample> next() override {
+    if (next_ == size_) return std::nullopt;
+    return sample_at_(next_++);
+  }
+
+ private:
+  int64_t size_;
+  const SampleAt& sample_at_;
+  int64_t next_ = 0;
+};
+
+class PermutedStream : public SampleStream {
+ public:
+  PermutedStream(int64_t size, const SampleAt& sample_at, const Shuffle& shuffle)
+      : size_(size), sample_at_(sample_at), shuffle_(shuffle), position_(shuffle.start) {}
+
+  std::optional<Sample> next() override {
+    if (position_.offset >= size_) {
+      position_ = {.window = position_.window + 1, .offset = 0};
+      order_.clear();
+    }
+    if (order_.empty()) {
+      order_ = Random(Draw::kRowOrder, {shuffle_.seed, shuffle_.epoch, position_.window}).permutation(size_);
+    }
+    return sample_at_(static_cast<int64_t>(order_.at(position_.offset++)));
+  }
+
+  Position position() const override { return position_; }
+
+ private:
+  int64_t size_;
+  const SampleAt& sample_at_;
+  Shuffle shuffle_;
+  Position position_;
+  std::vector<size_t> order_;
+};
+
+class IndexedSource : public Source {
+ public:
+  IndexedSource(int64_t size, SampleAt sample_at) : size_(size), sample_at_(std::move(sample_at)) {}
+
+  std::optional<int64_t> size() const override { return size_; }
+
+  std::unique_ptr<SampleStream> in_order(const std::stop_token& /*stop*/) const override {
+    return std::make_unique<OrderedStream>(size_, sample_at_);
+  }
+
+  std::unique_ptr<SampleStream> shuffled(const Shuffle& shuffle, const std::stop_token& /*stop*/) const override {
+    return std::make_unique<PermutedStream>(size_, sample_at_, shuffle);
+  }
+
+ private:
+  int64_t size_;
+  SampleAt sample_at_;
+};
+
+// One black pixel, which any resize turns into a black image.
+std::string black_bmp() {
+  std::string file = "BM";
+  append_numbers(file, uint32_t{30}, uint32_t{0}, uint32_t{26});  // Size; offset of the pixels.
+  append_numbers(file, uint32_t{12}, uint16_t{1}, uint16_t{1}, uint16_t{1}, uint16_t{24});  // 1 x 1, 24 bits.
+  append_numbers(file, uint32_t{0});
+  return file;
+}
+
+}  // namespace
+
+std::unique_ptr<Source> indexed_source(int64_t size, std::function<Sample(int64_t)> sample_at) {
+  return std::make_unique<IndexedSource>(size, std::move(sample_at));
+}
+
+std::unique_ptr<Source> indexed_source(std::vector<Sample> samples) {
+  const int64_t size = std::ssize(samples);
+  return indexed_source(size, [samples = std::move(samples)](int64_t i) { return samples[i]; });
+}
+
+std::unique_ptr<Source> synthetic_source(int64_t size) {
+  return indexed_source(size, [](int64_t i) {
+    return Sample{.name = concat("synthetic sample ", i), .image = black_bmp(), .caption = "Dummy caption"};
+  });
+}
+
+}  // namespace diptych

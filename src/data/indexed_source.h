@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "data/source.h"
+
+namespace diptych {
+
+// A source whose samples can be had by number: a table, folders, generated data. A window is one permutation of it.
+std::unique_ptr<Source> indexed_source(int64_t size, std::function<Sample(int64_t)> sample_at);
+std::unique_ptr<Source> indexed_source(std::vector<Sample> samples);
+
+// open_clip's synthetic data: a black image, captioned "Dummy caption".
+std::unique_ptr<Source> synthetic_source(int64_t size);
+
+}  // namespace diptych

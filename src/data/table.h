@@ -1,0 +1,18 @@
+#pragma once
+
+#include "data/source.h"
+#include "io/file.h"
+
+namespace diptych {
+
+struct TableOptions {
+  std::optional<char> separator;  // If empty: whichever of tab, comma, semicolon and bar gives the columns.
+  std::string image_column = "filepath";
+  std::string caption_column = "title";
+};
+
+// A CSV or TSV file of image paths and captions. Relative paths count from the working directory, as in open_clip,
+// or from the table's folder if the images are there instead.
+std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& options);
+
+}  // namespace diptych

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <exception>
+#include <string>
+
+#include "data/source.h"
+#include "io/stream.h"
+
+struct archive;
+
+namespace diptych {
+
+constexpr int64_t kMaxTarMemberBytes = int64_t{1} << 30;
+
+// Reads the regular files of a tar archive, which may be compressed, in order.
+class TarReader {
+ public:
+  TarReader(const std::string& address, const std::stop_token& stop);
+
+  // Moves to the next file and returns its name. Fails if the archive ends without its end marker.
+  std::optional<std::string> next();
+
+  // The current file's bytes.
+  std::string read();
+
+  // Where those bytes are, if they can be read later from a local file; otherwise the bytes themselves.
+  EncodedImage locate_or_read();
+
+ private:
+  void check(int64_t status) const;
+  void finish();
+
+  static ssize_t on_read(archive* archive, void* self, const void** buffer);
+  static int64_t on_skip(archive* archive, void* self, int64_t count);
+
+  std::unique_ptr<ByteStream> stream_;
+  std::optional<fs::path> plain_file_;
+  std::string buffer_;
+  std::exception_ptr stream_error_;  // Exceptions must not pass through libarchive.
+  int64_t size_ = 0;                 // Of the current file.
+  bool sparse_ = false;
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+};
+
+}  // namespace diptych

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "formats/value.h"
+#include "io/file.h"
+
+namespace diptych {
+
+// Checking the tensors of a `torch.save` file against their checksums reads all of it.
+enum class Verify : uint8_t { kEverything, kAllButTensors };
+
+// Reads a safetensors or a `torch.save` file, recognised by its content. The tensors view the mapped file.
+Value read_tensor_file(const fs::path& path, Verify verify = Verify::kEverything);
+
+// Writes `value` as `torch.save` does, atomically.
+void write_torch_file(const fs::path& path, const Value& value);
+
+}  // namespace diptych

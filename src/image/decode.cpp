@@ -1,0 +1,66 @@
+#include "image/decode.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "image/codecs.h"
+
+namespace diptych {
+namespace {
+
+// The orientation tag of the first directory. Damaged metadata does not make the picture unreadable.
+int exif_orientation(std::string_view exif) try {
+  constexpr uint16_t kOrientationTag = 0x0112;
+  if (exif.starts_with("Exif")) exif = ByteReader(exif, 6).rest();
+  if (exif.empty()) return 1;
+  const auto number_at = [exif]<class T>(T /*type*/, uint64_t offset) {
+    ByteReader reader(exif, offset);
+    return exif.starts_with("II") ? reader.read<T>() : reader.read_big_endian<T>();
+  };
+  const uint64_t directory = number_at(uint32_t{}, 4);
+  for (uint64_t i = 0; i < number_at(uint16_t{}, directory); ++i) {
+    const uint64_t entry = directory + 2 + 12 * i;
+    if (number_at(uint16_t{}, entry) == kOrientationTag) return number_at(uint16_t{}, entry + 8);
+  }
+  return 1;
+} catch (const Error&) {
+  return 1;
+}
+
+Decoded decode_by_content(std::string_view bytes, PixelMode mode) {
+  if (bytes.empty()) fail("the image file is empty");
+  if (bytes.starts_with("\xFF\xD8\xFF")) return decode_jpeg(bytes);
+  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, mode);
+  if (bytes.starts_with("RIFF") && bytes.size() >= 12 && bytes.substr(8, 4) == "WEBP") return decode_webp(bytes);
+  if (bytes.starts_with("GIF8")) return decode_gif(bytes);
+  if (bytes.starts_with("BM")) return decode_bmp(bytes);
+  fail("not a JPEG, PNG, WebP, GIF or BMP image");
+}
+
+}  // namespace
+
+Image apply_palette(Image indices, std::span<const Rgba> palette) {
+  bool gray_ramp = true;
+  for (size_t i = 0; i < palette.size(); ++i) {
+    const auto level = static_cast<uint8_t>(i);
+    gray_ramp = gray_ramp && palette[i] == Rgba{level, level, level, 255};
+  }
+  if (gray_ramp) return indices;
+
+  Image image(indices.width, indices.height, ColorModel::kRgba);
+  image.indexed = true;
+  uint8_t* out = image.pixels.data();
+  for (const uint8_t index : indices.pixels) {
+    out = std::ranges::copy(index < palette.size() ? palette[index] : Rgba{0, 0, 0, 255}, out).out;
+  }
+  return image;
+}
+
+Image decode_image(std::string_view bytes, PixelMode mode) {
+  Decoded decoded = decode_by_content(bytes, mode);
+  if (mode == PixelMode::kRaw) return std::move(decoded.image);
+  decoded.image.indexed = false;
+  return upright(over_white(std::move(decoded.image)), exif_orientation(decoded.exif));
+}
+
+}  // namespace diptych

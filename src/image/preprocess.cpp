@@ -1,0 +1,62 @@
+#include "image/preprocess.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "image/resize.h"
+
+namespace diptych {
+namespace {
+
+// A sliver's long side can outgrow an int when its short side is enlarged.
+int to_length(double length) { return static_cast<int>(std::clamp(length, 1.0, 1e9)); }
+
+// Halves go to the even neighbour, here and below, as with Python's `round`.
+Size divided(Size size, double ratio) {
+  return {to_length(std::nearbyint(size.width / ratio)), to_length(std::nearbyint(size.height / ratio))};
+}
+
+Size scaled_size(Size in, const PreprocessConfig& config) {
+  const Size target = config.size;
+  const double across = static_cast<double>(in.width) / target.width;
+  const double down = static_cast<double>(in.height) / target.height;
+  if (config.resize_mode == ResizeMode::kSquash) return target;
+  if (config.resize_mode == ResizeMode::kLongest) return divided(in, std::max(across, down));
+  if (target.width != target.height) return divided(in, std::min(across, down));
+  const auto [shorter, longer] = std::minmax(in.width, in.height);
+  const int side = to_length(static_cast<double>(target.width) * longer / shorter);
+  return in.width < in.height ? Size{target.width, side} : Size{side, target.height};
+}
+
+Filter filter_for(const PreprocessConfig& config) {
+  // open_clip ignores the setting on its way to a non-square centre crop.
+  const bool ignored = config.resize_mode == ResizeMode::kShortest && config.size.width != config.size.height;
+  return config.interpolation == Interpolation::kBilinear && !ignored ? Filter::kBilinear : Filter::kBicubic;
+}
+
+Rect centre_window(Size scaled, Size target) {
+  const Size size{std::min(scaled.width, target.width), std::min(scaled.height, target.height)};
+  const auto margin = [](int spare) { return static_cast<int>(std::nearbyint(spare / 2.0)); };
+  return {margin(scaled.width - size.width), margin(scaled.height - size.height), size.width, size.height};
+}
+
+Image padded(Image image, Size size, uint8_t fill) {
+  if (image.size() == size) return image;
+  Image out(size.width, size.height, image.model);
+  std::ranges::fill(out.pixels, fill);
+  for (int y = 0; y < image.height; ++y) {
+    std::copy_n(image.at(0, y), image.row_bytes(),
+                out.at((size.width - image.width) / 2, (size.height - image.height) / 2 + y));
+  }
+  return out;
+}
+
+}  // namespace
+
+Image preprocess(const Image& image, const PreprocessConfig& config) {
+  const Size scaled = scaled_size(image.size(), config);
+  Image resized = resize(image, image.bounds(), scaled, centre_window(scaled, config.size), filter_for(config));
+  return to_rgb(padded(std::move(resized), config.size, config.fill_color));
+}
+
+}  // namespace diptych

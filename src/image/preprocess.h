@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+
+#include "base/names.h"
+#include "image/image.h"
+
+namespace diptych {
+
+enum class Interpolation : uint8_t { kBicubic, kBilinear, kRandom };
+inline constexpr Names<Interpolation, 3> kInterpolationNames{
+    {{"bicubic", Interpolation::kBicubic}, {"bilinear", Interpolation::kBilinear}, {"random", Interpolation::kRandom}}};
+
+enum class ResizeMode : uint8_t { kShortest, kLongest, kSquash };
+inline constexpr Names<ResizeMode, 3> kResizeModeNames{
+    {{"shortest", ResizeMode::kShortest}, {"longest", ResizeMode::kLongest}, {"squash", ResizeMode::kSquash}}};
+
+// How a model wants its pixels: open_clip's `preprocess_cfg`, with OpenAI's statistics as the default.
+struct PreprocessConfig {
+  Size size{224, 224};
+  std::array<double, 3> mean{0.48145466, 0.4578275, 0.40821073};
+  std::array<double, 3> std{0.26862954, 0.26130258, 0.27577711};
+  Interpolation interpolation = Interpolation::kBicubic;
+  ResizeMode resize_mode = ResizeMode::kShortest;
+  uint8_t fill_color = 0;
+};
+
+// open_clip's evaluation transform, up to the RGB bytes. The model normalises them.
+Image preprocess(const Image& image, const PreprocessConfig& config);
+
+}  // namespace diptych

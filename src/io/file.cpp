@@ -1,0 +1,138 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+namespace diptych {
+namespace {
+
+int open_flags(File::Mode mode) {
+  if (mode == File::Mode::kRead) return O_CLOEXEC | O_RDONLY;
+  return O_CLOEXEC | O_WRONLY | O_CREAT | (mode == File::Mode::kAppend ? O_APPEND : O_TRUNC);
+}
+
+struct stat status_of(const File& file) {
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0) fail_system("cannot read ", file.path().string());
+  return status;
+}
+
+// Hidden, so that patterns such as `checkpoints/*` never find a half-written file.
+fs::path partial_path(const fs::path& path) {
+  return path.parent_path() / concat(".", path.filename().string(), ".partial");
+}
+
+// Fills `out` unless the file ends first, and returns how much it filled.
+size_t read_fully(File& file, char* out, size_t count) {
+  size_t filled = 0;
+  while (filled < count) {
+    const size_t got = file.read(out + filled, count - filled);
+    if (got == 0) break;
+    filled += got;
+  }
+  return filled;
+}
+
+}  // namespace
+
+File::File(fs::path path, Mode mode)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), open_flags(mode), 0666)) {
+  if (descriptor_ < 0) fail_system(mode == Mode::kRead ? "cannot open " : "cannot write ", path_.string());
+}
+
+File::~File() { close(descriptor_); }
+
+uint64_t File::size() const { return status_of(*this).st_size; }
+
+bool File::is_regular() const { return S_ISREG(status_of(*this).st_mode); }
+
+size_t File::read(char* out, size_t count) {
+  const ssize_t got = TEMP_FAILURE_RETRY(::read(descriptor_, out, count));
+  if (got < 0) fail_system("cannot read ", path_.string());
+  return got;
+}
+
+void File::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = TEMP_FAILURE_RETRY(::write(descriptor_, bytes.data(), bytes.size()));
+    if (written < 0) fail_system("cannot write ", path_.string());
+    bytes.remove_prefix(written);
+  }
+}
+
+void File::truncate() {
+  if (ftruncate(descriptor_, 0) != 0) fail_system("cannot write ", path_.string());
+}
+
+void File::sync() {
+  // EINVAL: the file system has nothing to sync for this kind of file.
+  if (fsync(descriptor_) != 0 && errno != EINVAL) fail_system("cannot write ", path_.string());
+}
+
+void File::lock() {
+  // Some cluster file systems are mounted without locks; the work must still be possible there.
+  if (TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)) != 0 && errno != ENOSYS && errno != ENOLCK) {
+    fail_system("cannot lock ", path_.string());
+  }
+}
+
+AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)), file_(partial_path(path_), File::Mode::kOverwrite) {}
+
+AtomicFile::~AtomicFile() { unlink(file_.path().c_str()); }
+
+void AtomicFile::commit() {
+  file_.sync();
+  if (rename(file_.path().c_str(), path_.c_str()) != 0) fail_system("cannot write ", path_.string());
+  File(fs::absolute(path_).parent_path()).sync();
+}
+
+MappedFile map_file(const fs::path& path) {
+  const File file(path);
+  if (!file.is_regular()) fail(path.string(), " is not a regular file");
+  const size_t size = file.size();
+  if (size == 0) return {};
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (address == MAP_FAILED) fail_system("cannot map ", path.string());
+  return {.bytes = {static_cast<const char*>(address), size},
+          .owner = std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); })};
+}
+
+std::string read_file(const fs::path& path) {
+  File file(path);
+  // The size is only a hint: a pipe has none.
+  std::string bytes(file.size() + 1, '\0');
+  size_t filled = read_fully(file, bytes.data(), bytes.size());
+  while (filled == bytes.size()) {
+    bytes.resize(2 * filled);
+    filled += read_fully(file, bytes.data() + filled, bytes.size() - filled);
+  }
+  bytes.resize(filled);
+  return bytes;
+}
+
+std::string read_file_range(const fs::path& path, uint64_t offset, uint64_t count) {
+  File file(path);
+  if (lseek(file.descriptor(), static_cast<off_t>(offset), SEEK_SET) < 0) fail_system("cannot read ", path.string());
+  std::string bytes(count, '\0');
+  if (read_fully(file, bytes.data(), count) != count) fail(path.string(), " is truncated");
+  return bytes;
+}
+
+void write_file_atomically(const fs::path& path, std::string_view bytes) {
+  AtomicFile output(path);
+  output.file().write(bytes);
+  output.commit();
+}
+
+void make_directories(const fs::path& path) {
+  std::error_code error;
+  if (!path.empty()) fs::create_directories(path, error);
+  if (error) fail("cannot create the folder ", path.string(), ": ", error.message());
+}
+
+}  // namespace diptych

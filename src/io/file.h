@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace diptych {
+
+namespace fs = std::filesystem;
+
+// An open file. Every failure names it.
+class File {
+ public:
+  enum class Mode : uint8_t { kRead, kOverwrite, kAppend };
+
+  explicit File(fs::path path, Mode mode = Mode::kRead);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  const fs::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  uint64_t size() const;
+  bool is_regular() const;
+
+  // Reads up to `count` bytes; 0 means the end.
+  size_t read(char* out, size_t count);
+  void write(std::string_view bytes);
+  void truncate();
+  void sync();
+
+  // Waits for an exclusive advisory lock, which lasts until the file is closed.
+  void lock();
+
+ private:
+  fs::path path_;
+  int descriptor_;
+};
+
+// Writes beside `path` and renames on `commit`, so that `path` is always either its old content or all of the new.
+class AtomicFile {
+ public:
+  explicit AtomicFile(fs::path path);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  File& file() { return file_; }
+  void commit();
+
+ private:
+  fs::path path_;
+  File file_;
+};
+
+// A file's bytes in the address space, for as long as `owner` lives.
+struct MappedFile {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;
+};
+
+MappedFile map_file(const fs::path& path);
+std::string read_file(const fs::path& path);
+std::string read_file_range(const fs::path& path, uint64_t offset, uint64_t count);
+void write_file_atomically(const fs::path& path, std::string_view bytes);
+void make_directories(const fs::path& path);
+
+}  // namespace diptych

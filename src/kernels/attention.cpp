@@ -1,0 +1,241 @@
+#include <hwy/aligned_allocator.h>
+
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace diptych::kernels::HWY_NAMESPACE {
+namespace {
+
+// A product is computed in blocks of 4 rows by 2 vectors: 8 accumulators, which with their operands fit the 16
+// registers of AVX2 and cover the latency of two FMA units.
+constexpr int64_t kBlockRows = 4;
+// Queries are taken this many at a time, so that their scores stay in the L2 cache for sequences of any length.
+constexpr int64_t kQueryTile = 64;
+
+int64_t round_up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
+
+// A working copy of a small matrix, with room to compute whole blocks at its edges. What lies in that room is never
+// summed over, so it may be anything. Each thread keeps its own, and they grow to the largest head.
+class Panel {
+ public:
+  void resize(int64_t rows, int64_t columns) {
+    stride_ = round_up(round_up(columns, kBlockRows), 2 * lanes());
+    const size_t size = round_up(rows, kBlockRows) * stride_;
+    if (size > capacity_) {
+      values_ = hwy::AllocateAligned<float>(size);
+      if (!values_) throw std::bad_alloc();
+      std::fill_n(values_.get(), size, 0.0F);
+      capacity_ = size;
+    }
+  }
+
+  void assign(Rows<const float> from, int64_t rows, int64_t columns, float scale = 1) {
+    resize(rows, columns);
+    for (int64_t i = 0; i < rows; ++i) {
+      for_vectors(columns, [&](auto at) HWY_ATTR {
+        Whole{at.index}.store(hn::Mul(at.load(from[i]), splat(scale)), (*this)[i]);
+      });
+    }
+  }
+
+  void assign_transposed(Rows<const float> from, int64_t rows, int64_t columns) {
+    resize(/*rows=*/columns, /*columns=*/rows);
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) (*this)[j][i] = from[i][j];
+    }
+  }
+
+  void copy_to(Rows<float> to, int64_t rows, int64_t columns, float scale = 1) const {
+    for (int64_t i = 0; i < rows; ++i) {
+      for_vectors(columns,
+                  [&](auto at) HWY_ATTR { at.store(hn::Mul(Whole{at.index}.load((*this)[i]), splat(scale)), to[i]); });
+    }
+  }
+
+  float* operator[](int64_t row) const { return values_.get() + row * stride_; }
+  int64_t stride() const { return stride_; }
+
+ private:
+  hwy::AlignedFreeUniquePtr<float[]> values_;
+  size_t capacity_ = 0;
+  int64_t stride_ = 0;
+};
+
+// The left factor is read a value at a time, so transposing it costs nothing.
+struct Left {
+  const float* data;
+  int64_t row_step, depth_step;
+};
+Left plain(const Panel& panel) { return {panel[0], panel.stride(), 1}; }
+Left transposed(const Panel& panel) { return {panel[0], 1, panel.stride()}; }
+
+struct Shape {
+  int64_t rows, depth, columns;
+};
+
+// c = a * b, or c += a * b.
+void multiply(Left a, const Panel& b, Shape shape, bool accumulate, Panel& c) {
+  c.resize(shape.rows, shape.columns);
+  for (int64_t column = 0; column < shape.columns; column += 2 * lanes()) {
+    const Whole left{column};
+    const Whole right{column + lanes()};
+    for (int64_t row = 0; row < shape.rows; row += kBlockRows) {
+      const auto start = [&](Whole at, int64_t i) HWY_ATTR { return accumulate ? at.load(c[row + i]) : splat(0); };
+      Vec l0 = start(left, 0), l1 = start(left, 1), l2 = start(left, 2), l3 = start(left, 3);
+      Vec r0 = start(right, 0), r1 = start(right, 1), r2 = start(right, 2), r3 = start(right, 3);
+      for (int64_t k = 0; k < shape.depth; ++k) {
+        const Vec b_left = left.load(b[k]);
+        const Vec b_right = right.load(b[k]);
+        const auto add = [&](int64_t i, Vec& l, Vec& r) HWY_ATTR {
+          const Vec factor = splat(a.data[(row + i) * a.row_step + k * a.depth_step]);
+          l = hn::MulAdd(factor, b_left, l);
+          r = hn::MulAdd(factor, b_right, r);
+        };
+        add(0, l0, r0);
+        add(1, l1, r1);
+        add(2, l2, r2);
+        add(3, l3, r3);
+      }
+      const auto finish = [&](int64_t i, Vec l, Vec r) HWY_ATTR {
+        left.store(l, c[row + i]);
+        right.store(r, c[row + i]);
+      };
+      finish(0, l0, r0);
+      finish(1, l1, r1);
+      finish(2, l2, r2);
+      finish(3, l3, r3);
+    }
+  }
+}
+
+struct Scratch {
+  Panel q, k, k_transposed, v, scores, out;
+  Panel dout, dscores, dk, dv;
+};
+
+Scratch& scratch() {
+  thread_local Scratch panels;
+  return panels;
+}
+
+template <class T>
+Rows<T> from_row(Rows<T> rows, int64_t first) {
+  return {rows[first], rows.stride};
+}
+
+int64_t visible_keys(const AttentionHead& h, int64_t query) {
+  return h.causal ? h.keys - (h.queries - 1 - query) : h.keys;
+}
+
+float score_scale(const AttentionHead& h) { return 1 / std::sqrt(static_cast<float>(h.head_width)); }
+
+// Calls `body(index, keep)` for each vector of a panel's row; `keep` is true in the lanes before `visible`.
+template <class Body>
+HWY_INLINE void for_keys(int64_t keys, int64_t visible, const Body& body) {
+  for (int64_t j = 0; j < keys; j += lanes()) {
+    body(Whole{j}, hn::FirstN(Floats(), std::clamp<int64_t>(visible - j, 0, lanes())));
+  }
+}
+
+// Turns scores into probabilities, and returns the logarithm of the sum of their exponentials.
+float softmax(float* scores, int64_t keys, int64_t visible) {
+  const Vec lowest = splat(std::numeric_limits<float>::lowest());
+  Vec peaks = lowest;
+  for_keys(keys, visible, [&](Whole at, auto keep) HWY_ATTR {
+    peaks = hn::Max(peaks, hn::IfThenElse(keep, at.load(scores), lowest));
+  });
+  const float peak = max_of(peaks);
+  Vec totals = splat(0);
+  for_keys(keys, visible, [&](Whole at, auto keep) HWY_ATTR {
+    const Vec shifted = hn::IfThenElse(keep, hn::Sub(at.load(scores), splat(peak)), lowest);
+    const Vec weight = exp_of_negative(shifted);
+    totals = hn::Add(totals, weight);
+    at.store(weight, scores);
+  });
+  const float total = sum_of(totals);
+  const Vec share = splat(1 / total);
+  for_keys(keys, visible, [&](Whole at, auto /*keep*/) HWY_ATTR { at.store(hn::Mul(at.load(scores), share), scores); });
+  return peak + std::log(total);
+}
+
+void attention(const AttentionHead& h, Rows<float> out, Rows<float> lse) {
+  Scratch& s = scratch();
+  s.k_transposed.assign_transposed(h.k, h.keys, h.head_width);
+  s.v.assign(h.v, h.keys, h.head_width);
+  for (int64_t first = 0; first < h.queries; first += kQueryTile) {
+    const int64_t rows = std::min(kQueryTile, h.queries - first);
+    const int64_t keys = visible_keys(h, first + rows - 1);
+    s.q.assign(from_row(h.q, first), rows, h.head_width, score_scale(h));
+    multiply(plain(s.q), s.k_transposed, {rows, h.head_width, keys}, false, s.scores);
+    for (int64_t i = 0; i < rows; ++i) *lse[first + i] = softmax(s.scores[i], keys, visible_keys(h, first + i));
+    multiply(plain(s.scores), s.v, {rows, keys, h.head_width}, false, s.out);
+    s.out.copy_to(from_row(out, first), rows, h.head_width);
+  }
+}
+
+float dot(const float* a, const float* b, int64_t length) {
+  Vec total = splat(0);
+  for_vectors(length, [&](auto at) HWY_ATTR { total = hn::MulAdd(at.load(a), at.load(b), total); });
+  return sum_of(total);
+}
+
+// With p = softmax(scores): dv = p' dout, dscores = p * (dout v' - dout . out), dq = dscores k, dk = dscores' q.
+void attention_backward(const AttentionHead& h, const AttentionGradients& g) {
+  Scratch& s = scratch();
+  s.k.assign(h.k, h.keys, h.head_width);
+  s.k_transposed.assign_transposed(h.k, h.keys, h.head_width);
+  s.v.assign_transposed(h.v, h.keys, h.head_width);
+  for (int64_t first = 0; first < h.queries; first += kQueryTile) {
+    const int64_t rows = std::min(kQueryTile, h.queries - first);
+    s.q.assign(from_row(h.q, first), rows, h.head_width, score_scale(h));
+    s.dout.assign(from_row(g.dout, first), rows, h.head_width);
+    multiply(plain(s.q), s.k_transposed, {rows, h.head_width, h.keys}, false, s.scores);
+    multiply(plain(s.dout), s.v, {rows, h.head_width, h.keys}, false, s.dscores);
+    for (int64_t i = 0; i < rows; ++i) {
+      const Vec lse = splat(*g.lse[first + i]);
+      const Vec expected = splat(dot(g.dout[first + i], g.out[first + i], h.head_width));
+      for_keys(h.keys, visible_keys(h, first + i), [&](Whole at, auto keep) HWY_ATTR {
+        const Vec p = hn::IfThenElseZero(keep, exp_of_negative(hn::Sub(at.load(s.scores[i]), lse)));
+        at.store(p, s.scores[i]);
+        at.store(hn::Mul(p, hn::Sub(at.load(s.dscores[i]), expected)), s.dscores[i]);
+      });
+    }
+    multiply(transposed(s.scores), s.dout, {h.keys, rows, h.head_width}, first > 0, s.dv);
+    multiply(transposed(s.dscores), s.q, {h.keys, rows, h.head_width}, first > 0, s.dk);
+    multiply(plain(s.dscores), s.k, {rows, h.keys, h.head_width}, false, s.out);
+    s.out.copy_to(from_row(g.dq, first), rows, h.head_width, score_scale(h));
+  }
+  s.dk.copy_to(g.dk, h.keys, h.head_width);
+  s.dv.copy_to(g.dv, h.keys, h.head_width);
+}
+
+}  // namespace
+}  // namespace diptych::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace diptych::kernels {
+
+HWY_EXPORT(attention);
+HWY_EXPORT(attention_backward);
+
+void attention(const AttentionHead& head, Rows<float> out, Rows<float> lse) {
+  HWY_DYNAMIC_DISPATCH(attention)(head, out, lse);
+}
+
+void attention_backward(const AttentionHead& head, const AttentionGradients& args) {
+  HWY_DYNAMIC_DISPATCH(attention_backward)(head, args);
+}
+
+}  // namespace diptych::kernels
+#endif

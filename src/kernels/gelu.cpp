@@ -1,0 +1,83 @@
+#include <numbers>
+
+#include "kernels/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gelu.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace diptych::kernels::HWY_NAMESPACE {
+namespace {
+
+// Both activations are x * gate(x), so their derivative is gate(x) + x * slope(x).
+template <bool kQuick>
+HWY_INLINE Vec gate(Vec x, Vec& slope) {
+  const Vec one = splat(1);
+  Vec tail = one;  // gate(-|x|), which keeps its precision where the gate is nearly 0 or 1.
+  if constexpr (kQuick) {
+    const Vec steepness = splat(1.702F);
+    const Vec e = exp_of_negative(hn::Neg(hn::Mul(hn::Abs(x), steepness)));
+    tail = hn::Div(e, hn::Add(one, e));
+    slope = hn::Mul(hn::Mul(tail, hn::Sub(one, tail)), steepness);
+  } else {
+    // Abramowitz and Stegun 26.2.17: the normal distribution to within 7.5e-8.
+    constexpr float kDensityAtZero = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
+    slope = hn::Mul(exp_of_negative(hn::Mul(hn::Mul(x, x), splat(-0.5F))), splat(kDensityAtZero));
+    const Vec t = hn::Div(one, hn::MulAdd(hn::Abs(x), splat(0.2316419F), one));
+    Vec series = hn::MulAdd(splat(1.330274429F), t, splat(-1.821255978F));
+    series = hn::MulAdd(series, t, splat(1.781477937F));
+    series = hn::MulAdd(series, t, splat(-0.356563782F));
+    series = hn::MulAdd(series, t, splat(0.319381530F));
+    tail = hn::Mul(hn::Mul(series, t), slope);
+  }
+  return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(one, tail));
+}
+
+template <bool kQuick>
+void forward(const BiasGeluForward a) {
+  for (int64_t start = 0; start < a.rows * a.width; start += a.width) {
+    for_vectors(a.width, [&](auto at) HWY_ATTR {
+      const Vec x = hn::Add(at.load(a.x + start), at.load(a.bias));
+      Vec slope = x;
+      at.store(hn::Mul(x, gate<kQuick>(x, slope)), a.y + start);
+    });
+  }
+}
+
+template <bool kQuick>
+void backward(const BiasGeluBackward a) {
+  for (int64_t start = 0; start < a.rows * a.width; start += a.width) {
+    for_vectors(a.width, [&](auto at) HWY_ATTR {
+      const Vec x = hn::Add(at.load(a.x + start), at.load(a.bias));
+      Vec slope = x;
+      const Vec open = gate<kQuick>(x, slope);
+      const Vec dx = hn::Mul(at.load(a.dy + start), hn::MulAdd(x, slope, open));
+      at.store(dx, a.dx + start);
+      at.store(hn::Add(dx, at.load(a.dbias)), a.dbias);
+    });
+  }
+}
+
+void bias_gelu(const BiasGeluForward& args) { (args.quick ? forward<true> : forward<false>)(args); }
+
+void bias_gelu_backward(const BiasGeluBackward& args) { (args.quick ? backward<true> : backward<false>)(args); }
+
+}  // namespace
+}  // namespace diptych::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace diptych::kernels {
+
+HWY_EXPORT(bias_gelu);
+HWY_EXPORT(bias_gelu_backward);
+
+void bias_gelu(const BiasGeluForward& args) { HWY_DYNAMIC_DISPATCH(bias_gelu)(args); }
+
+void bias_gelu_backward(const BiasGeluBackward& args) { HWY_DYNAMIC_DISPATCH(bias_gelu_backward)(args); }
+
+}  // namespace diptych::kernels
+#endif

@@ -1,0 +1,92 @@
+#include <cmath>
+
+#include "kernels/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/layer_norm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace diptych::kernels::HWY_NAMESPACE {
+namespace {
+
+// A row stays in the L1 cache between its passes, so memory is read and written once.
+void add_layer_norm(const LayerNormForward a) {
+  const auto width = static_cast<float>(a.width);
+  for (int64_t row = 0; row < a.rows; ++row) {
+    const int64_t start = row * a.width;
+    const float* sum = a.x + start;
+    if (a.branch != nullptr) {
+      for_vectors(a.width, [&](auto at) HWY_ATTR {
+        at.store(hn::Add(at.load(a.x + start), at.load(a.branch + start)), a.sum + start);
+      });
+      sum = a.sum + start;
+    }
+    Vec total = splat(0);
+    for_vectors(a.width, [&](auto at) HWY_ATTR { total = hn::Add(total, at.load(sum)); });
+    a.mean[row] = sum_of(total) / width;
+    const Vec mean = splat(a.mean[row]);
+
+    Vec squares = splat(0);
+    for_vectors(a.width, [&](auto at) HWY_ATTR {
+      const Vec centred = at.or_else(hn::Sub(at.load(sum), mean), 0);
+      squares = hn::MulAdd(centred, centred, squares);
+    });
+    a.rstd[row] = 1 / std::sqrt(sum_of(squares) / width + a.eps);
+    const Vec rstd = splat(a.rstd[row]);
+
+    for_vectors(a.width, [&](auto at) HWY_ATTR {
+      const Vec unit = hn::Mul(hn::Sub(at.load(sum), mean), rstd);
+      at.store(hn::MulAdd(unit, at.load(a.gamma), at.load(a.beta)), a.y + start);
+    });
+  }
+}
+
+// With unit = (sum - mean) * rstd and g = dy * gamma: dx = dsum + rstd * (g - mean(g) - unit * mean(g * unit)).
+void add_layer_norm_backward(const LayerNormBackward a) {
+  const auto width = static_cast<float>(a.width);
+  for (int64_t row = 0; row < a.rows; ++row) {
+    const int64_t start = row * a.width;
+    const Vec mean = splat(a.mean[row]);
+    const Vec rstd = splat(a.rstd[row]);
+    Vec g_total = splat(0);
+    Vec g_unit_total = splat(0);
+    for_vectors(a.width, [&](auto at) HWY_ATTR {
+      const Vec dy = at.load(a.dy + start);
+      const Vec unit = hn::Mul(hn::Sub(at.load(a.sum + start), mean), rstd);
+      const Vec g = hn::Mul(dy, at.load(a.gamma));
+      g_total = hn::Add(g_total, g);
+      g_unit_total = hn::MulAdd(g, unit, g_unit_total);
+      at.store(hn::MulAdd(dy, unit, at.load(a.dgamma)), a.dgamma);
+      at.store(hn::Add(dy, at.load(a.dbeta)), a.dbeta);
+    });
+
+    const Vec g_mean = splat(sum_of(g_total) / width);
+    const Vec g_unit_mean = splat(sum_of(g_unit_total) / width);
+    for_vectors(a.width, [&](auto at) HWY_ATTR {
+      const Vec unit = hn::Mul(hn::Sub(at.load(a.sum + start), mean), rstd);
+      const Vec centred = hn::MulSub(at.load(a.dy + start), at.load(a.gamma), g_mean);
+      const Vec dsum = a.dsum != nullptr ? at.load(a.dsum + start) : splat(0);
+      at.store(hn::MulAdd(hn::NegMulAdd(unit, g_unit_mean, centred), rstd, dsum), a.dx + start);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace diptych::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace diptych::kernels {
+
+HWY_EXPORT(add_layer_norm);
+HWY_EXPORT(add_layer_norm_backward);
+
+void add_layer_norm(const LayerNormForward& args) { HWY_DYNAMIC_DISPATCH(add_layer_norm)(args); }
+
+void add_layer_norm_backward(const LayerNormBackward& args) { HWY_DYNAMIC_DISPATCH(add_layer_norm_backward)(args); }
+
+}  // namespace diptych::kernels
+#endif

@@ -1,0 +1,92 @@
+#include "text/bpe.h"
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/bytes.h"
+#include "base/unicode.h"
+
+namespace diptych {
+namespace {
+
+constexpr int32_t kEndOfWord = 256;
+constexpr int kTableBits = 17;  // 37% full, and 1 MB, so that it stays in the L2 cache.
+
+uint32_t pair_key(int32_t left, int32_t right) { return static_cast<uint32_t>(left) << 16 | right; }
+
+std::string gunzip(std::string_view bytes) {
+  std::string text(ByteReader(bytes, bytes.size() - 4).read<uint32_t>(), '\0');
+  z_stream stream{};
+  stream.next_in = reinterpret_cast<const Bytef*>(bytes.data());
+  stream.avail_in = static_cast<uInt>(bytes.size());
+  stream.next_out = reinterpret_cast<Bytef*>(text.data());
+  stream.avail_out = static_cast<uInt>(text.size());
+  const bool whole = inflateInit2(&stream, 16 + MAX_WBITS) == Z_OK && inflate(&stream, Z_FINISH) == Z_STREAM_END;
+  inflateEnd(&stream);
+  if (!whole) fail("the vocabulary is damaged");
+  return text;
+}
+
+}  // namespace
+
+BytePairEncoder::BytePairEncoder(std::string_view gzipped_vocabulary, int32_t merges) : merges_(1 << kTableBits) {
+  // The file spells a byte that prints as itself, and the others as the characters from U+0100 on. Ids follow that
+  // order.
+  std::unordered_map<std::string, int32_t> ids(2 * static_cast<size_t>(merges));
+  int32_t next_id = 0;
+  char32_t next_stand_in = 0x100;
+  for (const bool printing : {true, false}) {
+    for (char32_t byte = 0; byte < 256; ++byte) {
+      if (printing != ((byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD))) continue;
+      std::string spelling;
+      append_utf8(spelling, printing ? byte : next_stand_in++);
+      ids[spelling] = next_id;
+      ids[spelling + "</w>"] = next_id + kEndOfWord;
+      byte_ids_[byte] = next_id++;
+    }
+  }
+
+  const std::string text = gunzip(gzipped_vocabulary);
+  const std::vector<std::string_view> lines = split(text, "\n");
+  for (int32_t i = 0; i < merges; ++i) {
+    const std::string_view line = lines.at(i + 1);  // After a header line.
+    const std::string left(line.substr(0, line.find(' ')));
+    const std::string right(line.substr(left.size() + 1));
+    const int32_t id = 2 * kEndOfWord + i;
+    merges_[slot_of(ids.at(left), ids.at(right))] = {.pair = pair_key(ids.at(left), ids.at(right)), .id = id};
+    ids[left + right] = id;
+  }
+}
+
+size_t BytePairEncoder::slot_of(int32_t left, int32_t right) const {
+  const uint32_t pair = pair_key(left, right);
+  size_t slot = (pair * 0x9E3779B1U) >> (32 - kTableBits);
+  while (merges_[slot].id != INT32_MAX && merges_[slot].pair != pair) slot = (slot + 1) % (1 << kTableBits);
+  return slot;
+}
+
+void BytePairEncoder::encode(std::string_view word, std::vector<int32_t>& ids) const {
+  const size_t start = ids.size();
+  for (const char byte : word) ids.push_back(byte_ids_[static_cast<unsigned char>(byte)]);
+  ids.back() += kEndOfWord;
+
+  thread_local std::vector<int32_t> merged;  // merged[i]: what the word's symbols i and i + 1 would become.
+  merged.resize(word.size() - 1);
+  const auto refresh = [&](size_t i) { merged[i] = merged_id(ids[start + i], ids[start + i + 1]); };
+  for (size_t i = 0; i < merged.size(); ++i) refresh(i);
+  while (!merged.empty()) {
+    const auto best = std::ranges::min_element(merged);
+    if (*best == INT32_MAX) break;
+    const auto i = static_cast<size_t>(best - merged.begin());
+    ids[start + i] = *best;
+    ids.erase(ids.begin() + static_cast<ptrdiff_t>(start + i + 1));
+    merged.erase(best);
+    if (i > 0) refresh(i - 1);
+    if (i < merged.size()) refresh(i);
+  }
+}
+
+}  // namespace diptych

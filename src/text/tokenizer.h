@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace diptych {
+
+// The tokens of several captions, end to end, with no padding.
+struct PackedTokens {
+  std::vector<int32_t> ids;
+  std::vector<int64_t> offsets{0};  // Caption i is ids[offsets[i], offsets[i + 1]).
+
+  int64_t size() const { return std::ssize(offsets) - 1; }
+  std::span<const int32_t> operator[](int64_t i) const {
+    return std::span(ids).subspan(offsets[i], offsets[i + 1] - offsets[i]);
+  }
+  void push_back(std::span<const int32_t> caption) {
+    ids.insert(ids.end(), caption.begin(), caption.end());
+    offsets.push_back(std::ssize(ids));
+  }
+};
+
+// CLIP's tokenizer. It is cheap to copy, and safe to use from several threads.
+class Tokenizer {
+ public:
+  static constexpr int32_t kStartOfText = 49406;
+  static constexpr int32_t kEndOfText = 49407;
+  static constexpr int32_t kVocabularySize = 49408;
+  static constexpr size_t kMaxCaptionBytes = 16384;  // The rest of a longer caption is not read.
+
+  Tokenizer() = default;
+  explicit Tokenizer(int64_t context_length) : context_length_(context_length) {}
+
+  // The start token, the caption and the end token, cut to the context length and not padded.
+  std::vector<int32_t> encode(std::string_view caption) const;
+  PackedTokens encode(std::span<const std::string> captions) const;
+
+ private:
+  int64_t context_length_ = 77;
+};
+
+}  // namespace diptych
