@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.24)
+project(diptych VERSION 0.1.0 LANGUAGES C CXX)
+
+option(DIPTYCH_TESTS "Define the test programs, which the `tests` target builds" OFF)
+option(DIPTYCH_WITH_TORCH "Build the parts that use LibTorch, and so the program" ON)
+option(DIPTYCH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# An RPATH, unlike a RUNPATH, wins over the other PyTorch that a cluster module puts on LD_LIBRARY_PATH.
+add_link_options(LINKER:--disable-new-dtags)
+if(DIPTYCH_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+add_subdirectory(src)
+if(DIPTYCH_TESTS)
+  add_subdirectory(tests EXCLUDE_FROM_ALL)
+endif()

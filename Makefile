@@ -1,0 +1,70 @@
+# Every target sets up what it needs, under .deps/ and build/, without root.
+.PHONY: build demo test bench lint format sanitize clean
+.DELETE_ON_ERROR:
+
+ENV := $(CURDIR)/.deps/env
+LINT := $(CURDIR)/.deps/lint
+# A compiler needs about 2 GB, and login nodes are shared.
+JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n : 8)))
+
+export PATH := $(ENV)/bin:$(PATH)
+export PYTHONNOUSERSITE := 1
+# Lets checkouts in different folders share compiled objects.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_COMPILERCHECK := content
+export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
+# Another PyTorch or compiler from the shell must not leak into the build.
+unexport PYTHONPATH PYTHONHOME LD_LIBRARY_PATH CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH
+
+CONFIGURE = $(ENV)/bin/cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)" -DDIPTYCH_TESTS=ON \
+	-DCMAKE_C_COMPILER="$(ENV)/bin/gcc" -DCMAKE_CXX_COMPILER="$(ENV)/bin/g++" \
+	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache"
+SOURCES = $(shell find include src tests -name '*.cpp' -o -name '*.h')
+
+build: build/build.ninja
+	$(ENV)/bin/cmake --build build -j $(JOBS)
+
+demo: build
+	@examples/fashion_mnist/run.sh build/bin/diptych build/demo
+
+test: build
+	$(ENV)/bin/cmake --build build -j $(JOBS) --target tests
+	build/bin/core_tests --gtest_brief=1
+	build/bin/torch_tests --gtest_brief=1
+	$(ENV)/bin/python -m pytest $(PYTEST_FLAGS)
+
+bench: build
+	@test -n "$(PHOTOS)" -a -n "$(CAPTIONS)" || { echo "usage: make bench PHOTOS=folder CAPTIONS=file" >&2; exit 2; }
+	$(ENV)/bin/python bench/train.py --photos "$(PHOTOS)" --captions "$(CAPTIONS)" $(BENCH_FLAGS)
+
+lint: build/build.ninja .deps/lint/.created
+	$(LINT)/bin/clang-format --dry-run --Werror $(SOURCES)
+	$(LINT)/bin/ruff check
+	$(LINT)/bin/ruff format --check
+	$(LINT)/bin/mypy --python-executable $(ENV)/bin/python
+	$(ENV)/bin/python scripts/tidy.py --clang-tidy $(LINT)/bin/clang-tidy --build build --jobs $(JOBS)
+
+format: .deps/lint/.created
+	$(LINT)/bin/clang-format -i $(SOURCES)
+	$(LINT)/bin/ruff format
+
+sanitize: build/sanitize/build.ninja
+	$(ENV)/bin/cmake --build build/sanitize -j $(JOBS) --target tests
+	build/sanitize/bin/core_tests --gtest_brief=1
+
+clean:
+	rm -rf build
+
+build/build.ninja: .deps/env/.created
+	$(CONFIGURE) -B build
+
+build/sanitize/build.ninja: .deps/env/.created
+	$(CONFIGURE) -B build/sanitize -DDIPTYCH_SANITIZE=ON -DDIPTYCH_WITH_TORCH=OFF
+
+.deps/env/.created: environment.yml
+	scripts/create_env.sh $< $(@D)
+	touch $@
+
+.deps/lint/.created: .ci/environment.yml
+	scripts/create_env.sh $< $(@D)
+	touch $@

@@ -1,0 +1,62 @@
+include(GNUInstallDirs)
+include(../cmake/embed_resources.cmake)
+
+function(diptych_sources variable)
+  list(TRANSFORM ARGN APPEND "/*.cpp")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# ---- The parts that do not use LibTorch ----
+find_package(Threads REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(hwy 1.0 REQUIRED)
+find_package(CURL 7.84 MODULE REQUIRED)
+find_package(GIF 5 REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(LibArchive REQUIRED)
+find_package(PNG REQUIRED)
+find_package(ZLIB REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
+find_library(WEBP_LIBRARY webp REQUIRED)
+find_library(WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
+
+diptych_sources(core_sources base io text image formats kernels data)
+add_library(diptych_core STATIC ${core_sources})
+file(GLOB resources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/resources/*")
+diptych_embed_resources(diptych_core ${resources})
+target_include_directories(diptych_core PUBLIC .)
+target_compile_definitions(diptych_core PUBLIC
+  DIPTYCH_VERSION="${PROJECT_VERSION}"
+  # These add compile time and no instruction that the kernels use.
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+target_link_libraries(diptych_core
+  PUBLIC Threads::Threads nlohmann_json::nlohmann_json hwy::hwy
+  PRIVATE CURL::libcurl GIF::GIF JPEG::JPEG LibArchive::LibArchive PNG::PNG ZLIB::ZLIB
+          ${UTF8PROC_LIBRARY} ${WEBP_DEMUX_LIBRARY} ${WEBP_LIBRARY})
+
+if(NOT DIPTYCH_WITH_TORCH)
+  return()
+endif()
+
+# ---- The library. An object library, because nothing refers to the files that register operators. ----
+find_package(Torch 2.10 REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)  # at::parallel_for is inline OpenMP.
+
+diptych_sources(library_sources device ops params models optim losses eval train api)
+add_library(diptych OBJECT ${library_sources})
+target_include_directories(diptych PUBLIC ../include)
+# Refuses the headers that declare every operator at once, which take several times as long to compile.
+target_compile_definitions(diptych PRIVATE TORCH_ASSERT_ONLY_METHOD_OPERATORS)
+target_precompile_headers(diptych PRIVATE <ATen/core/Tensor.h> <torch/library.h> <nlohmann/json.hpp> <filesystem>)
+target_link_libraries(diptych PUBLIC diptych_core torch OpenMP::OpenMP_CXX)
+
+# ---- The program ----
+find_package(CLI11 2.1 REQUIRED)
+diptych_sources(cli_sources cli)
+add_executable(diptych_cli ${cli_sources})
+set_target_properties(diptych_cli PROPERTIES OUTPUT_NAME diptych)
+target_link_libraries(diptych_cli PRIVATE diptych CLI11::CLI11)
+
+install(TARGETS diptych_cli)
+install(FILES ../NOTICE DESTINATION "${CMAKE_INSTALL_DOCDIR}")

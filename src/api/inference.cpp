@@ -1,0 +1,61 @@
+#include "api/inference.h"
+
+#include "api/embedding_writer.h"
+#include "base/progress.h"
+#include "eval/evaluator.h"
+#include "io/text_file.h"
+
+namespace diptych {
+namespace {
+
+std::unique_ptr<Clip> load(const InferenceOptions& options) {
+  const Runtime runtime = start_runtime(options.runtime);
+  return load_clip(resolve_model(options.model), runtime);
+}
+
+}  // namespace
+
+Json evaluate(const InferenceOptions& options, const EvalSets& sets) {
+  const Evaluator evaluator(sets, options.loader);
+  return evaluator.everything(*load(options), /*epoch=*/0);
+}
+
+void embed_images(const InferenceOptions& options, const std::vector<std::string>& addresses, const TableOptions& table,
+                  const fs::path& output) {
+  const std::vector<std::unique_ptr<Source>> sources = open_images(addresses, table);
+  const std::unique_ptr<Clip> model = load(options);
+  const at::NoGradGuard no_grad;
+  EmbeddingWriter writer(output, model->description().config.embed_dim);
+  for (const std::unique_ptr<Source>& source : sources) {
+    Loader loader(*source, model->feeding(options.loader));
+    Progress progress("Embedding", source->size().value_or(0), "images");
+    for (int64_t done = 0; const std::optional<Batch> batch = loader.next();) {
+      writer.append(model->encode_images(*batch), batch->names);
+      progress.set(done += batch->size());
+    }
+  }
+  writer.commit();
+}
+
+void embed_texts(const InferenceOptions& options, const fs::path& lines, const fs::path& output) {
+  const std::vector<std::string> texts = read_lines(lines);
+  if (texts.empty()) fail(lines.string(), " is empty");
+  const std::unique_ptr<Clip> model = load(options);
+  const at::NoGradGuard no_grad;
+  EmbeddingWriter writer(output, model->description().config.embed_dim, /*input=*/lines);
+  Progress progress("Embedding", std::ssize(texts), "texts");
+  for (std::span rest(texts); !rest.empty();) {
+    const std::span batch = rest.first(std::min<size_t>(rest.size(), options.loader.batch_size));
+    writer.append(model->encode_texts(model->tokenizer().encode(batch)), batch);
+    rest = rest.subspan(batch.size());
+    progress.set(std::ssize(texts) - std::ssize(rest));
+  }
+  writer.commit();
+}
+
+Tokenizer tokenizer_for(const ModelRequest& request) {
+  if (request.model.empty() && request.pretrained.empty()) return Tokenizer();
+  return Tokenizer(describe_model(request).config.text.context_length);
+}
+
+}  // namespace diptych

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "base/json.h"
+#include "data/loader.h"
+#include "device/options.h"
+#include "eval/options.h"
+#include "models/request.h"
+
+// The jobs that run a model without training it.
+namespace diptych {
+
+struct InferenceOptions {
+  ModelRequest model;
+  RuntimeOptions runtime;
+  LoaderOptions loader;
+};
+
+Json evaluate(const InferenceOptions& options, const EvalSets& sets);
+
+// Each writes unit-length rows to `output`, an .npy file, and their names to the .txt file beside it.
+void embed_images(const InferenceOptions& options, const std::vector<std::string>& addresses, const TableOptions& table,
+                  const fs::path& output);
+void embed_texts(const InferenceOptions& options, const fs::path& lines, const fs::path& output);
+
+// The tokenizer of a model, which needs no weights; CLIP's usual one if the request names none.
+Tokenizer tokenizer_for(const ModelRequest& request);
+
+}  // namespace diptych

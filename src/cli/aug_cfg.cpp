@@ -1,0 +1,101 @@
+#include "cli/aug_cfg.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+
+namespace diptych::cli {
+namespace {
+
+constexpr std::array<std::string_view, 8> kKeys{"scale",           "ratio",    "color_jitter", "color_jitter_prob",
+                                                "gray_scale_prob", "use_timm", "re_prob",      "re_count"};
+
+using Numbers = std::vector<double>;
+
+// A number, a truth value, or a tuple or list of numbers. None gives no numbers.
+Numbers parse_literal(std::string_view text) {
+  if (text == "None") return {};
+  if (text == "True" || text == "False") return {text == "True" ? 1.0 : 0.0};
+  if (text.size() >= 2 && (text.starts_with('(') || text.starts_with('['))) text = text.substr(1, text.size() - 2);
+  Numbers numbers;
+  for (const std::string_view part : split(text, ",")) {
+    if (!trim(part).empty()) parse_word(std::string(trim(part)), kNotNegative, numbers.emplace_back());
+  }
+  return numbers;
+}
+
+class Settings {
+ public:
+  explicit Settings(const Words& words) {
+    for (const std::string& word : words) {
+      if (word.empty()) continue;
+      const std::string key = word.substr(0, word.find('='));
+      if (key == word) fail("'", word, "' is not key=value. Quote a tuple, as in 'scale=(0.4, 1.0)'.");
+      if (std::ranges::count(kKeys, key) == 0) fail("unknown key '", key, "'. The keys are ", join(kKeys), ".");
+      values_[key] = in_context(key, [&] { return parse_literal(word.substr(key.size() + 1)); });
+    }
+  }
+
+  Numbers list(const std::string& key) const { return values_.contains(key) ? values_.at(key) : Numbers(); }
+
+  double probability(const std::string& key) const {
+    const Numbers numbers = list(key);
+    if (numbers.size() > 1 || (!numbers.empty() && numbers[0] > 1)) fail(key, " must be one number from 0 to 1");
+    return numbers.empty() ? 0 : numbers[0];
+  }
+
+  void read_range(const std::string& key, std::array<double, 2>& range) const {
+    const Numbers numbers = list(key);
+    if (numbers.empty()) return;
+    if (numbers.size() != 2 || numbers[0] <= 0 || numbers[0] > numbers[1]) fail(key, " must be (low, high), above 0");
+    range = {numbers[0], numbers[1]};
+  }
+
+  void warn_of_unused(std::initializer_list<const char*> keys, const char* reason) const {
+    for (const char* key : keys) {
+      if (!list(key).empty()) log::warning("--aug-cfg ", key, " has no effect ", reason, ", as in open_clip");
+    }
+  }
+
+ private:
+  std::map<std::string, Numbers> values_;
+};
+
+void read_open_clip_settings(const Settings& settings, AugmentConfig& config) {
+  settings.warn_of_unused({"ratio", "re_prob", "re_count"}, "without use_timm=True");
+  config.gray_scale_prob = settings.probability("gray_scale_prob");
+  config.color_jitter_prob = settings.probability("color_jitter_prob");
+  const Numbers jitter = settings.list("color_jitter");
+  if (config.color_jitter_prob == 0) {
+    settings.warn_of_unused({"color_jitter"}, "without color_jitter_prob");
+  } else if (jitter.size() != 4) {
+    fail("color_jitter_prob needs color_jitter=(brightness, contrast, saturation, hue)");
+  } else {
+    std::ranges::copy(jitter, config.color_jitter.begin());
+  }
+}
+
+void read_timm_settings(const Settings& settings, AugmentConfig& config) {
+  if (settings.probability("re_prob") > 0) fail("re_prob (random erasing) is not built yet");
+  settings.warn_of_unused({"color_jitter_prob", "gray_scale_prob"}, "with use_timm=True");
+  settings.read_range("ratio", config.ratio);
+  config.use_model_interpolation = true;
+  Numbers jitter = settings.list("color_jitter");
+  if (jitter.size() == 1) jitter.resize(3, jitter[0]);
+  if (jitter.size() == 2 || jitter.size() > 4) fail("color_jitter must be one, three or four numbers");
+  std::ranges::copy(jitter, config.color_jitter.begin());
+  config.color_jitter_prob = jitter.empty() ? 0 : 1;
+}
+
+}  // namespace
+
+AugmentConfig parse_aug_cfg(const Words& words) {
+  const Settings settings(words);
+  AugmentConfig config;
+  settings.read_range("scale", config.scale);
+  (settings.probability("use_timm") > 0 ? read_timm_settings : read_open_clip_settings)(settings, config);
+  if (config.color_jitter[3] > 0.5) fail("the hue of color_jitter must be at most 0.5");
+  return config;
+}
+
+}  // namespace diptych::cli

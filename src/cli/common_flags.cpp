@@ -1,0 +1,65 @@
+#include "cli/common_flags.h"
+
+namespace diptych::cli {
+namespace {
+
+constexpr Bounds kThreads{1, 4096};
+
+char parse_separator(const std::string& word) {
+  if (word == "\\t") return '\t';
+  if (word.size() != 1) fail("'", word, "' is not one character");
+  return word[0];
+}
+
+}  // namespace
+
+void add_model_name_flags(Flags& flags, ModelRequest& model) {
+  flags.section("Model");
+  flags.add("--model", model.model, "A name such as ViT-B-32, a config .json, local-dir:PATH or hf-hub:REPO");
+  flags.add_custom(
+      "--pretrained", Flags::Arity::kOne, [&model](const Words& words) { model.pretrained = words[0]; }, "",
+      "A tag, a weights file or a folder; enough alone for a diptych checkpoint");
+  flags.add("--cache-dir", model.cache_dir, "Where downloads are kept, in place of the Hugging Face cache");
+}
+
+void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime, LoaderOptions& loader) {
+  add_model_name_flags(flags, model);
+  flags.add_switch("--force-quick-gelu", model.force_quick_gelu, "Use QuickGELU whatever the model and weights say");
+
+  flags.section("Images");
+  flags.add_list("--image-mean", model.image_mean, "Replaces the model's mean");
+  flags.add_list("--image-std", model.image_std, "Replaces the model's standard deviation");
+  flags.add_choice("--image-interpolation", model.interpolation, kInterpolationNames, "Replaces the model's filter");
+  flags.add_choice("--image-resize-mode", model.resize_mode, kResizeModeNames,
+                   "Replaces the model's evaluation resize");
+  flags.add_custom(
+      "--raw-pixels", Flags::Arity::kNone, [&loader](const Words& /*none*/) { loader.pixel_mode = PixelMode::kRaw; },
+      "False", "Ignore EXIF orientation and transparency, as open_clip does");
+
+  flags.section("Execution");
+  flags.add("--device", runtime.device, "cpu");
+  flags.add_choice("--precision", runtime.precision, kPrecisionNames, "fp32 by default");
+  flags.add("--batch-size", loader.batch_size, "Samples in a batch", {1, 1 << 24});
+  flags.add("--workers", loader.workers, "Threads that decode images; results do not depend on it", {0, kThreads.most});
+  flags.add("--threads", runtime.threads, "Threads that compute; by default one for each core", kThreads);
+}
+
+void add_table_flags(Flags& flags, TableOptions& table) {
+  flags.add_custom(
+      "--csv-separator", Flags::Arity::kOne,
+      [&table](const Words& words) { table.separator = parse_separator(words[0]); }, "None",
+      "A table's separator; detected by default");
+  flags.add("--csv-img-key", table.image_column, "The column of image paths");
+}
+
+void add_eval_flags(Flags& flags, EvalSets& sets) {
+  flags.add("--imagenet-val", sets.imagenet_val, "ImageNet's class folders, or some of them, for zero-shot accuracy");
+  flags.add("--imagenet-v2", sets.imagenet_v2, "ImageNetV2's class folders");
+  flags.add("--val-data", sets.pairs.address, "A table or shards of images and captions, for retrieval metrics");
+  flags.add("--val-num-samples", sets.pairs.num_samples, "Their number, for showing progress", kPositiveCount);
+  flags.add_choice("--dataset-type", sets.pairs.type, kDatasetTypeNames, "What the pairs are");
+  add_table_flags(flags, sets.pairs.table);
+  flags.add("--csv-caption-key", sets.pairs.table.caption_column, "The column of captions");
+}
+
+}  // namespace diptych::cli

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "api/inference.h"
+#include "cli/flags.h"
+
+// Flags that several commands share. The targets must outlive `flags`.
+namespace diptych::cli {
+
+void add_model_name_flags(Flags& flags, ModelRequest& model);
+
+// Those, the preprocessing, and how the model is run.
+void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime, LoaderOptions& loader);
+
+void add_table_flags(Flags& flags, TableOptions& table);
+
+// The evaluation sets that open_clip has, and how pairs are read.
+void add_eval_flags(Flags& flags, EvalSets& sets);
+
+}  // namespace diptych::cli

@@ -1,0 +1,136 @@
+#include "cli/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <cmath>
+#include <iostream>
+
+namespace diptych::cli {
+namespace {
+
+constexpr int kMostWords = 1 << 24;
+
+// Python takes `1_000` and `+1`.
+std::string plain_number(const std::string& word) {
+  return replace_all(word.substr(word.starts_with('+') ? 1 : 0), "_", "");
+}
+
+void check_bounds(double value, Bounds bounds) {
+  if (value < bounds.least) fail(value, " is too small; the least is ", bounds.least);
+  if (value > bounds.most) fail(value, " is too large; the most is ", bounds.most);
+}
+
+}  // namespace
+
+void parse_word(const std::string& word, Bounds /*bounds*/, std::string& value) { value = word; }
+
+void parse_word(const std::string& word, Bounds bounds, int64_t& value) {
+  const std::optional<int64_t> number = parse_int(plain_number(word));
+  if (!number) fail("'", word, "' is not a whole number");
+  check_bounds(static_cast<double>(*number), bounds);
+  value = *number;
+}
+
+void parse_word(const std::string& word, Bounds bounds, double& value) {
+  value = parse_double(plain_number(word)).value_or(NAN);
+  if (!std::isfinite(value)) fail("'", word, "' is not a number");
+  check_bounds(value, bounds);
+}
+
+void Flags::add_custom(std::string name, Arity arity, std::function<void(const Words&)> set, std::string unset,
+                       std::string help) {
+  flags_.push_back({.name = std::move(name),
+                    .arity = arity,
+                    .set = std::move(set),
+                    .unset = std::move(unset),
+                    .help = std::move(help),
+                    .section = section_});
+}
+
+void Flags::add_switch(std::string name, bool& target, std::string help) {
+  add_custom(
+      std::move(name), Arity::kNone, [&target](const Words& /*none*/) { target = true; }, "False", std::move(help));
+}
+
+// Spells a shortened flag out.
+std::string Flags::complete(const std::string& argument) const {
+  if (!argument.starts_with("--") || argument == "--help") return argument;
+  const std::string name = argument.substr(0, argument.find('='));
+  Words matches;
+  for (const Flag& flag : flags_) {
+    if (flag.name == name) return argument;
+    if (flag.name.starts_with(name)) matches.push_back(flag.name);
+  }
+  if (matches.empty()) fail_usage("unknown flag ", name, ". See `diptych ", command_, " --help`.");
+  if (matches.size() > 1) fail_usage(name, " could be ", join_some(matches, 6));
+  return matches[0] + argument.substr(name.size());
+}
+
+bool Flags::parse(std::span<const std::string> arguments) {
+  CLI::App app(summary_, "diptych " + command_);
+  app.footer("Example:\n  " + example_);
+  for (Flag& flag : flags_) {
+    const auto remember = [&flag](const CLI::results_t& words) {
+      flag.given = words;
+      return true;
+    };
+    CLI::Option* option = flag.arity == Arity::kNone
+                              ? app.add_flag_callback(
+                                    flag.name, [&flag] { flag.given.emplace(); }, flag.help)
+                              : app.add_option(flag.name, remember, flag.help)->type_name("VALUE");
+    option->group(flag.section)->trigger_on_parse();
+    if (flag.arity == Arity::kNone) option->disable_flag_override();
+    if (flag.arity == Arity::kOne && flag.unset != "None") option->default_str(flag.unset);
+    if (flag.arity == Arity::kOneOrMore || flag.arity == Arity::kAny) {
+      option->expected(flag.arity == Arity::kAny ? 0 : 1, kMostWords)->allow_extra_args();
+    }
+  }
+
+  Words reversed;
+  for (const std::string& argument : arguments) {
+    const std::string whole = complete(argument);
+    // CLI11 would give `--flag=` the next argument as its value.
+    const bool empty_value = whole.starts_with("--") && whole.find('=') == whole.size() - 1;
+    reversed.push_back(empty_value ? whole.substr(0, whole.size() - 1) : whole);
+    if (empty_value) reversed.emplace_back();
+  }
+  std::ranges::reverse(reversed);
+  try {
+    app.parse(reversed);
+  } catch (const CLI::CallForHelp&) {
+    std::cout << app.help();
+    return false;
+  } catch (const CLI::ParseError& error) {
+    fail_usage(error.what(), ". See `diptych ", command_, " --help`.");
+  }
+
+  for (const Flag& flag : flags_) {
+    if (!flag.given) continue;
+    // `--pretrained --epochs 3` must not look for weights named "--epochs".
+    if (flag.arity == Arity::kOne && flag.given->front().starts_with("--")) fail_usage(flag.name, " needs a value");
+    try {
+      flag.set(*flag.given);
+    } catch (const Error& error) {
+      fail_usage(flag.name, ": ", error.what());
+    }
+  }
+  return true;
+}
+
+std::map<std::string, std::string> Flags::values() const {
+  std::map<std::string, std::string> values;
+  for (const Flag& flag : flags_) {
+    std::string& value = values[replace_all(flag.name.substr(2), "-", "_")];
+    if (!flag.given) {
+      value = flag.unset;
+    } else if (flag.show_given) {
+      value = flag.show_given();
+    } else if (flag.arity == Arity::kNone) {
+      value = "True";
+    } else {
+      value = flag.arity == Arity::kOne ? flag.given->front() : concat("[", join(*flag.given), "]");
+    }
+  }
+  return values;
+}
+
+}  // namespace diptych::cli

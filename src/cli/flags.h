@@ -1,0 +1,113 @@
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/names.h"
+
+namespace diptych::cli {
+
+using Words = std::vector<std::string>;
+
+// The values that a number may have.
+struct Bounds {
+  double least = std::numeric_limits<double>::lowest();
+  double most = std::numeric_limits<double>::max();
+};
+constexpr Bounds kPositiveCount{1, 1e15};
+constexpr Bounds kNotNegative{0, 1e15};
+
+// From a word to a value, and from a value to the way that Python prints it.
+void parse_word(const std::string& word, Bounds bounds, std::string& value);
+void parse_word(const std::string& word, Bounds bounds, int64_t& value);
+void parse_word(const std::string& word, Bounds bounds, double& value);
+template <class T>
+void parse_word(const std::string& word, Bounds bounds, std::optional<T>& value) {
+  parse_word(word, bounds, value.emplace());
+}
+
+inline std::string show(const std::string& value) { return value.empty() ? "None" : value; }
+inline std::string show(int64_t value) { return std::to_string(value); }
+inline std::string show(double value) { return python_repr(value); }
+template <class T>
+std::string show(const std::optional<T>& value) {
+  return value ? show(*value) : "None";
+}
+
+// One command's flags, read as argparse reads them: `--flag=value` and unique prefixes work, and the last wins.
+class Flags {
+ public:
+  enum class Arity : uint8_t { kNone, kOne, kOneOrMore, kAny };
+
+  Flags(std::string command, std::string summary, std::string example)
+      : command_(std::move(command)), summary_(std::move(summary)), example_(std::move(example)) {}
+
+  // The heading under which the help lists the flags that follow.
+  void section(std::string title) { section_ = std::move(title); }
+
+  // `set` is given the flag's words. `unset` is how the flag shows when it is not given.
+  void add_custom(std::string name, Arity arity, std::function<void(const Words&)> set, std::string unset,
+                  std::string help);
+
+  void add_switch(std::string name, bool& target, std::string help);
+
+  template <class T>
+  void add(std::string name, T& target, std::string help, Bounds bounds = {}) {
+    const auto set = [&target, bounds](const Words& words) { parse_word(words[0], bounds, target); };
+    add_custom(std::move(name), Arity::kOne, set, show(target), std::move(help));
+    flags_.back().show_given = [&target] { return show(target); };
+  }
+
+  template <class T>
+  void add_list(std::string name, std::vector<T>& target, std::string help) {
+    const auto set = [&target](const Words& words) {
+      target.assign(words.size(), {});
+      for (size_t i = 0; i < words.size(); ++i) parse_word(words[i], {}, target[i]);
+    };
+    add_custom(std::move(name), Arity::kOneOrMore, set, "None", std::move(help));
+  }
+
+  // `target` is a Value or an optional one.
+  template <class Target, class Value, size_t N>
+  void add_choice(std::string name, Target& target, const Names<Value, N>& names, const std::string& help) {
+    Words spellings;
+    for (const auto& choice : names) spellings.emplace_back(choice.first);
+    const std::optional<Value> unset = target;
+    add_custom(
+        std::move(name), Arity::kOne, [&target, &names](const Words& words) { target = from_name(names, words[0]); },
+        unset ? std::string(to_name(names, *unset)) : "None", concat(help, ": ", join(spellings)));
+  }
+
+  // Returns false if the help was asked for, and printed.
+  bool parse(std::span<const std::string> arguments);
+
+  // Every flag under argparse's name for it, with its value as Python prints it.
+  std::map<std::string, std::string> values() const;
+
+ private:
+  struct Flag {
+    std::string name;
+    Arity arity;
+    std::function<void(const Words&)> set;
+    std::string unset;
+    std::string help;
+    std::string section;
+    std::function<std::string()> show_given;
+    std::optional<Words> given;
+  };
+
+  std::string complete(const std::string& argument) const;
+
+  std::string command_;
+  std::string summary_;
+  std::string example_;
+  std::string section_;
+  std::vector<Flag> flags_;
+};
+
+}  // namespace diptych::cli

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cli/flags.h"
+
+namespace diptych::cli {
+
+// The rest of open_clip's training flags. Each is either accepted with a line that says why it is not needed, or
+// refused by name unless it is given its default.
+void add_inert_flags(Flags& flags);
+
+}  // namespace diptych::cli

@@ -1,0 +1,111 @@
+#include "train/train.h"
+
+#include "cli/aug_cfg.h"
+#include "cli/commands.h"
+#include "cli/common_flags.h"
+#include "cli/inert_flags.h"
+
+namespace diptych::cli {
+namespace {
+
+constexpr Bounds kEpochs{0, 1e6};
+constexpr Bounds kBeta{0, 0.999999999};
+
+std::vector<double> parse_factors(const std::string& word) {
+  std::vector<double> factors;
+  for (const std::string_view part : split(word, "::"))
+    parse_word(std::string(part), kNotNegative, factors.emplace_back());
+  return factors;
+}
+
+// Whether TensorBoard is wanted.
+bool parse_report_to(const std::string& word) {
+  for (const std::string_view part : split(word, ",")) {
+    if (trim(part) == "wandb" || trim(part) == "all") fail("wandb is not built yet");
+    if (!part.empty() && trim(part) != "tensorboard") fail("'", part, "' is not one of tensorboard, wandb");
+  }
+  return word.find("tensorboard") != std::string::npos;
+}
+
+void add_data_flags(Flags& flags, TrainOptions& options) {
+  PairsSpec& data = options.data;
+  flags.section("Data");
+  flags.add("--train-data", data.address, "A table, or shards such as 'data/{000..127}.tar'");
+  flags.add("--train-num-samples", data.num_samples, "Samples in an epoch of shards; counted if not given",
+            kPositiveCount);
+  flags.add_switch("--dataset-resampled", data.shards.resampled, "Draw shards with replacement");
+  flags.add_custom(
+      "--train-data-upsampling-factors", Flags::Arity::kOne,
+      [&data](const Words& words) { data.shards.upsampling_factors = parse_factors(words[0]); }, "None",
+      "The weight of the shards of each source, such as 1::2");
+  flags.add_custom(
+      "--aug-cfg", Flags::Arity::kAny, [&options](const Words& words) { options.augment = parse_aug_cfg(words); }, "{}",
+      "Augmentation, such as 'scale=(0.4,1.0)' gray_scale_prob=0.2");
+  add_eval_flags(flags, options.eval);
+  flags.add("--zeroshot-frequency", options.eval_frequency.zero_shot, "Epochs between zero-shot evaluations", kEpochs);
+  flags.add("--val-frequency", options.eval_frequency.retrieval, "Epochs between validations", kEpochs);
+}
+
+void add_optimizer_flags(Flags& flags, TrainOptions& options) {
+  OptimizerOptions& optimizer = options.optimizer;
+  flags.section("Optimizer");
+  flags.add("--lr", optimizer.lr, "The peak learning rate; 5e-4 by default", kNotNegative);
+  flags.add("--beta1", optimizer.beta1, "0.9 by default", kBeta);
+  flags.add("--beta2", optimizer.beta2, "0.98 if the model's name has 'vit' in it, else 0.999", kBeta);
+  flags.add("--eps", optimizer.eps, "1e-6 if the model's name has 'vit' in it, else 1e-8", {1e-30, 1e15});
+  flags.add("--wd", optimizer.weight_decay, "Weight decay", kNotNegative);
+  flags.add("--grad-clip-norm", optimizer.grad_clip_norm, "The largest norm of the whole gradient", kNotNegative);
+  flags.add("--accum-freq", optimizer.accum_freq, "Batches in one step, all contrasted with each other", {1, 1e6});
+  flags.add_switch("--grad-checkpointing", options.grad_checkpointing, "Recompute activations to save memory");
+  flags.add("--seed", options.seed, "Decides the initial weights, the data order and the augmentation");
+}
+
+void add_schedule_flags(Flags& flags, ScheduleOptions& schedule) {
+  flags.section("Schedule");
+  flags.add("--epochs", schedule.epochs, "Epochs in the whole run", kEpochs);
+  flags.add("--warmup", schedule.warmup, "Steps of linear warm-up", kNotNegative);
+  flags.add_choice("--lr-scheduler", schedule.decay, kDecayNames, "After the warm-up");
+  flags.add("--epochs-cooldown", schedule.cooldown_epochs, "The length of const-cooldown's decay", kEpochs);
+  flags.add("--lr-cooldown-end", schedule.cooldown_end, "The rate that it ends at", kNotNegative);
+  flags.add("--lr-cooldown-power", schedule.cooldown_power, "Its exponent", kNotNegative);
+  flags.add_switch("--skip-scheduler", schedule.skip, "Keep the rate constant, with no warm-up");
+  flags.add("--stop-after-steps", schedule.stop_after_steps, "Save and exit at this step, with the schedule unchanged",
+            kPositiveCount);
+}
+
+void add_run_flags(Flags& flags, RunOptions& run) {
+  flags.section("Logs and checkpoints");
+  flags.add("--logs", run.logs, "The folder of runs; 'none' writes nothing");
+  flags.add("--name", run.name, "This run's folder in it; by default the time and the main settings");
+  flags.add("--resume", run.resume, "A checkpoint, or 'latest' for this run's newest");
+  flags.add("--save-frequency", run.save.frequency, "Epochs between checkpoints; the last is always saved", kEpochs);
+  flags.add_switch("--save-most-recent", run.save.most_recent, "Also write epoch_latest.pt after each epoch");
+  flags.add_switch("--delete-previous-checkpoint", run.save.delete_previous, "Once the next one is written");
+  flags.add("--log-every-n-steps", run.log_every_n_steps, "Steps between log lines", kPositiveCount);
+  flags.add_custom(
+      "--report-to", Flags::Arity::kOne, [&run](const Words& words) { run.tensorboard = parse_report_to(words[0]); },
+      "", "tensorboard");
+}
+
+}  // namespace
+
+void run_train(std::span<const std::string> arguments) {
+  TrainOptions options;
+  Flags flags("train", "Trains CLIP, with the flags of open_clip_train.main. With no training data, evaluates once.",
+              "diptych train --model ViT-B-32 --train-data 'cc3m/{00000..00331}.tar' --warmup 2000 --name first");
+  add_model_flags(flags, options.model, options.runtime, options.loader);
+  add_data_flags(flags, options);
+  add_optimizer_flags(flags, options);
+  add_schedule_flags(flags, options.schedule);
+  add_run_flags(flags, options.run);
+  add_inert_flags(flags);
+  if (!flags.parse(arguments)) return;
+
+  // One set of flags says how to read both the training and the validation pairs.
+  options.data.type = options.eval.pairs.type;
+  options.data.table = options.eval.pairs.table;
+  options.params = flags.values();
+  train(std::move(options));
+}
+
+}  // namespace diptych::cli

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/names.h"
+
+namespace diptych {
+
+// The type of matrix products and of the activations between them. Weights, the residual stream, norms and the loss
+// are always fp32, so open_clip's modes that also narrow those are served by the mixed ones.
+enum class Precision : uint8_t { kFloat32, kBFloat16, kFloat16 };
+inline constexpr Names<Precision, 8> kPrecisionNames{{{"fp32", Precision::kFloat32},
+                                                      {"amp_bf16", Precision::kBFloat16},
+                                                      {"amp_bfloat16", Precision::kBFloat16},
+                                                      {"bf16", Precision::kBFloat16},
+                                                      {"pure_bf16", Precision::kBFloat16},
+                                                      {"amp", Precision::kFloat16},
+                                                      {"fp16", Precision::kFloat16},
+                                                      {"pure_fp16", Precision::kFloat16}}};
+
+struct RuntimeOptions {
+  std::optional<std::string> device;   // If empty: the best one present.
+  std::optional<Precision> precision;  // If empty: fp32 on a CPU.
+  std::optional<int64_t> threads;      // If empty: OMP_NUM_THREADS, or one for each core.
+};
+
+}  // namespace diptych

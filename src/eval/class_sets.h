@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/source.h"
+
+// Labelled images, and the words to classify them by.
+namespace diptych {
+
+struct Prompts {
+  std::vector<std::string> class_names;
+  std::vector<std::string> templates;  // `{}` stands for the class name.
+  bool operator==(const Prompts&) const = default;
+};
+
+struct ClassSet {
+  std::unique_ptr<Source> images;
+  Prompts prompts;
+};
+
+// Files with one entry a line. An empty path means the default: ImageNet's 80 templates, and the set's own names.
+struct PromptFiles {
+  std::string class_names;
+  std::string templates;
+};
+
+// Class folders named by WordNet id or by class number. Some may be absent; the classes are always all 1000.
+ClassSet open_imagenet(const std::string& folder, const PromptFiles& files);
+
+// Class folders, named after their classes unless there is a list of names; or shards with `cls` members and a list.
+ClassSet open_class_set(const std::string& address, const PromptFiles& files);
+
+}  // namespace diptych

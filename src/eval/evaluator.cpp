@@ -1,0 +1,57 @@
+#include "eval/evaluator.h"
+
+#include "base/log.h"
+#include "eval/retrieval.h"
+#include "eval/zero_shot.h"
+
+namespace diptych {
+
+Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader) : loader_(loader) {
+  // Published ImageNet scores come from the pixels as open_clip reads them.
+  if (!sets.imagenet_val.empty()) {
+    zero_shot_sets_.push_back(
+        {"imagenet-zeroshot-val", open_imagenet(sets.imagenet_val, sets.prompts), PixelMode::kRaw});
+  }
+  if (!sets.imagenet_v2.empty()) {
+    zero_shot_sets_.push_back(
+        {"imagenetv2-zeroshot-val", open_imagenet(sets.imagenet_v2, sets.prompts), PixelMode::kRaw});
+  }
+  if (!sets.zeroshot_data.empty()) {
+    zero_shot_sets_.push_back({"zeroshot", open_class_set(sets.zeroshot_data, sets.prompts), loader.pixel_mode});
+  }
+  if (sets.has_pairs()) {
+    pairs_ = open_pairs(sets.pairs);
+    expected_pairs_ = sets.pairs.num_samples ? *sets.pairs.num_samples : pairs_->size().value_or(0);
+  }
+}
+
+Json Evaluator::zero_shot(const Clip& model) const {
+  Json metrics = Json::object();
+  at::Tensor classifier;
+  const Prompts* built_from = nullptr;
+  for (const auto& [key, classes, pixel_mode] : zero_shot_sets_) {
+    if (built_from == nullptr || *built_from != classes.prompts) {
+      log::info("Building zero-shot classifier");
+      classifier = build_classifier(model, classes.prompts);
+      built_from = &classes.prompts;
+    }
+    LoaderOptions loader = loader_;
+    loader.pixel_mode = pixel_mode;
+    const Accuracy accuracy = zero_shot_accuracy(model, classifier, *classes.images, loader);
+    metrics[key + "-top1"] = accuracy.top1;
+    metrics[key + "-top5"] = accuracy.top5;
+  }
+  return metrics;
+}
+
+Json Evaluator::retrieval(const Clip& model, int64_t epoch) const {
+  return pairs_ ? evaluate_retrieval(model, *pairs_, loader_, epoch, expected_pairs_) : Json::object();
+}
+
+Json Evaluator::everything(const Clip& model, int64_t epoch) const {
+  Json metrics = zero_shot(model);
+  metrics.update(retrieval(model, epoch));
+  return metrics;
+}
+
+}  // namespace diptych

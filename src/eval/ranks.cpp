@@ -1,0 +1,51 @@
+#include "eval/ranks.h"
+
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace diptych {
+namespace {
+
+int64_t rank_in(std::span<const float> scores, std::span<const int64_t> ids, int64_t wanted) {
+  size_t best = scores.size();
+  for (size_t j = 0; j < scores.size(); ++j) {
+    if (ids[j] == wanted && (best == scores.size() || scores[j] > scores[best])) best = j;
+  }
+  TORCH_CHECK(best < scores.size(), "no candidate has the id ", wanted);
+  const float score = scores[best];
+  return std::ranges::count_if(scores.first(best), [score](float other) { return other >= score; }) +
+         std::ranges::count_if(scores.subspan(best), [score](float other) { return other > score; });
+}
+
+}  // namespace
+
+std::vector<int64_t> ranks_of_matches(const at::Tensor& queries, std::span<const int64_t> query_ids,
+                                      const at::Tensor& candidates, std::span<const int64_t> candidate_ids,
+                                      int64_t scores_per_band) {
+  // Every comparison with NaN is false, which would rank each answer first.
+  if (!std::isfinite(queries.sum().add(candidates.sum()).item<double>())) {
+    fail("the model's embeddings are not finite, so they cannot be scored");
+  }
+  const int64_t band_rows = std::max<int64_t>(1, scores_per_band / candidates.size(0));
+  std::vector<int64_t> ranks(queries.size(0));
+  for (int64_t first = 0; first < queries.size(0); first += band_rows) {
+    const at::Tensor scores = queries.slice(0, first, first + band_rows).mm(candidates.t()).cpu();
+    at::parallel_for(0, scores.size(0), 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const std::span row(scores.const_data_ptr<float>() + i * scores.size(1), candidate_ids.size());
+        ranks[first + i] = rank_in(row, candidate_ids, query_ids[first + i]);
+      }
+    });
+  }
+  return ranks;
+}
+
+double recall_at(const std::vector<int64_t>& ranks, int64_t k) {
+  const auto hits = std::ranges::count_if(ranks, [k](int64_t rank) { return rank < k; });
+  return static_cast<double>(hits) / static_cast<double>(ranks.size());
+}
+
+}  // namespace diptych

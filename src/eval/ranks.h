@@ -1,0 +1,20 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+#include <vector>
+
+namespace diptych {
+
+// For each query, how many candidates come before the best of its right answers when they are sorted by dot product.
+// A candidate is right if its id equals the query's. Equal scores keep the candidates' order, so a model that scores
+// everything alike does no better than chance. Scores are made in bands, so memory is linear in the candidates.
+std::vector<int64_t> ranks_of_matches(const at::Tensor& queries, std::span<const int64_t> query_ids,
+                                      const at::Tensor& candidates, std::span<const int64_t> candidate_ids,
+                                      int64_t scores_per_band = 1 << 24);
+
+// The share of `ranks` below `k`.
+double recall_at(const std::vector<int64_t>& ranks, int64_t k);
+
+}  // namespace diptych

@@ -1,0 +1,88 @@
+#include "models/block.h"
+
+#include <cmath>
+
+#include "ops/bias_gelu.h"
+
+namespace diptych {
+namespace {
+
+Linear declare_linear(const Scope& scope, const std::string& prefix, int64_t inputs, int64_t outputs, Init weight,
+                      Init bias) {
+  return {scope.declare(prefix + "weight", {outputs, inputs}, weight), scope.declare(prefix + "bias", {outputs}, bias)};
+}
+
+Init default_bias(int64_t inputs) { return Init::uniform(1 / std::sqrt(inputs)); }
+
+at::Tensor query_part(const at::Tensor& x, const BlockLayout& layout) {
+  return layout.query_rows.defined() ? x.index_select(0, layout.query_rows) : x;
+}
+
+// q, k and v lie side by side in `joined`, or only k and v do if `q` is given.
+ops::Qkv split(const at::Tensor& joined, const at::Tensor& q = {}) {
+  const std::vector<at::Tensor> parts = joined.chunk(q.defined() ? 2 : 3, 1);
+  return {q.defined() ? q : parts[0], parts[parts.size() - 2], parts.back()};
+}
+
+}  // namespace
+
+Block::Block(const Scope& scope, const TransformerConfig& config, const BlockInit& init)
+    : ln_1_(scope / "ln_1", config.width, config.norm_eps),
+      in_proj_(declare_linear(scope, "attn.in_proj_", config.width, 3 * config.width, init.in_proj, Init::constant(0))),
+      out_proj_(declare_linear(scope, "attn.out_proj.", config.width, config.width, init.out_proj, Init::constant(0))),
+      ls_1_(scope / "ls_1", config.width, config.layer_scale),
+      ln_2_(scope / "ln_2", config.width, config.norm_eps),
+      fc_(scope.declare("mlp.c_fc.weight", {config.mlp_width, config.width}, init.fc), nullptr),
+      fc_bias_(scope.declare("mlp.c_fc.bias", {config.mlp_width}, default_bias(config.width))),
+      proj_(declare_linear(scope, "mlp.c_proj.", config.mlp_width, config.width, init.proj,
+                           default_bias(config.mlp_width))),
+      ls_2_(scope / "ls_2", config.width, config.layer_scale),
+      quick_gelu_(config.quick_gelu) {}
+
+Stream Block::forward(const Stream& in, const BlockLayout& layout, Saved& saved) const {
+  saved.norm_1 = ln_1_.forward(in.residual, in.branch);
+  saved.qkv = project(saved.norm_1.y, layout);
+  saved.attended = ops::attention(saved.qkv, layout.attention);
+  const at::Tensor attention = ls_1_.forward(out_proj_.forward(saved.attended.out), saved.attention_branch);
+
+  saved.norm_2 = ln_2_.forward(query_part(saved.norm_1.sum, layout), attention);
+  saved.hidden = fc_.forward(saved.norm_2.y);
+  saved.activated = ops::bias_gelu(saved.hidden, fc_bias_->value(), quick_gelu_);
+  return {saved.norm_2.sum, ls_2_.forward(proj_.forward(saved.activated), saved.mlp_branch)};
+}
+
+at::Tensor Block::backward(const at::Tensor& grad, const BlockLayout& layout, const Saved& saved) const {
+  auto [dhidden, dbias] =
+      ops::bias_gelu_backward(proj_.backward(ls_2_.backward(grad, saved.mlp_branch), saved.activated), saved.hidden,
+                              fc_bias_->value(), quick_gelu_);
+  fc_bias_->add_grad(dbias);
+  const at::Tensor dmiddle = ln_2_.backward(fc_.backward(dhidden, saved.norm_2.y), grad, saved.norm_2);
+  dhidden.reset();
+
+  const at::Tensor dout = out_proj_.backward(ls_1_.backward(dmiddle, saved.attention_branch), saved.attended.out);
+  const at::Tensor dnormed = attention_backward(dout, layout, saved);
+  if (!layout.query_rows.defined()) return ln_1_.backward(dnormed, dmiddle, saved.norm_1);
+  return ln_1_.backward(dnormed, {}, saved.norm_1).index_add_(0, layout.query_rows, dmiddle);
+}
+
+ops::Qkv Block::project(const at::Tensor& x, const BlockLayout& layout) const {
+  if (!layout.query_rows.defined()) return split(in_proj_.forward(x));
+  const int64_t width = x.size(1);
+  return split(in_proj_.outputs(width, 2 * width).forward(x),
+               in_proj_.outputs(0, width).forward(query_part(x, layout)));
+}
+
+// Back through the attention and through `project`.
+at::Tensor Block::attention_backward(const at::Tensor& dout, const BlockLayout& layout, const Saved& saved) const {
+  const at::Tensor& x = saved.norm_1.y;
+  const int64_t width = x.size(1);
+  const bool pooled = layout.query_rows.defined();
+  const at::Tensor djoined = x.new_empty({x.size(0), (pooled ? 2 : 3) * width});
+  const at::Tensor dq = pooled ? dout.new_empty(dout.sizes()) : at::Tensor();
+  ops::attention_backward(dout, saved.qkv, saved.attended, layout.attention, split(djoined, dq));
+  if (!pooled) return in_proj_.backward(djoined, x);
+  const at::Tensor dx = in_proj_.outputs(width, 2 * width).backward(djoined, x);
+  return dx.index_add_(0, layout.query_rows, in_proj_.outputs(0, width).backward(dq, query_part(x, layout)));
+}
+
+}  // namespace diptych

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "models/config.h"
+#include "models/layers.h"
+#include "ops/attention.h"
+
+namespace diptych {
+
+// The distributions of a block's four weight matrices, which differ between the towers.
+struct BlockInit {
+  Init in_proj, out_proj, fc, proj;
+};
+
+// Which rows a block works on.
+struct BlockLayout {
+  ops::AttentionLayout attention;
+  at::Tensor query_rows;  // If defined, only these rows come out; the others just give keys and values.
+};
+
+// The residual stream [tokens, width] is `residual + branch`. That sum is left to the next norm, which fuses it.
+struct Stream {
+  at::Tensor residual;
+  at::Tensor branch;  // May be undefined.
+};
+
+// A pre-norm transformer block, with its backward pass written out.
+class Block {
+ public:
+  // What the backward pass needs from the forward pass.
+  struct Saved {
+    ops::Normalized norm_1;
+    ops::Qkv qkv;
+    ops::Attended attended;
+    at::Tensor attention_branch;
+    ops::Normalized norm_2;
+    at::Tensor hidden;
+    at::Tensor activated;
+    at::Tensor mlp_branch;
+  };
+
+  Block(const Scope& scope, const TransformerConfig& config, const BlockInit& init);
+
+  Stream forward(const Stream& in, const BlockLayout& layout, Saved& saved) const;
+
+  // From the gradient of the stream that came out to that of the stream that went in.
+  at::Tensor backward(const at::Tensor& grad, const BlockLayout& layout, const Saved& saved) const;
+
+ private:
+  ops::Qkv project(const at::Tensor& x, const BlockLayout& layout) const;
+  at::Tensor attention_backward(const at::Tensor& dout, const BlockLayout& layout, const Saved& saved) const;
+
+  // In the order of open_clip's parameters.
+  LayerNorm ln_1_;
+  Linear in_proj_;
+  Linear out_proj_;
+  LayerScale ls_1_;
+  LayerNorm ln_2_;
+  Linear fc_;
+  Parameter* fc_bias_;  // Added by the activation.
+  Linear proj_;
+  LayerScale ls_2_;
+  bool quick_gelu_;
+};
+
+}  // namespace diptych

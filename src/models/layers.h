@@ -1,0 +1,69 @@
+#pragma once
+
+#include "ops/add_layer_norm.h"
+#include "params/store.h"
+
+// Each layer has a `forward` and a `backward` for hand-written passes, and a call operator that joins the two to
+// autograd. A `backward` adds to its parameters' gradients and returns the gradient of its input. Layers are handles:
+// the store owns the tensors.
+namespace diptych {
+
+// y = x W' + b on rows, with the product in the compute type.
+class Linear {
+ public:
+  // `weight` is [outputs, ...]; `bias` may be null.
+  Linear(Parameter* weight, Parameter* bias) : weight_(weight), bias_(bias), count_(weight->shape()[0]) {
+    weight->use_as_matrix();
+  }
+
+  // The layer that gives only these outputs.
+  Linear outputs(int64_t first, int64_t count) const;
+
+  at::Tensor forward(const at::Tensor& x) const;
+  at::Tensor backward(const at::Tensor& dy, const at::Tensor& x) const;
+
+  // For an input that is data, and so needs no gradient.
+  at::Tensor operator()(const at::Tensor& x) const;
+
+ private:
+  void add_grads(const at::Tensor& dy, const at::Tensor& x) const;
+
+  Parameter* weight_;
+  Parameter* bias_;
+  int64_t first_ = 0;
+  int64_t count_;
+};
+
+class LayerNorm {
+ public:
+  LayerNorm(const Scope& scope, int64_t width, double eps);
+
+  // Adds `branch`, if defined, to the residual stream `x`, and normalises the sum for a matrix product.
+  ops::Normalized forward(const at::Tensor& x, const at::Tensor& branch) const;
+  at::Tensor backward(const at::Tensor& dy, const at::Tensor& dsum, const ops::Normalized& forward) const;
+
+  // In fp32.
+  at::Tensor operator()(const at::Tensor& x) const;
+
+ private:
+  Parameter* gamma_;
+  Parameter* beta_;
+  double eps_;
+  at::ScalarType compute_type_;
+};
+
+// Multiplies each channel by a learned factor. Without an initial value it has no parameter and does nothing.
+class LayerScale {
+ public:
+  LayerScale(const Scope& scope, int64_t width, std::optional<double> initial)
+      : gamma_(initial ? scope.declare("gamma", {width}, Init::constant(*initial)) : nullptr) {}
+
+  // Keeps `x` in `saved` only if the backward pass needs it.
+  at::Tensor forward(const at::Tensor& x, at::Tensor& saved) const;
+  at::Tensor backward(const at::Tensor& dy, const at::Tensor& saved) const;
+
+ private:
+  Parameter* gamma_;
+};
+
+}  // namespace diptych

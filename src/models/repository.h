@@ -1,0 +1,42 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <vector>
+
+#include "base/json.h"
+#include "io/hub.h"
+
+namespace diptych {
+
+// What a file says about a model, in open_clip's terms.
+struct StoredConfig {
+  Json model_cfg;
+  Json preprocess_cfg = Json::object();
+};
+
+// Reads an `open_clip_config.json`, a bare open_clip model config, or the `config.json` of a Hugging Face CLIPModel.
+StoredConfig read_config_file(const fs::path& path);
+
+// A model's files, in a folder or on the Hugging Face Hub, laid out by open_clip or by Transformers.
+class Repository {
+ public:
+  explicit Repository(fs::path folder);
+  Repository(const std::string& hub_id, const fs::path& cache_dir);
+
+  // Each fails if there is none.
+  StoredConfig config();
+  std::vector<fs::path> weight_files();
+
+  // Whether `file` has a name under which a repository keeps its weights, and has a config beside it.
+  static bool is_weight_file(const fs::path& file);
+
+ private:
+  std::optional<fs::path> find(const std::string& filename);
+  [[noreturn]] void fail_missing(const std::string& what) const;
+
+  std::string name_;
+  std::optional<HubRepo> hub_;
+};
+
+}  // namespace diptych

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "image/preprocess.h"
+
+namespace diptych {
+
+// A model as the user names it.
+struct ModelRequest {
+  std::string model;       // A catalogue name, a config .json, local-dir:PATH or hf-hub:REPO.
+  std::string pretrained;  // A tag, a file or a folder. Enough alone if it describes itself.
+  std::string cache_dir;
+  bool force_quick_gelu = false;
+
+  // These win over whatever comes with the model.
+  std::vector<double> image_mean;
+  std::vector<double> image_std;
+  std::optional<Interpolation> interpolation;
+  std::optional<ResizeMode> resize_mode;
+};
+
+}  // namespace diptych

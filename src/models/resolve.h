@@ -1,0 +1,23 @@
+#pragma once
+
+#include "io/file.h"
+#include "models/description.h"
+#include "models/request.h"
+
+namespace diptych {
+
+struct ResolvedModel {
+  ModelDescription description;
+  std::vector<fs::path> weight_files;    // Empty if the request names no weights.
+  std::optional<ClipConfig> trained_as;  // The config that came with the weights, if one did.
+};
+
+// Finds a model's config and weights, downloading them if need be. The activation and the preprocessing come from
+// `--model`, then from the weights (their tag, folder or own record), then from the flags; the later wins.
+// A `checkpoint` to resume takes the place of the request's weights, which are then not fetched.
+ResolvedModel resolve_model(const ModelRequest& request, const std::optional<fs::path>& checkpoint = std::nullopt);
+
+// The same without looking for weights.
+ModelDescription describe_model(const ModelRequest& request);
+
+}  // namespace diptych

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "io/file.h"
+#include "params/store.h"
+
+namespace diptych {
+
+// The tensors of a weights file or a checkpoint (or of the parts of one), under open_clip's names. Takes the names of
+// open_clip, with or without the prefixes that its wrappers add, and those of Hugging Face's CLIPModel.
+StateDict read_clip_weights(const std::vector<fs::path>& files);
+
+}  // namespace diptych

@@ -1,0 +1,54 @@
+#include "ops/bias_gelu.h"
+
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/gelu_backward.h>
+#include <ATen/ops/silu_backward.h>
+
+#include "ops/dispatch.h"
+
+namespace diptych::ops {
+namespace {
+
+constexpr double kQuickSteepness = 1.702;
+
+void check_rows(const at::Tensor& x, const at::Tensor& bias) {
+  TORCH_CHECK(x.dim() == 2 && bias.sizes() == x.sizes().slice(1),
+              "bias_gelu expects [rows, width] and [width], and got ", x.sizes(), " and ", bias.sizes());
+}
+
+}  // namespace
+
+at::Tensor bias_gelu(const at::Tensor& x, const at::Tensor& bias, bool quick) {
+  check_rows(x, bias);
+  return dispatch<plain::bias_gelu>("diptych::bias_gelu", x, bias, quick);
+}
+
+std::tuple<at::Tensor, at::Tensor> bias_gelu_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& bias,
+                                                      bool quick) {
+  check_rows(x, bias);
+  TORCH_CHECK(dy.sizes() == x.sizes(), "bias_gelu_backward expects a gradient of ", x.sizes(), ", and got ",
+              dy.sizes());
+  return dispatch<plain::bias_gelu_backward>("diptych::bias_gelu_backward", dy, x, bias, quick);
+}
+
+at::Tensor plain::bias_gelu(const at::Tensor& x, const at::Tensor& bias, bool quick) {
+  const at::Tensor z = widened(x).add(bias);
+  return (quick ? z.mul(z.mul(kQuickSteepness).sigmoid()) : at::gelu(z)).to(x.scalar_type());
+}
+
+std::tuple<at::Tensor, at::Tensor> plain::bias_gelu_backward(const at::Tensor& dy, const at::Tensor& x,
+                                                             const at::Tensor& bias, bool quick) {
+  const at::Tensor z = widened(x).add(bias);
+  // QuickGELU(z) = SiLU(1.702 z) / 1.702, so its derivative is SiLU's at 1.702 z.
+  const at::Tensor dz =
+      quick ? at::silu_backward(widened(dy), z.mul(kQuickSteepness)) : at::gelu_backward(widened(dy), z);
+  return {dz.to(x.scalar_type()), dz.sum(0)};
+}
+
+TORCH_LIBRARY_FRAGMENT(diptych, library) {
+  define<plain::bias_gelu>(library, "bias_gelu(Tensor x, Tensor bias, bool quick) -> Tensor");
+  define<plain::bias_gelu_backward>(
+      library, "bias_gelu_backward(Tensor dy, Tensor x, Tensor bias, bool quick) -> (Tensor, Tensor)");
+}
+
+}  // namespace diptych::ops

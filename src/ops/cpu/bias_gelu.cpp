@@ -1,0 +1,46 @@
+#include "ops/bias_gelu.h"
+
+#include "ops/cpu/common.h"
+
+namespace diptych::ops::cpu {
+namespace {
+
+at::Tensor forward(const at::Tensor& x, const at::Tensor& bias, bool quick) {
+  if (!are_dense_floats(x, bias)) return plain::bias_gelu(x, bias, quick);
+  at::Tensor y = x.new_empty(x.sizes());
+  at::parallel_for(0, x.size(0), grain_for(x.size(1)), [&](int64_t first, int64_t end) {
+    kernels::bias_gelu({.rows = end - first,
+                        .width = x.size(1),
+                        .quick = quick,
+                        .x = row(x, first),
+                        .bias = row(bias),
+                        .y = row(y, first)});
+  });
+  return y;
+}
+
+std::tuple<at::Tensor, at::Tensor> backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& bias,
+                                            bool quick) {
+  if (!are_dense_floats(dy, x, bias)) return plain::bias_gelu_backward(dy, x, bias, quick);
+  const at::Tensor dx = x.new_empty(x.sizes());
+  const at::Tensor totals = sum_over_rows(x, 1, [&](int64_t first, int64_t rows, float* sums) {
+    kernels::bias_gelu_backward({.rows = rows,
+                                 .width = x.size(1),
+                                 .quick = quick,
+                                 .dy = row(dy, first),
+                                 .x = row(x, first),
+                                 .bias = row(bias),
+                                 .dx = row(dx, first),
+                                 .dbias = sums});
+  });
+  return {dx, totals[0]};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(diptych, CPU, library) {
+  library.impl("bias_gelu", TORCH_FN(forward));
+  library.impl("bias_gelu_backward", TORCH_FN(backward));
+}
+
+}  // namespace diptych::ops::cpu

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
+#include <torch/library.h>
+
+#include <algorithm>
+
+#include "kernels/kernels.h"
+
+// The CPU operators divide fp32 work among threads and hand it to kernels/. Other types take the plain form.
+namespace diptych::ops::cpu {
+
+// Below this many values, waking another thread costs more than it saves.
+constexpr int64_t kValuesPerThread = 16384;
+
+inline int64_t grain_for(int64_t values_per_item) {
+  return std::max<int64_t>(1, kValuesPerThread / std::max<int64_t>(1, values_per_item));
+}
+
+inline bool is_dense_float(const at::Tensor& x) { return x.scalar_type() == at::kFloat && x.is_contiguous(); }
+inline bool is_dense_float(const std::optional<at::Tensor>& x) { return !x || is_dense_float(*x); }
+
+template <class... Tensors>
+bool are_dense_floats(const Tensors&... tensors) {
+  return (is_dense_float(tensors) && ...);
+}
+
+// The start of a row; null for a tensor that is absent.
+inline float* row(const at::Tensor& x, int64_t index = 0) {
+  return x.defined() ? x.data_ptr<float>() + index * x.stride(0) : nullptr;
+}
+
+// Calls `work(first_row, rows, sums)` on chunks of the rows of `x`, where `sums` is `count` zeroed rows to add to, and
+// returns their totals, [count, width]. The chunks do not depend on the threads, so neither does the rounding.
+template <class Work>
+at::Tensor sum_over_rows(const at::Tensor& x, int64_t count, const Work& work) {
+  constexpr int64_t kRowsPerChunk = 32;  // The partial sums then add 1/32 of a pass each.
+  const int64_t rows = x.size(0);
+  const at::Tensor partial = x.new_zeros({(rows + kRowsPerChunk - 1) / kRowsPerChunk, count, x.size(1)});
+  at::parallel_for(0, partial.size(0), grain_for(kRowsPerChunk * x.size(1)), [&](int64_t begin, int64_t end) {
+    for (int64_t chunk = begin; chunk < end; ++chunk) {
+      const int64_t first = chunk * kRowsPerChunk;
+      work(first, std::min(kRowsPerChunk, rows - first), row(partial, chunk));
+    }
+  });
+  return partial.sum(0);
+}
+
+}  // namespace diptych::ops::cpu

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+// Each operator is registered as `diptych::<name>`. Its plain ATen form serves every device and is the oracle for the
+// others; a device overrides it under its own dispatch key (see cpu/).
+namespace diptych::ops {
+
+template <auto& kPlain>
+void define(torch::Library& library, const char* schema) {
+  library.def(schema, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(kPlain)));
+}
+
+// Calls the operator whose plain form is `kPlain`, on whichever device holds the arguments.
+template <auto& kPlain, class... Arguments>
+auto dispatch(const char* name, const Arguments&... arguments) {
+  static const auto handle =
+      c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<std::remove_reference_t<decltype(kPlain)>>();
+  return handle.call(arguments...);
+}
+
+// Plain forms compute in fp32 whatever they are given, and in fp64 when given that.
+inline at::Tensor widened(const at::Tensor& x) { return x.to(c10::promoteTypes(x.scalar_type(), at::kFloat)); }
+
+}  // namespace diptych::ops

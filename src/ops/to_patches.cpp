@@ -1,0 +1,29 @@
+#include "ops/to_patches.h"
+
+#include "ops/dispatch.h"
+
+namespace diptych::ops {
+
+at::Tensor to_patches(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double> mean, at::ArrayRef<double> std,
+                      at::ScalarType type) {
+  TORCH_CHECK(pixels.scalar_type() == at::kByte && pixels.dim() == 4 && pixels.size(3) == 3,
+              "to_patches expects bytes [images, height, width, 3], and got ", pixels.scalar_type(), pixels.sizes());
+  TORCH_CHECK(patch > 0 && mean.size() == 3 && std.size() == 3, "to_patches expects a patch size and 3 channels");
+  return dispatch<plain::to_patches>("diptych::to_patches", pixels, patch, mean, std, type);
+}
+
+at::Tensor plain::to_patches(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double> mean,
+                             at::ArrayRef<double> std, at::ScalarType type) {
+  // [images, rows, columns, 3, patch, patch]
+  at::Tensor patches = pixels.unfold(1, patch, patch).unfold(2, patch, patch).contiguous();
+  patches = patches.to(c10::promoteTypes(type, at::kFloat)).div_(255);
+  for (int64_t c = 0; c < 3; ++c) patches.select(3, c).sub_(mean[c]).div_(std[c]);
+  return patches.reshape({-1, 3 * patch * patch}).to(type);
+}
+
+TORCH_LIBRARY_FRAGMENT(diptych, library) {
+  define<plain::to_patches>(
+      library, "to_patches(Tensor pixels, int patch, float[] mean, float[] std, ScalarType type) -> Tensor");
+}
+
+}  // namespace diptych::ops

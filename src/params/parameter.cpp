@@ -1,0 +1,40 @@
+#include "params/parameter.h"
+
+#include <utility>
+
+#include "ops/autograd.h"
+
+namespace diptych {
+
+at::Tensor Parameter::tracked() {
+  return ops::with_backward(value_, {}, [this](const at::Tensor& grad) {
+    add_grad(grad);
+    return at::Tensor();
+  });
+}
+
+const at::Tensor& Parameter::grad() {
+  if (std::exchange(grad_is_stale_, false)) grad_.zero_();
+  return grad_;
+}
+
+void Parameter::add_grad(const at::Tensor& grad) {
+  if (std::exchange(grad_is_stale_, false)) {
+    grad_.copy_(grad);
+  } else {
+    grad_.add_(grad);
+  }
+}
+
+void Parameter::add_grad_product(const at::Tensor& left, const at::Tensor& right, int64_t first_row) {
+  const bool same_type = left.scalar_type() == grad_.scalar_type();
+  const bool overwrite = same_type && left.size(0) == shape_[0] && std::exchange(grad_is_stale_, false);
+  const at::Tensor rows = grad().view({shape_[0], -1}).narrow(0, first_row, left.size(0));
+  if (same_type) {
+    rows.addmm_(left, right, /*beta=*/overwrite ? 0 : 1);
+  } else {
+    rows.add_(left.mm(right));
+  }
+}
+
+}  // namespace diptych

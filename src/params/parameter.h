@@ -1,0 +1,61 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+#include <vector>
+
+namespace diptych {
+
+// The distribution that a parameter starts from.
+struct Init {
+  enum class Kind : uint8_t { kConstant, kNormal, kUniform };
+  Kind kind;
+  double value;
+
+  static Init constant(double value) { return {Kind::kConstant, value}; }
+  static Init normal(double deviation) { return {Kind::kNormal, deviation}; }
+  static Init uniform(double bound) { return {Kind::kUniform, bound}; }
+};
+
+// One named fp32 tensor of a model, and its gradient. Every gradient is written through this class, in place.
+class Parameter {
+ public:
+  Parameter(std::string name, std::vector<int64_t> shape, Init init)
+      : name_(std::move(name)), shape_(std::move(shape)), init_(init) {}
+
+  const std::string& name() const { return name_; }
+  const std::vector<int64_t>& shape() const { return shape_; }
+  int64_t size() const { return c10::multiply_integers(shape_); }
+  const at::Tensor& value() const { return value_; }
+
+  // The value as a matrix [shape[0], the rest], in the type of matrix products. The store keeps it up to date once
+  // `use_as_matrix` has been called.
+  void use_as_matrix() { is_factor_ = true; }
+  const at::Tensor& matrix() const { return matrix_; }
+
+  // The value for use in ordinary ATen calls, whose gradient then arrives here by autograd.
+  at::Tensor tracked();
+
+  // What has been added since the store's `clear_grads`, for adding more in place.
+  const at::Tensor& grad();
+  void add_grad(const at::Tensor& grad);
+
+  // Adds left * right to the rows of the gradient, as a matrix, from `first_row` on.
+  void add_grad_product(const at::Tensor& left, const at::Tensor& right, int64_t first_row = 0);
+
+ private:
+  friend class ParameterStore;
+
+  std::string name_;
+  std::vector<int64_t> shape_;
+  Init init_;
+  bool is_factor_ = false;
+  int64_t offset_ = 0;  // In the flat buffers.
+  at::Tensor value_;
+  at::Tensor matrix_;
+  at::Tensor grad_;
+  bool grad_is_stale_ = true;  // The first write overwrites, which saves a pass to zero the buffer and one to read it.
+};
+
+}  // namespace diptych

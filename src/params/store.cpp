@@ -1,0 +1,129 @@
+#include "params/store.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+
+namespace diptych {
+namespace {
+
+constexpr int64_t kAlignment = 64;  // In values: 256 bytes, which suits cache lines and GPU loads alike.
+constexpr size_t kNamesListed = 8;
+
+// A scalar is stored as [] by some models and as [1] by others.
+bool fits(const at::Tensor& tensor, const Parameter& parameter) {
+  return tensor.sizes().equals(parameter.shape()) || (parameter.shape().empty() && tensor.numel() == 1);
+}
+
+void check_matches(const std::vector<std::unique_ptr<Parameter>>& parameters, const StateDict& state) {
+  std::vector<std::string> missing;
+  std::vector<std::string> misshapen;
+  std::set<std::string> wanted;
+  for (const auto& parameter : parameters) {
+    wanted.insert(parameter->name());
+    const auto found = state.find(parameter->name());
+    if (found == state.end()) {
+      missing.push_back(parameter->name());
+    } else if (!fits(found->second, *parameter)) {
+      misshapen.push_back(
+          concat(parameter->name(), " is ", found->second.sizes(), " and not ", at::IntArrayRef(parameter->shape())));
+    }
+  }
+  std::vector<std::string> surplus;
+  for (const auto& [name, tensor] : state) {
+    if (!wanted.contains(name)) surplus.push_back(name);
+  }
+
+  std::vector<std::string> faults;
+  if (!missing.empty()) faults.push_back("missing keys: " + join_some(missing, kNamesListed));
+  if (!surplus.empty()) faults.push_back("surplus keys: " + join_some(surplus, kNamesListed));
+  if (!misshapen.empty()) faults.push_back("wrong shapes: " + join_some(misshapen, kNamesListed));
+  if (!faults.empty()) fail(join(faults, "; "));
+}
+
+}  // namespace
+
+Parameter* ParameterStore::declare(std::string name, std::vector<int64_t> shape, Init init) {
+  parameters_.push_back(std::make_unique<Parameter>(std::move(name), std::move(shape), init));
+  return parameters_.back().get();
+}
+
+void ParameterStore::sort_by(const std::function<int(const std::string&)>& rank) {
+  std::ranges::stable_sort(parameters_, {}, [&](const auto& parameter) { return rank(parameter->name()); });
+}
+
+void ParameterStore::initialize(int64_t seed) {
+  // Drawn on the CPU, so that a seed gives the same model on every device.
+  const at::Generator generator = at::detail::createCPUGenerator(seed);
+  for (const auto& parameter : parameters_) {
+    const at::Tensor value = at::empty(parameter->shape(), at::kFloat);
+    const auto [kind, scale] = parameter->init_;
+    if (kind == Init::Kind::kConstant) value.fill_(scale);
+    if (kind == Init::Kind::kNormal) value.normal_(0, scale, generator);
+    if (kind == Init::Kind::kUniform) value.uniform_(-scale, scale, generator);
+    parameter->value_ = value.to(runtime_.device);
+  }
+  values_changed();
+}
+
+void ParameterStore::load(const StateDict& state) {
+  check_matches(parameters_, state);
+  for (const auto& parameter : parameters_) {
+    parameter->value_ =
+        state.at(parameter->name()).to(runtime_.device, at::kFloat).contiguous().view(parameter->shape());
+  }
+  values_changed();
+}
+
+void ParameterStore::make_trainable() {
+  // Vectors first: optimizers treat them differently from matrices, and each kind is then one stretch.
+  int64_t size = 0;
+  for (const bool vectors : {true, false}) {
+    for (const auto& parameter : parameters_) {
+      if (vectors != (parameter->shape().size() < 2)) continue;
+      parameter->offset_ = size;
+      size = extent(*parameter).end;
+    }
+  }
+  flat_values_ = at::zeros(size, at::TensorOptions(runtime_.device).dtype(at::kFloat));
+  for (const auto& parameter : parameters_) parameter->value_ = view(flat_values_, *parameter).copy_(parameter->value_);
+  values_changed();
+  flat_grads_ = flat_values_.new_zeros(size);
+  for (const auto& parameter : parameters_) parameter->grad_ = view(flat_grads_, *parameter);
+}
+
+const at::Tensor& ParameterStore::flat_grads() {
+  for (const auto& parameter : parameters_) parameter->grad();  // Zeroes those that nothing was added to.
+  return flat_grads_;
+}
+
+ParameterStore::Extent ParameterStore::extent(const Parameter& parameter) {
+  return {parameter.offset_, parameter.offset_ + (parameter.size() + kAlignment - 1) / kAlignment * kAlignment};
+}
+
+at::Tensor ParameterStore::view(const at::Tensor& flat, const Parameter& parameter) {
+  return flat.narrow(0, parameter.offset_, parameter.size()).view(parameter.shape());
+}
+
+void ParameterStore::clear_grads() {
+  for (const auto& parameter : parameters_) parameter->grad_is_stale_ = true;
+}
+
+// In two stages, because one fp32 sum over 10^8 values loses digits.
+double ParameterStore::grad_norm() {
+  const at::Tensor partial = flat_grads().view({-1, kAlignment}).norm(2, 1);
+  return std::sqrt(partial.square().sum().item<double>());
+}
+
+void ParameterStore::values_changed() {
+  for (const auto& parameter : parameters_) {
+    if (parameter->is_factor_) parameter->matrix_ = parameter->value_.flatten(1).to(runtime_.compute_type());
+  }
+}
+
+}  // namespace diptych

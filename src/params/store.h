@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "device/runtime.h"
+#include "params/parameter.h"
+
+namespace diptych {
+
+using StateDict = std::map<std::string, at::Tensor>;
+
+// All of a model's parameters. They are declared first, then get values from `initialize` or `load`, and for training
+// move into flat buffers, so that an optimizer is one pass and any share of the work is a slice.
+class ParameterStore {
+ public:
+  explicit ParameterStore(const Runtime& runtime) : runtime_(runtime) {}
+
+  const Runtime& runtime() const { return runtime_; }
+  Parameter* declare(std::string name, std::vector<int64_t> shape, Init init);
+
+  // In the order of PyTorch's `named_parameters`, by which optimizer states are numbered.
+  const std::vector<std::unique_ptr<Parameter>>& all() const { return parameters_; }
+  void sort_by(const std::function<int(const std::string& name)>& rank);
+
+  void initialize(int64_t seed);
+
+  // Takes every parameter from `state`, without copying where it can. Fails unless the names and shapes are exactly
+  // the model's, listing all that are not.
+  void load(const StateDict& state);
+
+  void make_trainable();
+  const at::Tensor& flat_values() const { return flat_values_; }
+  const at::Tensor& flat_grads();
+
+  // Where a parameter lies in the flat buffers, with the zeros that align the next one.
+  struct Extent {
+    int64_t begin, end;
+  };
+  static Extent extent(const Parameter& parameter);
+
+  // A parameter's part of any buffer that is laid out as the flat ones are.
+  static at::Tensor view(const at::Tensor& flat, const Parameter& parameter);
+
+  void clear_grads();
+  double grad_norm();
+
+  // To be called after writing to the values.
+  void values_changed();
+
+ private:
+  Runtime runtime_;
+  std::vector<std::unique_ptr<Parameter>> parameters_;
+  at::Tensor flat_values_;
+  at::Tensor flat_grads_;
+};
+
+// A place in a store's tree of names.
+class Scope {
+ public:
+  explicit Scope(ParameterStore& store, std::string prefix = "") : store_(store), prefix_(std::move(prefix)) {}
+
+  Scope operator/(const std::string& name) const { return Scope(store_, prefix_ + name + "."); }
+  Parameter* declare(const std::string& name, std::vector<int64_t> shape, Init init) const {
+    return store_.declare(prefix_ + name, std::move(shape), init);
+  }
+  const Runtime& runtime() const { return store_.runtime(); }
+
+ private:
+  ParameterStore& store_;
+  std::string prefix_;
+};
+
+}  // namespace diptych

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+
+#include "data/loader.h"
+#include "device/options.h"
+#include "eval/options.h"
+#include "models/request.h"
+#include "optim/schedule.h"
+
+namespace diptych {
+
+struct OptimizerOptions {
+  // If empty: open_clip's defaults, which depend on whether the model's name has "vit" in it.
+  std::optional<double> lr, beta1, beta2, eps;
+  double weight_decay = 0.2;
+  std::optional<double> grad_clip_norm;
+  int64_t accum_freq = 1;
+};
+
+struct ScheduleOptions {
+  int64_t epochs = 32;
+  int64_t warmup = 10000;
+  Decay decay = Decay::kCosine;
+  std::optional<int64_t> cooldown_epochs;
+  double cooldown_end = 0;
+  double cooldown_power = 1;
+  bool skip = false;
+  std::optional<int64_t> stop_after_steps;
+};
+
+struct SaveOptions {
+  int64_t frequency = 1;  // In epochs. The last is saved whatever this says.
+  bool most_recent = false;
+  bool delete_previous = false;
+};
+
+struct RunOptions {
+  std::string logs = "./logs/";  // "none" writes nothing.
+  std::string name;
+  std::string resume;  // A file, or "latest".
+  SaveOptions save;
+  int64_t log_every_n_steps = 100;
+  bool tensorboard = false;
+};
+
+// In epochs; 0 is never. The last epoch is always due.
+struct EvalFrequency {
+  int64_t zero_shot = 2;
+  int64_t retrieval = 1;
+};
+
+struct TrainOptions {
+  ModelRequest model;
+  RuntimeOptions runtime;
+  LoaderOptions loader;
+  PairsSpec data;
+  AugmentConfig augment;
+  OptimizerOptions optimizer;
+  ScheduleOptions schedule;
+  RunOptions run;
+  EvalSets eval;
+  EvalFrequency eval_frequency;
+  int64_t seed = 0;
+  bool grad_checkpointing = false;
+  std::map<std::string, std::string> params;  // For params.txt: every flag under open_clip's name for it.
+
+  bool has_training_data() const { return !data.address.empty() || data.type == DatasetType::kSynthetic; }
+};
+
+}  // namespace diptych

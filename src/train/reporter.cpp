@@ -1,0 +1,70 @@
+#include "train/reporter.h"
+
+#include <cctype>
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+
+namespace diptych {
+
+Reporter::Reporter(const RunFolder& folder, const RunOptions& options)
+    : folder_(folder), log_every_n_steps_(options.log_every_n_steps) {
+  if (options.tensorboard && folder.is_kept()) tensorboard_.emplace(folder.tensorboard());
+}
+
+void Reporter::start_epoch(int64_t epoch, const EpochShape& shape) {
+  log::info("Start epoch ", epoch);
+  shape_ = shape;
+  losses_.clear();
+}
+
+void Reporter::step(const StepReport& report) {
+  const double mean_data_seconds = data_seconds_.add(report.data_seconds);
+  const double mean_step_seconds = step_seconds_.add(report.step_seconds);
+  const int64_t done = report.index + 1;
+  if (report.index % log_every_n_steps_ != 0 && done != shape_.steps) return;
+  data_seconds_ = step_seconds_ = {};
+
+  const int64_t step = report.epoch * shape_.steps + report.index;
+  const double rate = static_cast<double>(shape_.samples_per_step) / report.step_seconds;
+  std::string line = string_printf(
+      "Train Epoch: %ld [%*ld/%ld (%.0f%%)] Data (t): %.3f Batch (t): %.3f, %#g/s, %#g/s/gpu LR: %5f", report.epoch,
+      static_cast<int>(std::to_string(shape_.samples).size()), done * shape_.samples_per_step, shape_.samples,
+      100 * static_cast<double>(done) / static_cast<double>(shape_.steps), mean_data_seconds, mean_step_seconds, rate,
+      rate, report.lr);
+  add_scalar("train/data_time", report.data_seconds, step);
+  add_scalar("train/batch_time", report.step_seconds, step);
+  add_scalar("train/samples_per_second", rate, step);
+  add_scalar("train/samples_per_second_per_gpu", rate, step);
+  add_scalar("train/lr", report.lr, step);
+  if (report.output.logit_scale.defined()) {
+    const auto scale = report.output.logit_scale.item<double>();
+    line += string_printf(" Logit Scale: %.3f", scale);
+    add_scalar("train/scale", scale, step);
+  }
+  for (const auto& [name, loss] : report.output.losses) {
+    const auto value = loss.item<double>();
+    line += string_printf(" %c%s: %#.5g (%#.5g)", std::toupper(name[0]), &name[1], value, losses_[name].add(value));
+    add_scalar("train/" + name, value, step);
+  }
+  log::info(line);
+}
+
+void Reporter::evaluation(int64_t epoch, const Json& metrics) {
+  if (metrics.empty()) return;
+  std::vector<std::string> shown;
+  std::vector<std::string> stored;
+  for (const auto& metric : metrics.items()) {
+    shown.push_back(string_printf("%s: %.4f", metric.key().c_str(), metric.value().get<double>()));
+    stored.push_back(Json(metric.key()).dump() + ": " + metric.value().dump());  // Spaced as Python's json.dumps does.
+    add_scalar("val/" + metric.key(), metric.value().get<double>(), epoch);
+  }
+  log::info("Eval Epoch: ", epoch, " ", join(shown, "\t"));
+  if (folder_.is_kept()) File(folder_.results(), File::Mode::kAppend).write(concat("{", join(stored), "}\n"));
+}
+
+void Reporter::add_scalar(const std::string& tag, double value, int64_t step) {
+  if (tensorboard_) tensorboard_->add_scalar(tag, value, step);
+}
+
+}  // namespace diptych

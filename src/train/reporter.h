@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+
+#include "formats/tensorboard.h"
+#include "train/run_folder.h"
+#include "train/task.h"
+
+namespace diptych {
+
+// The size of an epoch.
+struct EpochShape {
+  int64_t steps = 0;
+  int64_t samples_per_step = 0;
+  int64_t samples = 0;  // As the log shows it: with any that do not fill a step.
+};
+
+struct StepReport {
+  int64_t epoch;
+  int64_t index;  // In the epoch, from 0.
+  double lr;
+  double data_seconds;
+  double step_seconds;  // Including the wait for data.
+  StepOutput output;
+};
+
+// Tells of a run in open_clip's words: log lines, results.jsonl and TensorBoard.
+class Reporter {
+ public:
+  Reporter(const RunFolder& folder, const RunOptions& options);
+
+  void start_epoch(int64_t epoch, const EpochShape& shape);
+  void step(const StepReport& report);
+  void evaluation(int64_t epoch, const Json& metrics);
+
+ private:
+  class Mean {
+   public:
+    // Returns the mean so far.
+    double add(double value) { return (sum_ += value) / ++count_; }
+
+   private:
+    double sum_ = 0;
+    double count_ = 0;
+  };
+
+  void add_scalar(const std::string& tag, double value, int64_t step);
+
+  const RunFolder& folder_;
+  int64_t log_every_n_steps_;
+  std::optional<TensorBoardWriter> tensorboard_;
+  EpochShape shape_;
+  Mean data_seconds_;  // Both since the last line.
+  Mean step_seconds_;
+  std::map<std::string, Mean> losses_;  // Over the epoch's logged steps.
+};
+
+}  // namespace diptych
