@@ -1,0 +1,21 @@
+find_package(GTest REQUIRED)
+
+function(diptych_test_program name library)
+  add_executable(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE .)
+  target_compile_definitions(${name} PRIVATE DIPTYCH_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+  target_compile_options(${name} PRIVATE -O0)  # Compiles twice as fast; the work is in the library.
+  target_link_libraries(${name} PRIVATE ${library})
+  add_dependencies(tests ${name})
+endfunction()
+
+add_custom_target(tests)
+
+diptych_sources(core_test_sources base io text image formats kernels data)
+diptych_test_program(core_tests "diptych_core;GTest::gtest_main" ${core_test_sources})
+
+if(DIPTYCH_WITH_TORCH)
+  diptych_sources(torch_test_sources ops losses eval)
+  diptych_test_program(torch_tests "diptych;GTest::gtest_main" ${torch_test_sources})
+  diptych_test_program(probe diptych program/probe.cpp)
+endif()

@@ -1,0 +1,42 @@
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+#include "base/random.h"
+#include "base/strings.h"
+#include "support/files.h"
+
+namespace diptych::testing {
+
+TEST(Strings, NumbersPrintAsInPython) {
+  EXPECT_EQ(python_repr(5e-4), "0.0005");
+  EXPECT_EQ(python_repr(1e-5), "1e-05");
+  EXPECT_EQ(python_repr(2), "2.0");
+  EXPECT_EQ(python_repr(0), "0.0");
+}
+
+TEST(Strings, LinesEndInAnyWay) {
+  EXPECT_EQ(join(split_lines("a\r\nb\rc\n\nd\n"), "|"), "a|b|c||d");
+  EXPECT_TRUE(split_lines("").empty());
+}
+
+TEST(Json, DeepNestingIsRefused) {
+  EXPECT_TRUE(fails_with([] { parse_json(std::string(100000, '[')); }, "nested"));
+  EXPECT_TRUE(fails_with([] { parse_json("{\n\"a\": }"); }, "line 2"));
+}
+
+TEST(Random, EveryPartOfTheKeyCounts) {
+  const uint64_t first = Random(Draw::kAugmentation, {1, 2, 3}).bits();
+  EXPECT_EQ(first, Random(Draw::kAugmentation, {1, 2, 3}).bits());
+  EXPECT_NE(first, Random(Draw::kAugmentation, {2, 1, 3}).bits());
+  EXPECT_NE(first, Random(Draw::kAugmentation, {1, 2, 4}).bits());
+  EXPECT_NE(first, Random(Draw::kRowOrder, {1, 2, 3}).bits());
+}
+
+TEST(Random, PermutationsAreEquallyLikely) {
+  std::map<std::vector<size_t>, int> counts;
+  for (int key = 0; key < 6000; ++key) ++counts[Random(Draw::kRowOrder, {key}).permutation(3)];
+  ASSERT_EQ(counts.size(), 6);
+  for (const auto& [order, count] : counts) EXPECT_NEAR(count, 1000, 120);  // 4 standard deviations.
+}
+
+}  // namespace diptych::testing

@@ -1,0 +1,105 @@
+#include "data/loader.h"
+
+#include <atomic>
+
+#include "data/indexed_source.h"
+#include "data/shards.h"
+#include "support/files.h"
+
+namespace diptych::testing {
+namespace {
+
+constexpr int64_t kBatchSize = 4;
+
+std::unique_ptr<Source> ramps(int64_t size, std::atomic<int64_t>* reads = nullptr, int64_t bad = -1) {
+  return indexed_source(size, [=, png = fixture("ramp.png")](int64_t i) {
+    if (reads != nullptr) ++*reads;
+    return Sample{.name = concat("sample", i), .image = i == bad ? png.substr(0, 60) : png, .caption = concat("n ", i)};
+  });
+}
+
+LoaderOptions with_workers(int64_t workers) {
+  return {.batch_size = kBatchSize, .workers = workers, .preprocess = {.size = {8, 8}}};
+}
+
+EpochPlan plan(int64_t batches) {
+  return {.shuffle = {.seed = 3},
+          .augment = {.scale = {0.2, 1}, .color_jitter = {0.4, 0.4, 0.4, 0.1}, .color_jitter_prob = 0.8},
+          .batches = batches};
+}
+
+// Everything in each batch, as text.
+std::vector<std::string> contents(Loader& loader) {
+  std::vector<std::string> batches;
+  while (const std::optional<Batch> batch = loader.next()) {
+    batches.push_back(join(batch->names) + join(batch->tokens.ids) + join(batch->pixels, ""));
+  }
+  return batches;
+}
+
+}  // namespace
+
+TEST(Loader, BatchesDoNotDependOnWorkers) {
+  const auto source = ramps(30);
+  Loader alone(*source, with_workers(0), plan(20));
+  const std::vector<std::string> expected = contents(alone);
+  ASSERT_EQ(expected.size(), 20);
+  for (const int64_t workers : {2, 3, 17}) {
+    Loader several(*source, with_workers(workers), plan(20));
+    EXPECT_EQ(contents(several), expected) << workers;
+  }
+}
+
+TEST(Loader, GoesOnFromTheEndOfABatch) {
+  const auto source = ramps(10);
+  Loader whole(*source, with_workers(3), plan(6));
+  whole.next();
+  EpochPlan rest = plan(4);
+  rest.shuffle.start = whole.next().value_or(Batch()).end;
+  rest.first_sample = 2 * kBatchSize;
+  Loader resumed(*source, with_workers(2), rest);
+  EXPECT_EQ(contents(resumed), contents(whole));
+}
+
+TEST(Loader, EvaluationGivesEachSampleOnceInOrder) {
+  for (const int64_t size : {0, 1, 8, 9}) {
+    const auto source = ramps(size);
+    Loader loader(*source, with_workers(3));
+    int64_t seen = 0;
+    while (const std::optional<Batch> batch = loader.next()) {
+      for (const std::string& name : batch->names) EXPECT_EQ(name, concat("sample", seen++));
+      EXPECT_EQ(batch->pixels.size(), batch->size() * 8 * 8 * 3);
+    }
+    EXPECT_EQ(seen, size);
+  }
+}
+
+TEST(Loader, ReadsOnlyAFewBatchesAhead) {
+  std::atomic<int64_t> reads = 0;
+  const auto source = ramps(100000, &reads);
+  Loader loader(*source, with_workers(3));
+  for (int64_t taken = 1; taken < 20; ++taken) {
+    loader.next();
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    EXPECT_LE(reads, (taken + 2) * kBatchSize);
+  }
+}
+
+TEST(Loader, ABadSampleFailsItsOwnBatchByName) {
+  const auto source = ramps(100, nullptr, 5);
+  Loader loader(*source, with_workers(8));
+  EXPECT_TRUE(loader.next());
+  EXPECT_TRUE(fails_with([&] { loader.next(); }, "sample5: cannot decode the PNG: the file is truncated"));
+}
+
+TEST(Loader, EndsWhileItsSourceIsStalled) {
+  const Scratch scratch;
+  const auto source = open_shards(concat("pipe:touch ", scratch / "started", "; sleep 1000"), {});
+  const auto start_and_drop = [&] {
+    const Loader loader(*source, with_workers(2));
+    while (!fs::exists(scratch / "started")) std::this_thread::yield();
+  };
+  EXPECT_NO_THROW(start_and_drop());
+}
+
+}  // namespace diptych::testing

@@ -1,0 +1,53 @@
+#include "io/stream.h"
+#include "io/text_file.h"
+#include "support/files.h"
+
+namespace diptych::testing {
+namespace {
+
+using namespace std::string_literals;
+
+std::string read_all(const std::string& address, const std::stop_token& stop = {}) {
+  const std::unique_ptr<ByteStream> stream = open_stream(address, stop);
+  std::string all;
+  std::string buffer(7, '\0');
+  while (const size_t got = stream->read(buffer.data(), buffer.size())) all += buffer.substr(0, got);
+  return all;
+}
+
+}  // namespace
+
+TEST(AtomicFile, KeepsTheOldContentUntilCommitted) {
+  const Scratch scratch;
+  const std::string path = scratch.write("file", "old");
+  AtomicFile(path).file().write("abandoned");
+  EXPECT_EQ(read_file(path), "old");
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch / ""), {}), 1);
+  write_file_atomically(path, "new");
+  EXPECT_EQ(read_file(path), "new");
+}
+
+TEST(TextFile, ReadsByteOrderMarks) {
+  const Scratch scratch;
+  EXPECT_EQ(read_text_file(scratch.write("a", "\xEF\xBB\xBFé")), "é");
+  EXPECT_EQ(read_text_file(scratch.write("b", "\xFF\xFE\xE9\0\x3D\xD8\x00\xDE"s)), "é😀");
+  EXPECT_EQ(read_text_file(scratch.write("c", "\xFE\xFF\0\xE9"s)), "é");
+  EXPECT_TRUE(fails_with([&] { read_text_file(scratch.write("d", "fine\ncaf\xE9")); }, "line 2 is not UTF-8"));
+}
+
+TEST(Pipe, GivesTheOutputAndThenTheStatus) {
+  EXPECT_EQ(read_all("pipe:printf 'more than seven bytes'"), "more than seven bytes");
+  EXPECT_TRUE(fails_with([] { read_all("pipe:printf half; exit 3"); }, "status 3"));
+}
+
+TEST(Pipe, AWaitCanBeCancelled) {
+  const std::stop_source stop;
+  stop.request_stop();
+  EXPECT_TRUE(fails_with([&] { read_all("pipe:sleep 1000", stop.get_token()); }, "cancelled"));
+}
+
+TEST(Stream, OtherSchemesPointToPipes) {
+  EXPECT_TRUE(fails_with([] { open_stream("s3://bucket/0.tar"); }, "pipe:aws s3 cp s3://bucket/0.tar"));
+}
+
+}  // namespace diptych::testing

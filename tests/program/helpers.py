@@ -1,0 +1,111 @@
+"""Runs diptych and open_clip. Every expected value in these tests comes from the installed peers, live."""
+
+import json
+import logging
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("DIPTYCH_BIN", ROOT / "build" / "bin"))
+SHARED = ROOT.parent / "shared" / "data"
+
+TINY = {
+    "embed_dim": 24,
+    "vision_cfg": {"image_size": 32, "patch_size": 8, "width": 40, "head_width": 20, "layers": 2},
+    "text_cfg": {"context_length": 20, "width": 24, "heads": 2, "layers": 2},
+}
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"the public test data ../shared/data/{name} is absent")
+    return SHARED / name
+
+
+def run(*arguments, env=None, status=0, **options):
+    command = [BIN / "diptych", *map(str, arguments)]
+    result = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, timeout=900, **options)
+    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode(errors="replace")
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def error_of(*arguments, status=1, **options):
+    """The one line that a failing command ends with. Nothing but log lines may come before it."""
+    *before, last = run(*arguments, status=status, **options).stderr.splitlines()
+    assert last.startswith("error: ") and all(" | INFO | " in line or " | WARNING | " in line for line in before)
+    return last
+
+
+def probe(command, env=None, **request):
+    result = subprocess.run(
+        [BIN / "probe", json.dumps({"command": command, **request}, default=str)],
+        env=os.environ | (env or {}),
+        capture_output=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stderr.decode()
+    return result.stdout
+
+
+def run_open_clip(*arguments):
+    from open_clip_train.main import main
+
+    handlers = list(logging.root.handlers)
+    try:
+        assert main(["--device", "cpu", "--precision", "fp32", "--workers", "0", *map(str, arguments)]) is None
+    finally:
+        logging.root.handlers = handlers
+
+
+def train_both(logs, *arguments):
+    """The run folders of diptych and open_clip, given the same flags."""
+    arguments = (*arguments, "--logs", logs, "--report-to", "tensorboard", "--log-every-n-steps", 1)
+    run("train", *arguments, "--name", "ours")
+    run_open_clip(*peer_flags(arguments), "--name", "theirs")
+    return logs / "ours", logs / "theirs"
+
+
+def peer_flags(arguments):
+    """open_clip knows a config file by its stem, once it is registered."""
+    import open_clip
+
+    for argument in arguments:
+        if str(argument).endswith(".json"):
+            open_clip.add_model_config(argument)
+    return [Path(a).stem if str(a).endswith(".json") else a for a in arguments]
+
+
+def checkpoint(folder, epoch):
+    return torch.load(folder / "checkpoints" / f"epoch_{epoch}.pt", weights_only=True, mmap=True)
+
+
+def results(folder):
+    return [json.loads(line) for line in (folder / "checkpoints" / "results.jsonl").read_text().splitlines()]
+
+
+def scalars(folder):
+    events = EventAccumulator(str(folder / "tensorboard"), purge_orphaned_data=False).Reload()
+    return {tag: {e.step: e.value for e in events.Scalars(tag)} for tag in events.Tags()["scalars"]}
+
+
+def relative_error(got, expected):
+    return float((got.double() - expected.double()).norm() / expected.double().norm())
+
+
+def update_error(ours, theirs, start):
+    """The distance between two sets of weights, against how far the second has moved."""
+    assert list(ours) == list(theirs)
+    distance = sum((ours[k] - theirs[k]).double().square().sum() for k in theirs)
+    moved = sum((theirs[k] - start[k]).double().square().sum() for k in theirs)
+    return float((distance / moved).sqrt())
+
+
+def assert_same_weights(ours, theirs):
+    assert list(ours) == list(theirs)
+    assert [name for name in ours if not torch.equal(ours[name], theirs[name])] == []

@@ -1,0 +1,158 @@
+import argparse
+import json
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+import torch
+from helpers import BIN, TINY, error_of, run
+from PIL import Image
+
+
+@pytest.fixture(scope="module")
+def mistakes(tiny, pairs, shards, tmp_path_factory):
+    """A folder of bad input, next to a little that is good."""
+    folder = tmp_path_factory.mktemp("mistakes")
+    torch.save(tiny.peer.state_dict(), folder / "good.pt")
+    torch.save({"state_dict": {}, "args": argparse.Namespace()}, folder / "code.pt")
+    Image.new("1", (20000, 20000)).save(folder / "huge.png")
+    contents = {
+        "cut.pt": (folder / "good.pt").read_bytes()[:100_000],
+        "cut.safetensors": tiny.weights.read_bytes()[:100_000],
+        "cut.tar": (shards / "0.tar").read_bytes()[:20_000],
+        "cut.tar.gz": (shards / "0.tar.gz").read_bytes()[:5_000],
+        "good.tsv": pairs.table.read_bytes(),
+        "empty.csv": b"filepath,title\n",
+        "empty.tar": b"",
+        "text.jpg": b"<html>",
+        "latin1.txt": b"caf\xe9",
+        "tiny.json": json.dumps(TINY).encode(),
+        "broken.json": b'{"embed_dim": ',
+        "typo.json": json.dumps(TINY | {"text_cfg": {"wdith": 8}}).encode(),
+        "pooler.json": json.dumps(TINY | {"vision_cfg": {"attentional_pool": True}}).encode(),
+    }
+    for name, content in contents.items():
+        (folder / name).write_bytes(content)
+    (folder / "nothing").mkdir()
+    return folder
+
+
+TRAIN = "train --model tiny.json --train-data good.tsv --batch-size 4 --logs none "
+EMBED = "embed --model tiny.json --pretrained good.pt --output x.npy "
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "named"),
+    [
+        ("", 2, "no command"),
+        ("fly", 2, "'fly'"),
+        (TRAIN + "--learning-rate 1", 2, "unknown flag --learning-rate"),
+        (TRAIN + "--l 1", 2, "--l could be"),
+        (TRAIN + "stray", 2, "stray"),
+        (TRAIN + "--lr", 2, "--lr"),
+        (TRAIN + "--name --epochs", 2, "--name"),
+        (TRAIN + "--lr fast", 2, "--lr: 'fast' is not a number"),
+        (TRAIN + "--batch-size 0", 2, "--batch-size"),
+        (TRAIN + "--precision fp8", 2, "'fp8' is not one of"),
+        (TRAIN + "--siglip", 2, "--siglip: this flag is not built yet"),
+        (TRAIN + "--opt timm/lion", 2, "--opt"),
+        (TRAIN + "--report-to wandb", 2, "wandb is not built yet"),
+        (TRAIN + "--aug-cfg flip=1", 2, "unknown key 'flip'"),
+        (TRAIN + "--aug-cfg use_timm=True re_prob=0.2", 2, "re_prob"),
+        (TRAIN + "--lr-scheduler const-cooldown", 2, "--epochs-cooldown"),
+        (TRAIN + "--dataset-resampled", 2, "only to WebDataset"),
+        (TRAIN + "--model ViT-B-33", 2, "unknown model 'ViT-B-33'"),
+        (TRAIN + "--model RN50", 2, "RN50 has a ResNet image tower"),
+        (TRAIN + "--model ViT-B-32 --pretrained nope", 1, "laion2b_s34b_b79k"),
+        (TRAIN + "--model broken.json", 1, "broken.json: not valid JSON"),
+        (TRAIN + "--model typo.json", 1, "unknown key text_cfg.wdith"),
+        (TRAIN + "--model pooler.json", 1, "vision_cfg.attentional_pool = true is not built yet"),
+        (TRAIN + "--model local-dir:nothing", 1, "open_clip_config.json"),
+        (TRAIN + "--device cuda", 1, "'cuda' is not available"),
+        (TRAIN + "--image-std 0", 1, "std"),
+        (TRAIN + "--resume gone.pt", 1, "gone.pt: No such file"),
+        (TRAIN + "--resume cut.pt", 1, "cut.pt: the file is truncated"),
+        (TRAIN + "--train-data gone.csv", 1, "gone.csv: No such file"),
+        (TRAIN + "--train-data empty.csv", 1, "empty.csv: the table has no rows"),
+        (TRAIN + "--train-data empty.tar", 1, "empty.tar"),
+        (TRAIN + "--train-data cut.tar", 1, "shard cut.tar"),
+        (TRAIN + "--train-data cut.tar.gz --train-num-samples 99", 1, "shard cut.tar.gz"),
+        (TRAIN + "--train-data gone-{0..1}.tar --train-num-samples 99", 1, "gone-0.tar, gone-1.tar"),
+        (TRAIN + "--train-data pipe:false --train-num-samples 99", 1, "pipe:false: the command exited with status 1"),
+        (TRAIN + "--val-data gone.tar", 1, "gone.tar"),
+        (TRAIN + "--imagenet-val nothing", 1, "nothing has no class folders"),
+        (TRAIN + "--batch-size 17", 1, "has 16 samples"),
+        (TRAIN + "--logs good.tsv/logs", 1, "good.tsv/logs"),
+        (EMBED + "--images text.jpg", 1, "text.jpg: not a JPEG"),
+        (
+            EMBED + "--images huge.png",
+            1,
+            "huge.png: the image has 20000x20000 pixels, more than the limit of 178956970",
+        ),
+        (EMBED + "--images nothing", 1, "no images in nothing"),
+        (EMBED + "--images gone.png", 1, "gone.png"),
+        (EMBED + "--texts latin1.txt", 1, "latin1.txt line 1"),
+        (EMBED + "--texts good.tsv --pretrained=", 2, "no weights"),
+        (EMBED + "--texts good.tsv --model=", 2, "good.pt does not say what model"),
+        (EMBED + "--texts good.tsv --pretrained cut.safetensors", 1, "truncated"),
+        (EMBED + "--texts good.tsv --pretrained code.pt", 1, "argparse.Namespace"),
+        (EMBED + "--texts good.tsv --pretrained good.tsv", 1, "neither a safetensors nor a PyTorch file"),
+    ],
+)
+def test_bad_input_gets_one_line(command, status, named, mistakes):
+    before = sorted(mistakes.iterdir())
+    assert named in error_of(*command.split(), status=status, cwd=mistakes)
+    assert sorted(mistakes.iterdir()) == before
+
+
+def test_a_job_is_not_quietly_run_on_less_than_it_was_given(mistakes):
+    job = (*TRAIN.split(), "--epochs", 1)
+    assert "--device cpu" in error_of(*job, env={"SLURM_JOB_GPUS": "0,1"}, cwd=mistakes)
+    run(*job, "--device", "cpu", env={"SLURM_JOB_GPUS": "0,1"}, cwd=mistakes)
+    assert "several ranks" in error_of(*job, env={"WORLD_SIZE": "2"}, status=2, cwd=mistakes)
+
+
+def test_every_flag_of_open_clip_is_known_with_its_default(mistakes, tmp_path):
+    from open_clip_train.params import parse_args
+
+    flags = ("--dataset-type", "synthetic", "--train-num-samples", "64", "--model", "ViT-S-32-alt", "--epochs", "0")
+    run("train", *flags, "--logs", tmp_path, "--name", "a")
+    ours = dict(line.partition(": ")[::2] for line in (tmp_path / "a/params.txt").read_text().splitlines())
+    theirs = vars(parse_args(flags))
+    differing = {key for key, value in theirs.items() if ours[key] != str(value)}
+    assert len(theirs) == 90 and differing == {"device", "precision", "csv_separator", "logs", "name"}
+
+
+def test_flags_are_read_as_argparse_does(mistakes, tmp_path):
+    flags = (
+        f"--logs {tmp_path} --epochs 7 --epochs=1 --warm 1_0 --seed -3 --image-mean 9 9 9 --image-mean 0.5 --aug-cfg"
+    )
+    log = run(*TRAIN.split(), *flags.split(), "--local-loss", "--opt", "adamw", "--pretrained", "", cwd=mistakes).stderr
+    (folder,) = tmp_path.iterdir()
+    assert re.fullmatch(r"\d{4}_\d\d_\d\d-\d\d_\d\d_\d\d-model_tiny.json-lr_0.0005-b_4-j_4-p_fp32", folder.name)
+    params = set((folder / "params.txt").read_text().splitlines())
+    assert {"epochs: 1", "warmup: 10", "seed: -3", "image_mean: [0.5]", "local_loss: True"} <= params
+    assert "--local-loss is not needed" in log and (folder / "out.log").read_text() == log
+
+
+@pytest.mark.parametrize("command", ["train", "eval", "embed", "tokenize"])
+def test_help(command):
+    assert f"diptych {command} --" in run(command, "--help").stdout and command in run("--help").stdout
+
+
+def test_a_terminal_gets_a_bar_and_a_file_does_not(mistakes):
+    command = [*TRAIN.split(), "--dataset-type", "synthetic", "--train-num-samples", "4000", "--epochs", "1"]
+    assert not re.search("[\r\x1b]", run(*command, "--stop-after-steps", 100, cwd=mistakes).stderr)
+    ours, theirs = pty.openpty()
+    with subprocess.Popen([BIN / "diptych", *command], stderr=theirs, cwd=mistakes, env={"TERM": "xterm"}) as process:
+        os.close(theirs)
+        shown = b""
+        try:
+            while b" left" not in shown:
+                shown += os.read(ours, 4096)
+        finally:
+            process.kill()
+            os.close(ours)
+    assert re.search(rb"Epoch 0 \[[= ]{20}\] \d+/1000 steps, \d+:\d\d left", shown)

@@ -1,0 +1,141 @@
+"""Step-by-step comparisons with open_clip_train.main. A table of exactly one batch makes the order irrelevant."""
+
+import re
+import shutil
+
+import pytest
+import torch
+from helpers import TINY, assert_same_weights, checkpoint, relative_error, results, run, scalars, train_both
+from helpers import update_error as weight_error
+
+
+def steps_on(pairs, count, batch_size=None):
+    data = (
+        "--train-data",
+        pairs.table,
+        "--batch-size",
+        batch_size or len(pairs.images),
+        "--aug-cfg",
+        "scale=(1.0,1.0)",
+    )
+    return (*data, "--epochs", count, "--save-frequency", 0, "--warmup", 3)
+
+
+def assert_same_steps(model, logs, flags):
+    ours, theirs = train_both(logs, *model.flags, *flags)
+    for tag, tolerance in [("train/loss", 1e-4), ("train/lr", 1e-10), ("train/scale", 1e-4)]:
+        a, b = scalars(ours)[tag], scalars(theirs)[tag]
+        print(f"{tag}: largest difference {max(abs(a[step] - b[step]) for step in b):.2g}")
+        assert len(b) == 10 and a == pytest.approx(b, abs=tolerance, rel=0)
+    error = weight_error(
+        checkpoint(ours, 10)["state_dict"], checkpoint(theirs, 10)["state_dict"], model.peer.state_dict()
+    )
+    print(f"update: relative error {error:.2g}")
+    assert error < 1e-3
+    shutil.rmtree(logs)
+
+
+def first_gradients(folder):
+    """After one step, Adam's first moment is the clipped gradient times 1 - beta1."""
+    return {index: state["exp_avg"] / 0.1 for index, state in checkpoint(folder, 1)["optimizer"]["state"].items()}
+
+
+def assert_same_gradients(ours, theirs, tolerance=1e-4):
+    ours, theirs = first_gradients(ours), first_gradients(theirs)
+    assert ours.keys() == theirs.keys()
+    errors = {index: relative_error(ours[index], theirs[index]) for index in theirs}
+    print(f"gradients: worst of {len(errors)} tensors {max(errors.values()):.2g}, logit_scale {errors[0]:.2g}")
+    assert theirs[0].ndim == 0 and all(error < tolerance for error in errors.values()), errors
+    return float(torch.stack([g.double().norm() for g in theirs.values()]).norm())
+
+
+@pytest.mark.parametrize("clip", [(), ("--grad-clip-norm", 0.5)], ids=["unclipped", "clipped"])
+def test_vit_b_32(vit_b_32, make_pairs, clip, tmp_path):
+    pairs = make_pairs(6, size=(224, 224))
+    norm = assert_same_gradients(*train_both(tmp_path / "one", *vit_b_32.flags, *steps_on(pairs, 1), *clip))
+    assert norm == pytest.approx(0.5, rel=1e-3) if clip else norm > 1
+    shutil.rmtree(tmp_path / "one")
+    assert_same_steps(vit_b_32, tmp_path / "ten", (*steps_on(pairs, 10), *clip, "--lr", 1e-5))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--lr 3e-3",
+        "--lr 3e-3 --grad-clip-norm 0.3 --grad-checkpointing --wd 5",
+        "--lr-scheduler const --beta1 0.5 --beta2 0.9 --eps 1e-4",
+        "--lr-scheduler const-cooldown --epochs-cooldown 4 --lr-cooldown-end 1e-4 --lr-cooldown-power 2",
+        "--skip-scheduler --force-quick-gelu",
+    ],
+)
+def test_optimizer_and_schedule_flags(flags, tiny, pairs, tmp_path):
+    assert_same_steps(tiny, tmp_path / "logs", (*steps_on(pairs, 10), *flags.split()))
+
+
+@pytest.mark.parametrize(
+    ("top", "vision", "text"),
+    [
+        ({"quick_gelu": True}, {"ls_init_value": 0.5, "mlp_ratio": 4.3637}, {"ls_init_value": 0.1}),
+        ({"init_logit_scale": 4.7}, {"pool_type": "avg", "no_ln_pre": True}, {"layers": 1}),
+        ({}, {"pool_type": "avg", "final_ln_after_pool": True, "patch_size": 7}, {"norm_kwargs": {"eps": 1e-3}}),
+    ],
+)
+def test_config_options(top, vision, text, make_model, pairs, tmp_path):
+    config = TINY | top | {"vision_cfg": TINY["vision_cfg"] | vision, "text_cfg": TINY["text_cfg"] | text}
+    model = make_model(config, name="other")  # No "vit" in the name: the other defaults of Adam.
+    assert_same_gradients(*train_both(tmp_path / "one", *model.flags, *steps_on(pairs, 1)))
+    assert_same_steps(model, tmp_path / "ten", (*steps_on(pairs, 10), "--eps", 1e-6))
+
+
+def test_accumulation_gives_the_gradient_of_the_whole_batch(tiny, pairs, tmp_path):
+    _, whole = train_both(tmp_path, *tiny.flags, *steps_on(pairs, 1))
+    run("train", *tiny.flags, *steps_on(pairs, 1, 4), "--accum-freq", 4, "--logs", tmp_path, "--name", "parts")
+    assert_same_gradients(tmp_path / "parts", whole)
+
+
+def test_recomputation_changes_nothing(tiny, pairs, tmp_path):
+    for name, flags in {"kept": (), "recomputed": ("--grad-checkpointing",)}.items():
+        run("train", *tiny.flags, *steps_on(pairs, 3), *flags, "--logs", tmp_path, "--name", name)
+    assert_same_weights(*(checkpoint(tmp_path / name, 3)["state_dict"] for name in ["kept", "recomputed"]))
+
+
+@pytest.mark.parametrize("precision", ["amp_bf16", "amp"])
+def test_mixed_precision_follows_fp32(precision, tiny, pairs, tmp_path):
+    for name in ["fp32", precision]:
+        flags = ("--precision", name, "--logs", tmp_path, "--name", name, "--report-to", "tensorboard")
+        run("train", *tiny.flags, *steps_on(pairs, 30), "--skip-scheduler", *flags)
+    exact, mixed = (scalars(tmp_path / name)["train/loss"] for name in ["fp32", precision])
+    saved = checkpoint(tmp_path / precision, 30)
+    updates = int(saved["optimizer"]["state"][0]["step"])
+    assert mixed[0] != exact[0] and mixed[0] == pytest.approx(exact[0], rel=0.01)
+    assert mixed[29] < 0.7 * mixed[0] and mixed[29] == pytest.approx(exact[updates - 1], rel=0.1)
+    if precision == "amp":  # Each skipped step halves the scale.
+        assert saved["scaler"]["scale"] == 65536 / 2 ** (30 - updates)
+        torch.amp.GradScaler("cpu").load_state_dict(saved["scaler"])
+
+
+def test_logs_read_as_open_clips(tiny, pairs, tmp_path):
+    flags = (*tiny.flags, *steps_on(pairs, 2, 5), "--val-data", pairs.table, "--lr", 1e-5, "--wd", 1)
+    ours, theirs = train_both(tmp_path, *flags)
+
+    def lines(folder):
+        found = re.findall(
+            r"^\d{4}-\d\d-\d\d,\d\d:\d\d:\d\d \| INFO \| ((?:Start|Train|Eval) [Ee]poch.*)", text(folder), re.M
+        )
+        masked = [re.sub(r"[\d.]+/s", "R/s", line) for line in found]
+        return [re.sub(r"(?<!LR: )\b\d+\.(\d+)", lambda m: "N." + "N" * len(m[1]), line) for line in masked]
+
+    def text(folder, name="out.log"):
+        return (folder / name).read_text()
+
+    def params(folder):
+        return dict(line.partition(": ")[::2] for line in text(folder, "params.txt").splitlines())
+
+    assert len(lines(theirs)) == 12 and lines(ours) == lines(theirs)
+    assert {tag: list(steps) for tag, steps in scalars(ours).items()} == {
+        tag: list(steps) for tag, steps in scalars(theirs).items()
+    }
+    assert [list(row) for row in results(ours)] == [list(row) for row in results(theirs)]
+    assert list(params(ours)) == sorted(params(ours))
+    for key in ["lr", "beta2", "eps", "wd", "batch_size", "precision", "resume", "lock_image", "lr_scheduler", "opt"]:
+        assert params(ours)[key] == params(theirs)[key], key
