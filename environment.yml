@@ -19,6 +19,7 @@ dependencies:
   - giflib=5.2
   - libarchive=3.8
   - libcurl=8.23
+  - openssl=3.6
   - libutf8proc=2.11
   - zlib=1.3
   - cli11=2.7

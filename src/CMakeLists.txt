@@ -15,6 +15,7 @@ find_package(CURL 7.84 MODULE REQUIRED)
 find_package(GIF 5 REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(LibArchive REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
@@ -32,7 +33,7 @@ target_compile_definitions(diptych_core PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 target_link_libraries(diptych_core
   PUBLIC Threads::Threads nlohmann_json::nlohmann_json hwy::hwy
-  PRIVATE CURL::libcurl GIF::GIF JPEG::JPEG LibArchive::LibArchive PNG::PNG ZLIB::ZLIB
+  PRIVATE CURL::libcurl GIF::GIF JPEG::JPEG LibArchive::LibArchive OpenSSL::Crypto PNG::PNG ZLIB::ZLIB
           ${UTF8PROC_LIBRARY} ${WEBP_DEMUX_LIBRARY} ${WEBP_LIBRARY})
 
 if(NOT DIPTYCH_WITH_TORCH)

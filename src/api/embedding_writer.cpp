@@ -7,7 +7,7 @@
 namespace diptych {
 namespace {
 
-const fs::path& with_its_folder(const fs::path& path) {
+fs::path with_its_folder(const fs::path& path) {
   make_directories(path.parent_path());
   return path;
 }

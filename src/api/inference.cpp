@@ -1,5 +1,7 @@
 #include "api/inference.h"
 
+#include <ATen/core/grad_mode.h>
+
 #include "api/embedding_writer.h"
 #include "base/progress.h"
 #include "eval/evaluator.h"

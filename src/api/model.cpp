@@ -1,3 +1,5 @@
+#include <ATen/core/grad_mode.h>
+
 #include "data/indexed_source.h"
 #include "device/transfer.h"
 #include "diptych/diptych.h"

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <array>
 #include <bit>
-#include <cstring>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -27,9 +28,9 @@ class ByteReader {
   // A little-endian number.
   template <class T>
   T read() {
-    T value{};
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
-    return value;
+    std::array<char, sizeof(T)> bytes{};
+    take(bytes.size()).copy(bytes.data(), bytes.size());
+    return std::bit_cast<T>(bytes);
   }
 
   template <class T>

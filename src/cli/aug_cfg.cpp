@@ -16,7 +16,8 @@ using Numbers = std::vector<double>;
 Numbers parse_literal(std::string_view text) {
   if (text == "None") return {};
   if (text == "True" || text == "False") return {text == "True" ? 1.0 : 0.0};
-  if (text.size() >= 2 && (text.starts_with('(') || text.starts_with('['))) text = text.substr(1, text.size() - 2);
+  if ((text.starts_with('(') && text.ends_with(')')) || (text.starts_with('[') && text.ends_with(']')))
+    text = text.substr(1, text.size() - 2);
   Numbers numbers;
   for (const std::string_view part : split(text, ",")) {
     if (!trim(part).empty()) parse_word(std::string(trim(part)), kNotNegative, numbers.emplace_back());

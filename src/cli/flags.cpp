@@ -65,6 +65,20 @@ std::string Flags::complete(const std::string& argument) const {
   return matches[0] + argument.substr(name.size());
 }
 
+// Spelled out, and last first.
+Words Flags::for_cli11(std::span<const std::string> arguments) const {
+  Words reversed;
+  for (const std::string& argument : arguments) {
+    const std::string whole = complete(argument);
+    // CLI11 would give `--flag=` the next argument as its value.
+    const bool empty_value = whole.starts_with("--") && whole.find('=') == whole.size() - 1;
+    reversed.push_back(empty_value ? whole.substr(0, whole.size() - 1) : whole);
+    if (empty_value) reversed.emplace_back();
+  }
+  std::ranges::reverse(reversed);
+  return reversed;
+}
+
 bool Flags::parse(std::span<const std::string> arguments) {
   CLI::App app(summary_, "diptych " + command_);
   app.footer("Example:\n  " + example_);
@@ -85,17 +99,8 @@ bool Flags::parse(std::span<const std::string> arguments) {
     }
   }
 
-  Words reversed;
-  for (const std::string& argument : arguments) {
-    const std::string whole = complete(argument);
-    // CLI11 would give `--flag=` the next argument as its value.
-    const bool empty_value = whole.starts_with("--") && whole.find('=') == whole.size() - 1;
-    reversed.push_back(empty_value ? whole.substr(0, whole.size() - 1) : whole);
-    if (empty_value) reversed.emplace_back();
-  }
-  std::ranges::reverse(reversed);
   try {
-    app.parse(reversed);
+    app.parse(for_cli11(arguments));
   } catch (const CLI::CallForHelp&) {
     std::cout << app.help();
     return false;
@@ -103,6 +108,11 @@ bool Flags::parse(std::span<const std::string> arguments) {
     fail_usage(error.what(), ". See `diptych ", command_, " --help`.");
   }
 
+  set_targets();
+  return true;
+}
+
+void Flags::set_targets() const {
   for (const Flag& flag : flags_) {
     if (!flag.given) continue;
     // `--pretrained --epochs 3` must not look for weights named "--epochs".
@@ -113,7 +123,6 @@ bool Flags::parse(std::span<const std::string> arguments) {
       fail_usage(flag.name, ": ", error.what());
     }
   }
-  return true;
 }
 
 std::map<std::string, std::string> Flags::values() const {

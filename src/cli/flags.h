@@ -102,6 +102,8 @@ class Flags {
   };
 
   std::string complete(const std::string& argument) const;
+  Words for_cli11(std::span<const std::string> arguments) const;
+  void set_targets() const;
 
   std::string command_;
   std::string summary_;

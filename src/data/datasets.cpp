@@ -52,6 +52,7 @@ std::unique_ptr<Source> open_pairs(const PairsSpec& spec) {
   }
   if (type == DatasetType::kCsv) return open_table(spec.address, spec.table);
   if (!spec.num_samples) fail_usage("synthetic data needs --train-num-samples, or --val-num-samples for validation");
+  if (!spec.address.empty()) log::warning(spec.address, " is not read, because the data is synthetic");
   return synthetic_source(*spec.num_samples);
 }
 

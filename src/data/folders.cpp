@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "data/indexed_source.h"
+#include "image/decode.h"
 
 namespace diptych {
 namespace {
@@ -26,6 +27,15 @@ bool is_folder(const fs::directory_entry& entry) {
   return entry.is_directory(ignored);
 }
 
+bool is_picture(const fs::directory_entry& entry) {
+  const std::string ending = ascii_lower(entry.path().extension().string());
+  if (!ending.empty() && is_image_ending(ending.substr(1))) return true;
+  // Captions and metadata often lie beside every picture, and are not worth opening.
+  if (std::error_code ignored; ending == ".txt" || ending == ".json" || !entry.is_regular_file(ignored)) return false;
+  std::array<char, kSignatureBytes> start{};
+  return has_image_signature({start.data(), File(entry.path()).read(start.data(), start.size())});
+}
+
 // `ancestors` are the real paths of the folders above, by which a link that leads in a circle is known.
 void collect_images(const fs::path& folder, std::vector<fs::path> ancestors, std::vector<std::string>& paths) {
   const std::vector<fs::directory_entry> entries = visible_entries(folder);
@@ -33,10 +43,9 @@ void collect_images(const fs::path& folder, std::vector<fs::path> ancestors, std
   if (std::ranges::count(ancestors, real) > 0) return;
   ancestors.push_back(real);
   for (const fs::directory_entry& entry : entries) {
-    const std::string ending = ascii_lower(entry.path().extension().string());
     if (is_folder(entry)) {
       collect_images(entry.path(), ancestors, paths);
-    } else if (!ending.empty() && is_image_ending(ending.substr(1))) {
+    } else if (is_picture(entry)) {
       paths.push_back(entry.path().string());
     }
   }

@@ -50,7 +50,8 @@ std::optional<ShardReader::Member> ShardReader::next_member() {
     const size_t dot = name->find('.', base);
     // A name that starts with a dot is hidden, like the `._*` files that macOS adds.
     if (dot == std::string::npos || dot == base || is_metadata(*name)) continue;
-    return Member{.key = name->substr(0, dot), .field = ascii_lower(name->substr(dot + 1))};
+    return Member{.key = name->substr(0, dot),
+                  .field = ascii_lower(name->substr(dot + 1)) + (tar_.is_link() ? " (a link)" : "")};
   }
   return std::nullopt;
 }

@@ -108,8 +108,10 @@ std::optional<int64_t> count_from_sizes_json(const std::vector<std::string>& add
       tables[table] = in_context(table.string(), [&] { return parse_json(read_file(table)); });
     }
     const auto count = tables[table].find(path->filename().string());
-    if (count == tables[table].end()) fail(table.string(), " has no count for ", path->filename().string());
-    total += parse_int(count->is_string() ? count->get<std::string>() : count->dump()).value_or(0);
+    if (count == tables[table].end()) return std::nullopt;
+    const int64_t samples = parse_int(count->is_string() ? count->get<std::string>() : count->dump()).value_or(-1);
+    if (samples < 0) fail(table.string(), " gives ", path->filename().string(), " the count ", count->dump());
+    total += samples;
   }
   return total;
 }

@@ -25,6 +25,7 @@ TarReader::TarReader(const std::string& address, const std::stop_token& stop)
         archive_read_support_filter_xz, archive_read_support_filter_zstd, archive_read_support_filter_lz4}) {
     support(archive_.get());
   }
+  check(archive_read_set_format_option(archive_.get(), "tar", "read_concatenated_archives", "1"));
   check(archive_read_open2(archive_.get(), this, nullptr, on_read, on_skip, nullptr));
   const bool compressed = archive_filter_code(archive_.get(), 0) != ARCHIVE_FILTER_NONE;
   if (plain_file_ && (compressed || !fs::is_regular_file(*plain_file_))) plain_file_.reset();
@@ -46,7 +47,8 @@ std::optional<std::string> TarReader::next() {
     size_ = archive_entry_size(entry);
     sparse_ = archive_entry_sparse_count(entry) > 0;
     const char* name = archive_entry_pathname(entry);
-    if (archive_entry_filetype(entry) == AE_IFREG && name != nullptr) return name;
+    is_link_ = archive_entry_filetype(entry) == AE_IFLNK || archive_entry_hardlink(entry) != nullptr;
+    if ((is_link_ || archive_entry_filetype(entry) == AE_IFREG) && name != nullptr) return name;
   }
 }
 

@@ -12,13 +12,16 @@ namespace diptych {
 
 constexpr int64_t kMaxTarMemberBytes = int64_t{1} << 30;
 
-// Reads the regular files of a tar archive, which may be compressed, in order.
+// Reads the files of a tar archive in order. It may be compressed, and may be several archives end to end.
 class TarReader {
  public:
   TarReader(const std::string& address, const std::stop_token& stop);
 
-  // Moves to the next file and returns its name. Fails if the archive ends without its end marker.
+  // Moves to the next file or link and returns its name. Fails if the archive ends without its end marker.
   std::optional<std::string> next();
+
+  // A link has no bytes to read.
+  bool is_link() const { return is_link_; }
 
   // The current file's bytes.
   std::string read();
@@ -39,6 +42,7 @@ class TarReader {
   std::exception_ptr stream_error_;  // Exceptions must not pass through libarchive.
   int64_t size_ = 0;                 // Of the current file.
   bool sparse_ = false;
+  bool is_link_ = false;
   std::unique_ptr<archive, int (*)(archive*)> archive_;
 };
 

@@ -104,7 +104,15 @@ Labels listed_labels(const Strings& folders, const Strings& names, const std::st
     return std::ranges::find(names, loosely(folder), loosely) - names.begin();
   };
   if (auto labels = label_all(folders, names.size(), label_of_name)) return *labels;
-  if (folders.size() == names.size()) return in_order(folders);
+  if (folders.size() == names.size()) {
+    for (int64_t i = 0; i < std::ssize(folders); ++i) {
+      const int64_t named = label_of_name(folders[i]);
+      if (named == std::ssize(names) || loosely(names[i]) == loosely(folders[i])) continue;
+      fail(list, " would call the folder ", folders[i], " '", names[i], "', though it lists '", names[named],
+           "' too. List the classes in the folders' sorted order, or spell every one as its folder is spelled.");
+    }
+    return in_order(folders);
+  }
   if (auto labels = label_all(folders, names.size(), label_of_number)) return *labels;
   fail(list, " has ", names.size(), " names for ", folders.size(), " class folders");
 }

@@ -21,6 +21,7 @@ Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader) : loader
   }
   if (sets.has_pairs()) {
     pairs_ = open_pairs(sets.pairs);
+    pairs_->in_order({})->next();  // Shards that cannot be read fail now, and not after an epoch.
     expected_pairs_ = sets.pairs.num_samples ? *sets.pairs.num_samples : pairs_->size().value_or(0);
   }
 }

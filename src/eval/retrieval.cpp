@@ -1,5 +1,6 @@
 #include "eval/retrieval.h"
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
 #include <numeric>

@@ -1,5 +1,6 @@
 #include "eval/zero_shot.h"
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
 #include <numeric>

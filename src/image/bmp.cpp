@@ -1,4 +1,5 @@
 #include <bit>
+#include <cstring>
 
 #include "base/bytes.h"
 #include "image/codecs.h"
@@ -25,6 +26,16 @@ struct Header {
   int row(int64_t stored) const { return static_cast<int>(height < 0 ? stored : height - 1 - stored); }
 };
 
+void check_encoding(const Header& header) {
+  const bool known_bits = header.bits == 24 || (header.bits <= 32 && std::has_single_bit<unsigned>(header.bits));
+  const bool known_compression =
+      header.compression == kPlain || (header.compression == kRunLength8 && header.bits == 8) ||
+      (header.compression == kRunLength4 && header.bits == 4) || (header.compression == kBitFields && header.bits > 8);
+  if (!known_bits || !known_compression) {
+    fail("cannot decode a BMP with ", header.bits, " bits a pixel and compression ", header.compression);
+  }
+}
+
 Header read_header(std::string_view bytes) {
   ByteReader reader(bytes, 10);
   Header header;
@@ -42,13 +53,7 @@ Header read_header(std::string_view bytes) {
     colors = reader.read<uint32_t>();
     reader.take(4);  // Important colours.
   }
-  const bool known_bits = header.bits == 24 || (header.bits <= 32 && std::has_single_bit<unsigned>(header.bits));
-  const bool known_compression =
-      header.compression == kPlain || (header.compression == kRunLength8 && header.bits == 8) ||
-      (header.compression == kRunLength4 && header.bits == 4) || (header.compression == kBitFields && header.bits > 8);
-  if (!known_bits || !known_compression) {
-    fail("cannot decode a BMP with ", header.bits, " bits a pixel and compression ", header.compression);
-  }
+  check_encoding(header);
 
   if (header.compression == kBitFields) {
     for (size_t i = 0; i < (size >= 56 ? 4 : 3); ++i) header.masks[i] = reader.read<uint32_t>();

@@ -27,14 +27,23 @@ int exif_orientation(std::string_view exif) try {
   return 1;
 }
 
-Decoded decode_by_content(std::string_view bytes, PixelMode mode) {
-  if (bytes.empty()) fail("the image file is empty");
-  if (bytes.starts_with("\xFF\xD8\xFF")) return decode_jpeg(bytes);
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, mode);
-  if (bytes.starts_with("RIFF") && bytes.size() >= 12 && bytes.substr(8, 4) == "WEBP") return decode_webp(bytes);
-  if (bytes.starts_with("GIF8")) return decode_gif(bytes);
-  if (bytes.starts_with("BM")) return decode_bmp(bytes);
-  fail("not a JPEG, PNG, WebP, GIF or BMP image");
+using Decoder = Decoded (*)(std::string_view bytes, PixelMode mode);
+
+template <auto kDecode>
+Decoded in_any_mode(std::string_view bytes, PixelMode /*mode*/) {
+  return kDecode(bytes);
+}
+
+// Null for any other format.
+Decoder decoder_for(std::string_view start) {
+  if (start.starts_with("\xFF\xD8\xFF")) return in_any_mode<decode_jpeg>;
+  if (start.starts_with("\x89PNG")) return decode_png;
+  if (start.starts_with("GIF8")) return in_any_mode<decode_gif>;
+  if (start.size() < kSignatureBytes) return nullptr;
+  if (start.starts_with("RIFF") && start.substr(8, 4) == "WEBP") return in_any_mode<decode_webp>;
+  // Text can start with "BM" too, but has no zero bytes.
+  if (start.starts_with("BM") && start.find('\0') < kSignatureBytes) return in_any_mode<decode_bmp>;
+  return nullptr;
 }
 
 }  // namespace
@@ -56,8 +65,12 @@ Image apply_palette(Image indices, std::span<const Rgba> palette) {
   return image;
 }
 
+bool has_image_signature(std::string_view start) { return decoder_for(start) != nullptr; }
+
 Image decode_image(std::string_view bytes, PixelMode mode) {
-  Decoded decoded = decode_by_content(bytes, mode);
+  const Decoder decode = decoder_for(bytes);
+  if (decode == nullptr) fail(bytes.empty() ? "the image file is empty" : "not a JPEG, PNG, WebP, GIF or BMP image");
+  Decoded decoded = decode(bytes, mode);
   if (mode == PixelMode::kRaw) return std::move(decoded.image);
   decoded.image.indexed = false;
   return upright(over_white(std::move(decoded.image)), exif_orientation(decoded.exif));

@@ -14,4 +14,8 @@ enum class PixelMode : uint8_t {
 // Decodes a JPEG, PNG, WebP, GIF or BMP file, recognised by its content. An animation gives its first frame.
 Image decode_image(std::string_view bytes, PixelMode mode);
 
+// Whether a file that starts with these kSignatureBytes has one of those formats.
+constexpr size_t kSignatureBytes = 12;
+bool has_image_signature(std::string_view start);
+
 }  // namespace diptych

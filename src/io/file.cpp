@@ -24,7 +24,7 @@ struct stat status_of(const File& file) {
 
 // Hidden, so that patterns such as `checkpoints/*` never find a half-written file.
 fs::path partial_path(const fs::path& path) {
-  return path.parent_path() / concat(".", path.filename().string(), ".partial");
+  return path.parent_path() / concat(".", path.filename().string(), ".", getpid(), ".partial");
 }
 
 // Fills `out` unless the file ends first, and returns how much it filled.
@@ -74,11 +74,12 @@ void File::sync() {
   if (fsync(descriptor_) != 0 && errno != EINVAL) fail_system("cannot write ", path_.string());
 }
 
-void File::lock() {
+bool File::lock(bool wait) {
+  if (TEMP_FAILURE_RETRY(flock(descriptor_, wait ? LOCK_EX : LOCK_EX | LOCK_NB)) == 0) return true;
+  if (errno == EWOULDBLOCK) return false;
   // Some cluster file systems are mounted without locks; the work must still be possible there.
-  if (TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)) != 0 && errno != ENOSYS && errno != ENOLCK) {
-    fail_system("cannot lock ", path_.string());
-  }
+  if (errno != ENOSYS && errno != ENOLCK && errno != EOPNOTSUPP) fail_system("cannot lock ", path_.string());
+  return true;
 }
 
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)), file_(partial_path(path_), File::Mode::kOverwrite) {}
@@ -89,6 +90,12 @@ void AtomicFile::commit() {
   file_.sync();
   if (rename(file_.path().c_str(), path_.c_str()) != 0) fail_system("cannot write ", path_.string());
   File(fs::absolute(path_).parent_path()).sync();
+}
+
+void AtomicFile::remove_abandoned(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().filename().string().starts_with('.') && entry.path().extension() == ".partial") fs::remove(entry);
+  }
 }
 
 MappedFile map_file(const fs::path& path) {

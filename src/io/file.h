@@ -31,10 +31,13 @@ class File {
   void truncate();
   void sync();
 
-  // Waits for an exclusive advisory lock, which lasts until the file is closed.
-  void lock();
+  // Takes an exclusive advisory lock, which lasts until the file is closed. `lock` waits for it.
+  void lock() { lock(/*wait=*/true); }
+  bool try_lock() { return lock(/*wait=*/false); }
 
  private:
+  bool lock(bool wait);
+
   fs::path path_;
   int descriptor_;
 };
@@ -49,6 +52,9 @@ class AtomicFile {
 
   File& file() { return file_; }
   void commit();
+
+  // Deletes what killed processes left half-written in `folder`. Nothing may be writing there.
+  static void remove_abandoned(const fs::path& folder);
 
  private:
   fs::path path_;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cctype>
+#include <thread>
 
 #include "base/log.h"
 #include "base/progress.h"
 #include "io/http.h"
+#include "io/sha256.h"
 
 namespace diptych {
 namespace {
@@ -51,6 +53,8 @@ void download_rest(const std::string& url, File& file, uint64_t size, Progress& 
   HttpResponse response(request);
   if (response.status() == 200) {
     file.truncate();
+  } else if (response.status() == 429 || response.status() >= 500) {
+    throw NetworkError(concat("cannot download ", url, ": HTTP status ", response.status()));
   } else if (response.status() != 206) {
     fail("cannot download ", url, ": HTTP status ", response.status());
   }
@@ -78,11 +82,14 @@ void download(const std::string& url, uint64_t size, const fs::path& blob) {
       furthest = std::max(furthest, partial.size());
       if (fruitless == kMaxFruitlessAttempts) fail(error.what(), ". Run the command again to resume it.");
       log::warning(error.what(), "; trying again");
+      std::this_thread::sleep_for(std::chrono::seconds(fruitless));
     }
   }
-  if (partial.size() != size) {
+  // A large file's blob is named after its SHA-256.
+  const std::string etag = blob.filename().string();
+  if (partial.size() != size || (etag.size() == 64 && sha256_of_file(partial.path()) != etag)) {
     partial.truncate();
-    fail("the server sent more than the ", size, " bytes that it announced for ", url);
+    fail("the download of ", url, " was damaged, and has been deleted. Run the command again.");
   }
   partial.sync();
   fs::rename(partial.path(), blob);

@@ -26,7 +26,7 @@ class Fields {
   }
 
   template <class T>
-  T take(const std::string& key, T fallback) {
+  T take(const std::string& key, const T& fallback) {
     const Json value = take(key);
     try {
       return value.is_null() ? fallback : value.get<T>();
@@ -41,9 +41,7 @@ class Fields {
     }
     return value.get<int64_t>();
   }
-  int64_t take_dimension(const std::string& key, Json fallback) {
-    return dimension(key, take(key, std::move(fallback)));
-  }
+  int64_t take_dimension(const std::string& key, const Json& fallback) { return dimension(key, take(key, fallback)); }
 
   // Keys that open_clip has and diptych does not: they may only have the values in `defaults`.
   void expect_defaults(const Json& defaults) {

@@ -56,7 +56,7 @@ StoredConfig read_config_file(const fs::path& path) {
   });
 }
 
-Repository::Repository(fs::path folder) : name_(folder.string()) {
+Repository::Repository(const fs::path& folder) : name_(folder.string()) {
   if (!fs::is_directory(folder)) fail("cannot find the model folder ", name_);
 }
 

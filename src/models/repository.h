@@ -21,7 +21,7 @@ StoredConfig read_config_file(const fs::path& path);
 // A model's files, in a folder or on the Hugging Face Hub, laid out by open_clip or by Transformers.
 class Repository {
  public:
-  explicit Repository(fs::path folder);
+  explicit Repository(const fs::path& folder);
   Repository(const std::string& hub_id, const fs::path& cache_dir);
 
   // Each fails if there is none.

@@ -37,11 +37,12 @@ class Resolver {
   }
 
   ResolvedModel resolved() {
-    ResolvedModel model{.description = description()};
+    ResolvedModel model{.description = description()};  // A config that cannot be used fails before any download.
     if (weights_) {
       model.weight_files = {*weights_};
     } else if (repository_) {
       model.weight_files = repository_->weight_files();
+      if (read_own_record(model.weight_files.at(0))) model.description = description();
     }
     if (!trained_cfg_.is_null()) {
       trained_cfg_["quick_gelu"] = model.description.config.text.transformer.quick_gelu;

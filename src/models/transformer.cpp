@@ -1,5 +1,7 @@
 #include "models/transformer.h"
 
+#include <ATen/core/grad_mode.h>
+
 #include <numeric>
 
 #include "device/transfer.h"

@@ -27,6 +27,13 @@ Json transformer_cfg(const Json& tower) {
           {"norm_kwargs", {{"eps", tower.at("layer_norm_eps")}}}};
 }
 
+// From 224, {"shortest_edge": 224} or {"height": 224, "width": 224}.
+std::pair<Json, Json> height_and_width(const Json& size) {
+  if (!size.is_object()) return {size, size};
+  const Json edge = size.value("shortest_edge", Json());
+  return {size.value("height", edge), size.value("width", edge)};
+}
+
 }  // namespace
 
 Json model_cfg_from_transformers(const Json& config) {
@@ -65,13 +72,31 @@ Json model_cfg_from_transformers(const Json& config) {
 
 Json preprocess_cfg_from_transformers(const Json& preprocessor_config) {
   constexpr int kPillowBilinear = 2;
-  const Json size = preprocessor_config.value("size", Json());
-  Json config{{"interpolation", preprocessor_config.value("resample", 3) == kPillowBilinear ? "bilinear" : "bicubic"},
-              {"resize_mode", size.contains("height") ? "squash" : "shortest"}};
-  for (const std::string key : {"mean", "std"}) {
-    if (preprocessor_config.contains("image_" + key)) config[key] = preprocessor_config.at("image_" + key);
-  }
-  return config;
+  constexpr int kPillowBicubic = 3;
+  const auto setting = [&](const char* key, const Json& fallback) {
+    const Json value = preprocessor_config.value(key, Json());
+    return value.is_null() ? fallback : value;
+  };
+  const auto require = [&](bool holds, const char* key) {
+    if (!holds) fail(key, " = ", setting(key, nullptr).dump(), " is not supported");
+  };
+  const Json resample = setting("resample", kPillowBicubic);
+  require(resample == kPillowBilinear || resample == kPillowBicubic, "resample");
+  require(setting("do_resize", true) == true, "do_resize");
+  require(setting("do_rescale", true) == true, "do_rescale");
+
+  // The resize must arrive at the size of the crop.
+  const Json size = setting("size", 224);
+  const bool squash = size.contains("height");
+  const bool crops = setting("do_center_crop", true) == true;
+  require(crops || squash, "do_center_crop");
+  require(!crops || height_and_width(size) == height_and_width(setting("crop_size", 224)), "size");
+
+  const bool normalizes = setting("do_normalize", true) == true;
+  return {{"interpolation", resample == kPillowBilinear ? "bilinear" : "bicubic"},
+          {"resize_mode", squash ? "squash" : "shortest"},
+          {"mean", normalizes ? setting("image_mean", nullptr) : Json(0)},
+          {"std", normalizes ? setting("image_std", nullptr) : Json(1)}};
 }
 
 }  // namespace diptych

@@ -60,7 +60,7 @@ void join_projections(StateDict& state) {
 
 StateDict from_transformers(const StateDict& theirs) {
   StateDict state;
-  for (auto [their_name, tensor] : theirs) {
+  for (const auto& [their_name, tensor] : theirs) {
     std::string name = their_name == "text_projection.weight" ? "text_projection" : their_name;
     for (const auto& [from, to] : kFromTransformers) name = replace_all(name, from, to);
     state[name] = their_name.ends_with("_projection.weight") && tensor.dim() == 2 ? tensor.t() : tensor;

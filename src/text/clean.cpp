@@ -91,7 +91,7 @@ std::u32string repair(std::u32string_view text) {
 
 // Whether the nearest character that case does not ignore is a letter with case.
 template <class Iterator>
-bool next_is_cased(Iterator at, Iterator end) {
+bool next_is_cased(Iterator at, const Iterator& end) {
   for (; at != end; ++at) {
     const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(*at));
     const bool ignored = std::u32string_view(U"'.:·’").find(*at) != std::u32string_view::npos ||

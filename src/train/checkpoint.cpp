@@ -24,6 +24,7 @@ TrainingState parse(const Value& checkpoint) {
     state.position.samples = count_at(data, "samples");
     state.position.data = {.window = count_at(data, "window"), .offset = count_at(data, "offset")};
     state.step = count_at(*own, "step");
+    state.epoch_samples = count_at(data, "epoch_samples");
     state.seed = data.at("seed").as<int64_t>();
     state.precision = from_name(kPrecisionNames, own->at("precision").as<std::string>());
   }
@@ -41,6 +42,7 @@ Value make_checkpoint(const std::string& run_name, const ParameterStore& paramet
       {"precision", std::string(to_name(kPrecisionNames, state.precision.value_or(Precision::kFloat32)))});
   description.push_back({"step", state.step});
   description.push_back({"data", Value::Dict{{"seed", state.seed.value_or(0)},
+                                             {"epoch_samples", state.epoch_samples},
                                              {"samples", state.position.samples},
                                              {"window", state.position.data.window},
                                              {"offset", state.position.data.offset}}});

@@ -20,6 +20,7 @@ struct RunPosition {
 struct TrainingState {
   RunPosition position;
   int64_t step = 0;  // For readers; a resume works the step out from the position.
+  int64_t epoch_samples = 0;
   std::optional<int64_t> seed;
   std::optional<Precision> precision;
   Value optimizer;  // None for a file of bare weights.

@@ -1,5 +1,6 @@
 #include "train/contrastive_task.h"
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
 #include <cmath>

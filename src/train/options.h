@@ -42,6 +42,8 @@ struct RunOptions {
   SaveOptions save;
   int64_t log_every_n_steps = 100;
   bool tensorboard = false;
+
+  bool keeps_logs() const { return !logs.empty() && ascii_lower(logs) != "none"; }
 };
 
 // In epochs; 0 is never. The last epoch is always due.

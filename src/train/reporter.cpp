@@ -9,7 +9,7 @@ namespace diptych {
 
 Reporter::Reporter(const RunFolder& folder, const RunOptions& options)
     : folder_(folder), log_every_n_steps_(options.log_every_n_steps) {
-  if (options.tensorboard && folder.is_kept()) tensorboard_.emplace(folder.tensorboard());
+  if (options.tensorboard) tensorboard_.emplace(folder.tensorboard());
 }
 
 void Reporter::start_epoch(int64_t epoch, const EpochShape& shape) {

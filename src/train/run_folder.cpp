@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "formats/tensor_file.h"
-#include "train/checkpoint.h"
 
 namespace diptych {
 namespace {
@@ -10,8 +9,22 @@ namespace {
 constexpr const char* kLatest = "epoch_latest.pt";
 
 fs::path root_of(const RunOptions& options) {
-  return options.logs.empty() || ascii_lower(options.logs) == "none" ? fs::path()
-                                                                     : fs::path(options.logs) / options.name;
+  return options.keeps_logs() ? fs::path(options.logs) / options.name : fs::path();
+}
+
+// Makes a new folder in `parent` and returns its name. The jobs of a sweep start in the same second.
+std::string claim_name(const fs::path& parent, const std::string& wanted) {
+  make_directories(parent);
+  std::string name = wanted;
+  for (int number = 2; !fs::create_directory(parent / name); ++number) name = concat(wanted, "-", number);
+  return name;
+}
+
+// Empty if the file is absent or unreadable.
+std::optional<RunPosition> position_in(const fs::path& checkpoint) try {
+  return read_training_state(checkpoint).position;
+} catch (const Error&) {
+  return std::nullopt;
 }
 
 // The N of each `epoch_N.pt` in `folder`.
@@ -44,25 +57,36 @@ void save(const fs::path& path, const Value& checkpoint) {
 
 }  // namespace
 
-RunFolder::RunFolder(RunOptions options) : options_(std::move(options)), root_(root_of(options_)) {
-  if (!is_kept() || !holds_results() || options_.resume == "latest") return;
+RunFolder::RunFolder(RunOptions options, const std::string& default_name) : options_(std::move(options)) {
+  if (options_.name.empty())
+    options_.name = options_.keeps_logs() ? claim_name(options_.logs, default_name) : default_name;
+  root_ = root_of(options_);
+  if (!is_kept()) return;
+  make_directories(checkpoints());
+  if (!lock_.emplace(root_ / ".lock", File::Mode::kAppend).try_lock())
+    fail("another job is running in ", root_.string());
+  AtomicFile::remove_abandoned(checkpoints());
+  check_unused();
+  if (options_.tensorboard) make_directories(tensorboard());
+  log::copy_to(root_ / "out.log");
+  log::info("Writing to ", root_.string());
+}
+
+void RunFolder::check_unused() const {
+  if (options_.resume == "latest") return;
   std::error_code ignored;
   if (!options_.resume.empty() && fs::equivalent(fs::absolute(options_.resume).parent_path(), checkpoints(), ignored))
     return;
-  fail(root_.string(), " already holds a run. Go on with it by --resume latest, or choose another --name.");
+  // An attempt that failed before its first step leaves nothing worth keeping, and so does not use up its name.
+  const bool trained =
+      fs::exists(root_ / "out.log") && read_file(root_ / "out.log").find("Train Epoch: ") != std::string::npos;
+  if (trained || !fs::is_empty(checkpoints())) {
+    fail(root_.string(), " already holds a run. Go on with it by --resume latest, or choose another --name.");
+  }
 }
 
-// An attempt that failed before its first step leaves nothing worth keeping, and so does not use up its name.
-bool RunFolder::holds_results() const {
-  if (fs::exists(checkpoints()) && !fs::is_empty(checkpoints())) return true;
-  return fs::exists(root_ / "out.log") && read_file(root_ / "out.log").find("Train Epoch: ") != std::string::npos;
-}
-
-void RunFolder::create(std::map<std::string, std::string> params) const {
-  if (!is_kept()) return;
-  make_directories(checkpoints());
-  if (options_.tensorboard) make_directories(tensorboard());
-  log::copy_to(root_ / "out.log");
+void RunFolder::write_params(std::map<std::string, std::string> params, bool replace) const {
+  if (!is_kept() || (!replace && fs::exists(root_ / "params.txt"))) return;
   params["name"] = name();
   params["log_path"] = (root_ / "out.log").string();
   params["checkpoint_path"] = checkpoints().string();
@@ -70,7 +94,22 @@ void RunFolder::create(std::map<std::string, std::string> params) const {
   std::string text;
   for (const auto& [key, value] : params) text += concat(key, ": ", value, '\n');
   write_file_atomically(root_ / "params.txt", text);
-  log::info("Writing to ", root_.string());
+}
+
+void RunFolder::rewind_to(const RunPosition& position) const {
+  if (!is_kept()) return;
+  std::vector<fs::path> later;
+  for (const auto& [epoch, path] : epoch_files(checkpoints())) {
+    if (epoch > position.epoch) later.push_back(path);
+  }
+  const std::optional<RunPosition> latest = position_in(checkpoints() / kLatest);
+  if (latest && std::pair(latest->epoch, latest->samples) > std::pair(position.epoch, position.samples)) {
+    later.push_back(checkpoints() / kLatest);
+  }
+  if (later.empty()) return;
+  const fs::path aside = root_ / claim_name(root_, log::timestamp("superseded-%Y_%m_%d-%H_%M_%S"));
+  for (const fs::path& path : later) fs::rename(path, aside / path.filename());
+  log::warning("Going back in this run. Its later checkpoints are now in ", aside.string());
 }
 
 bool RunFolder::save_epoch(int64_t epoch, bool is_last, const Value& checkpoint) const {

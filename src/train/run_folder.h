@@ -2,6 +2,7 @@
 
 #include "formats/value.h"
 #include "io/file.h"
+#include "train/checkpoint.h"
 #include "train/options.h"
 
 namespace diptych {
@@ -9,11 +10,15 @@ namespace diptych {
 // `<logs>/<name>/`, laid out as open_clip does. With `--logs none` there is no folder and nothing is written.
 class RunFolder {
  public:
-  // Writes nothing yet. Fails if another run's results are there, unless this one resumes them.
-  explicit RunFolder(RunOptions options);
+  // Makes the folder, locks it and starts `out.log`. Fails if another job is using it, or if another run's results are
+  // there and this one does not resume them. `default_name` serves if the options have none, numbered if it is taken.
+  RunFolder(RunOptions options, const std::string& default_name);
 
-  // Makes the folder, starts `out.log` and writes `params.txt`.
-  void create(std::map<std::string, std::string> params) const;
+  // A job that only evaluates does not `replace` the record of how the run was trained.
+  void write_params(std::map<std::string, std::string> params, bool replace) const;
+
+  // Moves the checkpoints that are further on than `position` out of the way, so that `latest` follows the new history.
+  void rewind_to(const RunPosition& position) const;
 
   const std::string& name() const { return options_.name; }
   bool is_kept() const { return !root_.empty(); }
@@ -27,10 +32,11 @@ class RunFolder {
  private:
   fs::path checkpoints() const { return root_ / "checkpoints"; }
   fs::path epoch_file(int64_t epoch) const { return checkpoints() / concat("epoch_", epoch, ".pt"); }
-  bool holds_results() const;
+  void check_unused() const;
 
   RunOptions options_;
   fs::path root_;
+  std::optional<File> lock_;
 };
 
 // The file that `--resume` means. Empty without that flag, and for `latest` when the run has no checkpoint yet.

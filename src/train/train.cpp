@@ -13,8 +13,9 @@ namespace {
 void refuse_several_ranks() {
   for (const char* variable : {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
     const std::optional<int64_t> ranks = parse_int(environment(variable));
-    if (ranks > 1) fail_usage("training on several ranks (", variable, "=", *ranks, ") is not built yet");
-    if (ranks) return;
+    if (!ranks) continue;
+    if (*ranks > 1) fail_usage("training on several ranks (", variable, "=", *ranks, ") is not built yet");
+    return;
   }
 }
 
@@ -22,10 +23,15 @@ void check_options(const TrainOptions& options) {
   if (!options.has_training_data() && !options.eval.has_zero_shot() && !options.eval.has_pairs()) {
     fail_usage("there is nothing to do. Give --train-data, --val-data or --imagenet-val.");
   }
-  if ((options.schedule.decay == Decay::kConstantCooldown) != options.schedule.cooldown_epochs.has_value()) {
-    fail_usage("--lr-scheduler const-cooldown and --epochs-cooldown need each other");
+  const bool cools_down = options.schedule.decay == Decay::kConstantCooldown;
+  if (cools_down && !options.schedule.cooldown_epochs)
+    fail_usage("--lr-scheduler const-cooldown needs --epochs-cooldown");
+  const ScheduleOptions defaults;
+  if (!cools_down && (options.schedule.cooldown_epochs || options.schedule.cooldown_end != defaults.cooldown_end ||
+                      options.schedule.cooldown_power != defaults.cooldown_power)) {
+    log::warning("The cooldown flags have no effect without --lr-scheduler const-cooldown");
   }
-  if (options.run.tensorboard && ascii_lower(options.run.logs) == "none") {
+  if (options.run.tensorboard && !options.run.keeps_logs()) {
     fail_usage("--report-to tensorboard cannot go with --logs none");
   }
 }
@@ -88,9 +94,8 @@ void train(TrainOptions options) {
 
   const AdamWOptions adamw = adamw_options(options.optimizer, resolved.description.name);
   record_choices(options.params, *model, runtime, adamw);
-  if (options.run.name.empty()) options.run.name = default_run_name(options, resolved.description.name, adamw.lr);
-  const RunFolder folder(options.run);
-  folder.create(options.params);
+  const RunFolder folder(options.run, default_run_name(options, resolved.description.name, adamw.lr));
+  folder.write_params(options.params, /*replace=*/source != nullptr);
   Reporter reporter(folder, options.run);
   if (checkpoint) log::info("=> resuming checkpoint '", checkpoint->string(), "' (epoch ", resumed.position.epoch, ")");
 

@@ -46,7 +46,15 @@ void Trainer::restore(const TrainingState& state) {
     log::warning("The checkpoint has no optimizer state, so the optimizer starts afresh");
   }
   if (scaler_ && state.scaler.find("scale") != nullptr) scaler_->restore(state.scaler);
+  if (options_.schedule.skip && optimizer_.lr() != schedule_.peak) {
+    log::warning("With --skip-scheduler the rate stays the checkpoint's ", optimizer_.lr(),
+                 ", as in open_clip, and is not --lr. For another, use --lr-scheduler const.");
+  }
   if (position_.samples == 0) return;
+  if (state.epoch_samples != data_.epoch.samples) {
+    log::warning("The checkpoint stopped in an epoch of ", state.epoch_samples, " samples, and one now has ",
+                 data_.epoch.samples, ". The rest of this epoch may repeat or miss some.");
+  }
   if (steps_into_epoch() >= data_.epoch.steps) {
     fail("it stopped ", position_.samples, " samples into an epoch, and an epoch now has only ", data_.epoch.samples);
   }
@@ -57,6 +65,7 @@ void Trainer::restore(const TrainingState& state) {
 
 void Trainer::run() {
   if (step() >= last_step_) log::warning("Nothing to train: the run is already at step ", step(), " of ", last_step_);
+  if (step() < last_step_) folder_.rewind_to(position_);
   while (step() < last_step_) {
     train_epoch();
     if (steps_into_epoch() < data_.epoch.steps) break;
@@ -144,6 +153,7 @@ Value Trainer::checkpoint() const {
   return make_checkpoint(folder_.name(), parameters, task_.describe(),
                          {.position = position_,
                           .step = step(),
+                          .epoch_samples = data_.epoch.samples,
                           .seed = options_.seed,
                           .precision = parameters.runtime().precision,
                           .optimizer = optimizer_.state(),

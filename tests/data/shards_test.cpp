@@ -70,6 +70,10 @@ TEST_F(Shards, GroupMembersByKey) {
             "first|second|third");
 }
 
+TEST_F(Shards, ArchivesEndToEndAreOne) {
+  EXPECT_EQ(read(read_file(scratch_ / "00.tar") + read_file(scratch_ / "02.tar")), "0/0|2/0|2/1");
+}
+
 TEST_F(Shards, FaultsAreNamed) {
   EXPECT_TRUE(fails_with([&] { read(tar_of({{"a.jpg", "x"}})); }, "one.tar has an image and a caption"));
   EXPECT_TRUE(fails_with([&] { read(tar_of({})); }, "one.tar has no samples"));
@@ -130,6 +134,8 @@ TEST_F(Shards, CountsComeFromFilesBesideThem) {
   EXPECT_EQ(open_shards(two, {})->size(), 9);
   scratch_.write("sizes.json", R"({"02.tar": 2, "03.tar": 3, "04.tar": 100})");
   EXPECT_EQ(open_shards(two, {})->size(), 5);
+  fs::remove(scratch_ / "__len__");
+  EXPECT_EQ(open_shards(pattern_, {})->size(), std::nullopt);
 }
 
 }  // namespace diptych::testing

@@ -47,10 +47,12 @@ TEST_F(Table, FaultsAreNamed) {
 TEST(Folders, ListImagesByPathAndSurviveLoops) {
   const Scratch scratch;
   for (const char* name : {"b/2.JPG", "a/é 1.png", "a/._1.png", ".cache/3.png", "a/notes.txt"}) scratch.write(name, "");
+  scratch.write("b/no_ending", fixture("ramp.bmp"));
+  scratch.write("b/cars", "BMW and other makes");
   fs::create_directory_symlink(scratch / "", scratch / "a/loop");
   std::vector<std::string> names;
   for (const Sample& sample : list_images(scratch / "")) names.push_back(sample.name);
-  EXPECT_EQ(names, (std::vector{scratch / "a/é 1.png", scratch / "b/2.JPG"}));
+  EXPECT_EQ(names, (std::vector{scratch / "a/é 1.png", scratch / "b/2.JPG", scratch / "b/no_ending"}));
 }
 
 }  // namespace diptych::testing

@@ -1,9 +1,11 @@
 import json
 import shutil
+import subprocess
 
 import pytest
 import torch
 from helpers import (
+    BIN,
     TINY,
     assert_same_weights,
     checkpoint,
@@ -87,6 +89,9 @@ def test_a_checkpoint_describes_itself(job, tiny, pairs, tmp_path):
     assert evaluate("--pretrained", saved) == expected == evaluate("--model", tiny.config, "--pretrained", saved)
     assert evaluate("--model", tiny.config, "--pretrained", tmp_path / "bare.pt") != expected
 
+    (saved.parent / "open_clip_config.json").write_text(json.dumps({"model_cfg": TINY}))
+    assert evaluate("--model", f"local-dir:{saved.parent}") == expected
+
     run(*job, "--epochs", 2, "--resume", saved)
     resumed = checkpoint(tmp_path / "run", 2)["diptych"]
     assert resumed["precision"] == "amp_bf16" and resumed["model_cfg"]["quick_gelu"]
@@ -104,7 +109,7 @@ def test_format_version_1(job, tmp_path):
     own = saved["diptych"]
     assert list(own) == ["format_version", "model", "model_cfg", "preprocess_cfg", "precision", "step", "data"]
     assert (own["format_version"], own["model_cfg"], own["step"]) == (1, TINY, 5)
-    assert own["data"] == {"seed": 9, "samples": 4, "window": 0, "offset": 4}
+    assert own["data"] == {"seed": 9, "epoch_samples": 16, "samples": 4, "window": 0, "offset": 4}
     assert "needs its --seed 9" in error_of(*job, "--resume", "latest")
     own["format_version"] = 2
     torch.save(saved, tmp_path / "newer.pt")
@@ -142,3 +147,45 @@ def test_a_run_that_diverges_saves_nothing_bad(job, tmp_path):
 def test_logs_none_writes_nothing(job, tmp_path):
     run(*job, "--epochs", 1, "--logs", "none", cwd=tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_jobs_do_not_share_a_folder(job, tmp_path):
+    sweep = [
+        subprocess.Popen([BIN / "diptych", *map(str, job), "--name=", "--epochs=1", f"--seed={i}"]) for i in range(3)
+    ]
+    assert [process.wait() for process in sweep] == [0, 0, 0]
+    assert sorted(checkpoint(folder, 1)["diptych"]["data"]["seed"] for folder in tmp_path.iterdir()) == [0, 1, 2]
+
+    with subprocess.Popen(
+        [BIN / "diptych", *map(str, job), "--epochs=1000000", "--save-frequency=0"], stderr=subprocess.PIPE
+    ) as first:
+        try:
+            assert any(b"Start epoch" in line for line in first.stderr)
+            assert "another job is running" in error_of(*job, "--resume", "latest")
+        finally:
+            first.kill()
+    (tmp_path / "run/checkpoints/.epoch_1.pt.123.partial").write_bytes(b"left by a killed job")
+    run(*job, "--resume", "latest", "--epochs", 1)
+    assert files(tmp_path) == ["epoch_1.pt"]
+
+
+def test_latest_follows_a_run_that_went_back(job, tmp_path):
+    run(*job, "--epochs", 3, "--save-most-recent")
+    run(*job, "--epochs", 3, "--resume", tmp_path / "run/checkpoints/epoch_1.pt", "--stop-after-steps", 6)
+    kept = sorted(path.name for path in tmp_path.glob("run/superseded-*/*"))
+    assert kept == ["epoch_2.pt", "epoch_3.pt", "epoch_latest.pt"]
+    assert "Start epoch 1" in run(*job, "--epochs", 3, "--resume", "latest").stderr
+
+
+def test_evaluating_a_run_keeps_its_record(job, pairs, tmp_path):
+    run(*job, "--epochs", 1)
+    params = (tmp_path / "run/params.txt").read_text()
+    run("train", "--logs", tmp_path, "--name", "run", "--resume", "latest", "--val-data", pairs.table)
+    assert (tmp_path / "run/params.txt").read_text() == params
+    assert json.loads((tmp_path / "run/checkpoints/results.jsonl").read_text())["epoch"] == 1
+
+
+def test_a_resume_says_which_flags_it_does_not_follow(job):
+    run(*job, "--epochs", 2, "--stop-after-steps", 1)
+    log = run(*job, "--epochs", 2, "--resume", "latest", "--skip-scheduler", "--lr", 1, "--wd", 0).stderr
+    assert "the rate stays the checkpoint's 0.00025" in log and "keeps the checkpoint's --beta1" in log

@@ -82,6 +82,8 @@ EMBED = "embed --model tiny.json --pretrained good.pt --output x.npy "
         (TRAIN + "--train-data gone-{0..1}.tar --train-num-samples 99", 1, "gone-0.tar, gone-1.tar"),
         (TRAIN + "--train-data pipe:false --train-num-samples 99", 1, "pipe:false: the command exited with status 1"),
         (TRAIN + "--val-data gone.tar", 1, "gone.tar"),
+        (TRAIN + "--val-data empty.tar --epochs 0", 1, "empty.tar"),
+        (TRAIN + "--aug-cfg scale=(0.5,1.0", 2, "scale"),
         (TRAIN + "--imagenet-val nothing", 1, "nothing has no class folders"),
         (TRAIN + "--batch-size 17", 1, "has 16 samples"),
         (TRAIN + "--logs good.tsv/logs", 1, "good.tsv/logs"),

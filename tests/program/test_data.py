@@ -1,6 +1,7 @@
 import functools
 import http.server
 import json
+import tarfile
 
 import numpy as np
 import pytest
@@ -60,3 +61,14 @@ def test_aug_cfg_takes_effect(setting, tiny, pairs):
         return run("train", *tiny.flags, *flags, "--aug-cfg", "scale=(1,1)", *words).stderr.split(" Loss: ")[1][:6]
 
     assert first_loss(*setting.split()) != first_loss() == first_loss("gray_scale_prob=0")
+
+
+def test_samples_that_are_left_out_are_counted(tiny, pairs, tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.add(pairs.images[0], "a.png")
+        for name, kind in {"b.png": tarfile.LNKTYPE, "c.png": tarfile.SYMTYPE}.items():
+            link = tarfile.TarInfo(name)
+            link.type, link.linkname = kind, "a.png"
+            tar.addfile(link)
+    log = run("embed", *tiny.flags, "--images", tmp_path / "a.tar", "--output", tmp_path / "a.npy").stderr
+    assert "left out 2 of 3 samples" in log and "png (a link)" in log

@@ -94,6 +94,15 @@ def test_your_own_classes(folders, tiny, pairs, tmp_path):
         assert evaluate(*tiny.flags, "--zeroshot-data", tmp_path / "val", "--classnames", tmp_path / "names.txt") == got
 
 
+def test_a_list_that_contradicts_the_folders_is_refused(tiny, pairs, tmp_path):
+    for name in ["red", "blue", "gray"]:
+        (tmp_path / name).mkdir()
+        shutil.copy(pairs.images[0], tmp_path / name)
+    (tmp_path / "names.txt").write_text("red\nblue\ngrey\n")
+    flags = ("--zeroshot-data", tmp_path, "--classnames", tmp_path / "names.txt")
+    assert "would call the folder blue 'red'" in error_of("eval", *tiny.flags, *flags)
+
+
 def test_evaluations_come_when_they_are_due(tiny, pairs, tmp_path):
     (tmp_path / "val" / WNIDS[0]).mkdir(parents=True)
     shutil.copy(pairs.images[0], tmp_path / "val" / WNIDS[0])

@@ -93,6 +93,16 @@ def test_a_broken_download_resumes(hub, tiny):
     assert next(hub.cache.glob("*/snapshots/*/*.safetensors")).read_bytes() == tiny.weights.read_bytes()
 
 
+def test_a_damaged_download_does_not_enter_the_cache(hub, tiny):
+    etag = hashlib.sha256(tiny.weights.read_bytes()).hexdigest()
+    partial = hub.cache / "models--org--tiny" / "blobs" / f"{etag}.incomplete"
+    partial.parent.mkdir(parents=True)
+    partial.write_bytes(tiny.weights.read_bytes()[:50_000] + bytes(50_000))
+    assert "was damaged" in error_of(*hub.embed, env=hub.env, input=b"a")
+    run(*hub.embed, env=hub.env, input=b"a")
+    assert partial.with_suffix("").read_bytes() == tiny.weights.read_bytes()
+
+
 def test_the_token_goes_to_the_hub_alone(hub):
     hub.token = "made-up"
     assert "HF_TOKEN" in error_of(*hub.embed, env=hub.env, input=b"a")

@@ -133,6 +133,11 @@ def test_hugging_face_folder(activation, shard_size, tiny, photos, tmp_path):
     assert_close(embed(("--model", f"local-dir:{tmp_path / 'hf'}"), photos, tmp_path), wanted)
     assert_close(embed(("--pretrained", tmp_path / "hf"), photos, tmp_path), wanted)
 
+    for change in [{"resample": 1}, {"size": {"shortest_edge": 40}}, {"do_rescale": False}]:
+        (tmp_path / "hf/preprocessor_config.json").write_text(json.dumps({"size": 32, "crop_size": 32} | change))
+        error = error_of("eval", "--pretrained", tmp_path / "hf", "--val-data", photos.table)
+        assert f"preprocessor_config.json: {next(iter(change))} = " in error
+
 
 def test_a_mismatch_lists_the_keys(tiny, photos, tmp_path):
     state = dict(tiny.peer.state_dict())

@@ -55,7 +55,7 @@ def test_vit_b_32(vit_b_32, make_pairs, clip, tmp_path):
     norm = assert_same_gradients(*train_both(tmp_path / "one", *vit_b_32.flags, *steps_on(pairs, 1), *clip))
     assert norm == pytest.approx(0.5, rel=1e-3) if clip else norm > 1
     shutil.rmtree(tmp_path / "one")
-    assert_same_steps(vit_b_32, tmp_path / "ten", (*steps_on(pairs, 10), *clip, "--lr", 1e-5))
+    assert_same_steps(vit_b_32, tmp_path / "ten", (*steps_on(pairs, 10), *clip))
 
 
 @pytest.mark.parametrize(
