@@ -8,7 +8,8 @@ import rattler
 
 
 async def create(prefix: str, specs: list[str]) -> None:
-    records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    wanted = [rattler.MatchSpec(spec, strict=False) for spec in specs]  # The strict form has no name=version=build.
+    records = await rattler.solve(["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
 
 
