@@ -19,7 +19,7 @@ unexport PYTHONPATH PYTHONHOME LD_LIBRARY_PATH CPATH CPLUS_INCLUDE_PATH LIBRARY_
 CONFIGURE = $(ENV)/bin/cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)" -DDIPTYCH_TESTS=ON \
 	-DCMAKE_C_COMPILER="$(ENV)/bin/gcc" -DCMAKE_CXX_COMPILER="$(ENV)/bin/g++" \
 	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache"
-SOURCES = $(shell find include src tests -name '*.cpp' -o -name '*.h')
+SOURCES = $(shell find bench include src tests -name '*.cpp' -o -name '*.h')
 
 build: build/build.ninja
 	$(ENV)/bin/cmake --build build -j $(JOBS)
@@ -33,9 +33,10 @@ test: build
 	build/bin/torch_tests --gtest_brief=1
 	$(ENV)/bin/python -m pytest $(PYTEST_FLAGS)
 
-bench: build
+bench: build .deps/peers/.created
 	@test -n "$(PHOTOS)" -a -n "$(CAPTIONS)" || { echo "usage: make bench PHOTOS=folder CAPTIONS=file" >&2; exit 2; }
-	$(ENV)/bin/python bench/train.py --photos "$(PHOTOS)" --captions "$(CAPTIONS)" $(BENCH_FLAGS)
+	$(ENV)/bin/cmake --build build -j $(JOBS) --target bench_worker
+	.deps/peers/bin/python bench/main.py --photos "$(PHOTOS)" --captions "$(CAPTIONS)" $(BENCH_FLAGS)
 
 lint: build/build.ninja .deps/lint/.created
 	$(LINT)/bin/clang-format --dry-run --Werror $(SOURCES)
@@ -67,4 +68,9 @@ build/sanitize/build.ninja: .deps/env/.created
 
 .deps/lint/.created: .ci/environment.yml
 	scripts/create_env.sh $< $(@D)
+	touch $@
+
+.deps/peers/.created: bench/requirements.txt .deps/env/.created
+	$(ENV)/bin/python -m venv --clear --system-site-packages $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@

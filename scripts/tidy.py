@@ -21,7 +21,7 @@ def with_own_headers(source: Path) -> list[Path]:
     found = [source]
     for path in found:
         for name in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
-            candidates = [ROOT / folder / name for folder in ("src", "include", "tests")]
+            candidates = [ROOT / folder / name for folder in ("src", "include", "tests", "bench")]
             found += [header for header in candidates if header.exists() and header not in found]
     return found
 

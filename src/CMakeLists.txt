@@ -30,7 +30,7 @@ target_include_directories(diptych_core PUBLIC .)
 target_compile_definitions(diptych_core PUBLIC
   DIPTYCH_VERSION="${PROJECT_VERSION}"
   # These add compile time and no instruction that the kernels use.
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 target_link_libraries(diptych_core
   PUBLIC Threads::Threads nlohmann_json::nlohmann_json hwy::hwy
   PRIVATE CURL::libcurl GIF::GIF JPEG::JPEG LibArchive::LibArchive OpenSSL::Crypto PNG::PNG ZLIB::ZLIB

@@ -35,6 +35,7 @@ void embed_images(const InferenceOptions& options, const std::vector<std::string
       writer.append(model->encode_images(*batch), batch->names);
       progress.set(done += batch->size());
     }
+    progress.finish();
   }
   writer.commit();
 }
@@ -52,6 +53,7 @@ void embed_texts(const InferenceOptions& options, const fs::path& lines, const f
     rest = rest.subspan(batch.size());
     progress.set(std::ssize(texts) - std::ssize(rest));
   }
+  progress.finish();
   writer.commit();
 }
 

@@ -32,13 +32,22 @@ Progress::Progress(std::string label, int64_t total, std::string unit, int64_t d
       unit_(std::move(unit)),
       total_(total),
       done_at_start_(done),
+      done_(done),
       on_terminal_(isatty(STDERR_FILENO) != 0 && environment("TERM") != "dumb") {}
 
 Progress::~Progress() {
   if (on_terminal_) log::set_status("");
 }
 
+void Progress::finish() const {
+  const double seconds = since_start_.seconds();
+  const int64_t count = done_ - done_at_start_;
+  log::info(label_, ": ", count, " ", unit_,
+            string_printf(" in %.2f s, %.1f samples/s per device", seconds, static_cast<double>(count) / seconds));
+}
+
 void Progress::set(int64_t done) {
+  done_ = done;
   if (since_shown_.seconds() < (on_terminal_ ? kSecondsBetweenRedraws : kSecondsBetweenLines)) return;
   since_shown_.restart();
 

@@ -18,11 +18,15 @@ class Progress {
 
   void set(int64_t done);
 
+  // Logs how much was done, and how fast.
+  void finish() const;
+
  private:
   std::string label_;
   std::string unit_;
   int64_t total_;
   int64_t done_at_start_;
+  int64_t done_;
   bool on_terminal_;
   Stopwatch since_start_;
   Stopwatch since_shown_;

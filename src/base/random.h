@@ -9,7 +9,14 @@ namespace diptych {
 
 // What a stream of random numbers is for. Streams for different purposes are unrelated. The values decide the data
 // order that checkpoints resume, so they never change.
-enum class Draw : uint8_t { kRowOrder = 1, kShardOrder = 2, kShardChoice = 3, kWindowOrder = 4, kAugmentation = 5 };
+enum class Draw : uint8_t {
+  kRowOrder = 1,
+  kShardOrder = 2,
+  kShardChoice = 3,
+  kWindowOrder = 4,
+  kAugmentation = 5,
+  kRotation = 6
+};
 
 // Counter-based random numbers (SplitMix64). A stream is a function of its key, such as (seed, epoch, position), and
 // so is the same on every thread, rank and standard library.

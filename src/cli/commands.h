@@ -10,5 +10,6 @@ void run_train(std::span<const std::string> arguments);
 void run_eval(std::span<const std::string> arguments);
 void run_embed(std::span<const std::string> arguments);
 void run_tokenize(std::span<const std::string> arguments);
+void run_models(std::span<const std::string> arguments);
 
 }  // namespace diptych::cli

@@ -36,11 +36,15 @@ void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime,
       "--raw-pixels", Flags::Arity::kNone, [&loader](const Words& /*none*/) { loader.pixel_mode = PixelMode::kRaw; },
       "False", "Ignore EXIF orientation and transparency, as open_clip does");
 
+  add_runtime_flags(flags, runtime, loader);
+  flags.add("--workers", loader.workers, "Threads that decode images; results do not depend on it", {0, kThreads.most});
+}
+
+void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loader) {
   flags.section("Execution");
   flags.add("--device", runtime.device, "cpu");
   flags.add_choice("--precision", runtime.precision, kPrecisionNames, "fp32 by default");
   flags.add("--batch-size", loader.batch_size, "Samples in a batch", {1, 1 << 24});
-  flags.add("--workers", loader.workers, "Threads that decode images; results do not depend on it", {0, kThreads.most});
   flags.add("--threads", runtime.threads, "Threads that compute; by default one for each core", kThreads);
 }
 

@@ -8,6 +8,8 @@ namespace diptych::cli {
 
 void add_model_name_flags(Flags& flags, ModelRequest& model);
 
+void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loader);
+
 // Those, the preprocessing, and how the model is run.
 void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime, LoaderOptions& loader);
 

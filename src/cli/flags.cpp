@@ -91,7 +91,8 @@ bool Flags::parse(std::span<const std::string> arguments) {
                               ? app.add_flag_callback(
                                     flag.name, [&flag] { flag.given.emplace(); }, flag.help)
                               : app.add_option(flag.name, remember, flag.help)->type_name("VALUE");
-    option->group(flag.section)->trigger_on_parse();
+    option->group(flag.section)->trigger_on_parse(flag.name.starts_with("--"));
+    if (!flag.name.starts_with("--")) option->type_name("");
     if (flag.arity == Arity::kNone) option->disable_flag_override();
     if (flag.arity == Arity::kOne && flag.unset != "None") option->default_str(flag.unset);
     if (flag.arity == Arity::kOneOrMore || flag.arity == Arity::kAny) {
@@ -123,6 +124,10 @@ void Flags::set_targets() const {
       fail_usage(flag.name, ": ", error.what());
     }
   }
+}
+
+bool Flags::was_given(std::string_view name) const {
+  return std::ranges::any_of(flags_, [&](const Flag& flag) { return flag.name == name && flag.given; });
 }
 
 std::map<std::string, std::string> Flags::values() const {

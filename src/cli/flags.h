@@ -50,7 +50,8 @@ class Flags {
   // The heading under which the help lists the flags that follow.
   void section(std::string title) { section_ = std::move(title); }
 
-  // `set` is given the flag's words. `unset` is how the flag shows when it is not given.
+  // A name without dashes is a positional argument. `set` is given the flag's words. `unset` is how the flag shows when
+  // it is not given.
   void add_custom(std::string name, Arity arity, std::function<void(const Words&)> set, std::string unset,
                   std::string help);
 
@@ -85,6 +86,8 @@ class Flags {
 
   // Returns false if the help was asked for, and printed.
   bool parse(std::span<const std::string> arguments);
+
+  bool was_given(std::string_view name) const;
 
   // Every flag under argparse's name for it, with its value as Python prints it.
   std::map<std::string, std::string> values() const;

@@ -16,11 +16,12 @@ struct Command {
   const char* summary;
 };
 
-constexpr std::array<Command, 4> kCommands{{
+constexpr std::array<Command, 5> kCommands{{
     {"train", run_train, "Train or fine-tune CLIP, with open_clip's flags"},
     {"eval", run_eval, "Measure zero-shot accuracy and retrieval"},
     {"embed", run_embed, "Write the embeddings of images or texts"},
     {"tokenize", run_tokenize, "Print the token ids of texts"},
+    {"models", run_models, "List the models and their sizes, or profile one"},
 }};
 
 void print_usage() {

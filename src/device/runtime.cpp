@@ -25,7 +25,7 @@ c10::Device choose_device(const std::optional<std::string>& name) {
 }  // namespace
 
 c10::ScalarType Runtime::compute_type() const {
-  if (precision == Precision::kFloat32) return c10::kFloat;
+  if (precision == Precision::kFloat32 || precision == Precision::kInt8) return c10::kFloat;
   return precision == Precision::kBFloat16 ? c10::kBFloat16 : c10::kHalf;
 }
 
@@ -33,7 +33,7 @@ Runtime start_runtime(const RuntimeOptions& options) {
   const Runtime runtime{.device = choose_device(options.device),
                         .precision = options.precision.value_or(Precision::kFloat32)};
   if (options.threads) at::set_num_threads(static_cast<int>(*options.threads));
-  if (runtime.precision != Precision::kFloat32) {
+  if (runtime.compute_type() != c10::kFloat) {
     log::warning("Matrix products run in ", runtime.precision == Precision::kBFloat16 ? "bf16" : "fp16",
                  " and the weights stay in fp32. On a CPU without units for that type, --precision fp32 is faster.");
   }

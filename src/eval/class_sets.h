@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/strings.h"
 #include "data/source.h"
 
 // Labelled images, and the words to classify them by.
@@ -13,6 +14,10 @@ struct Prompts {
   std::vector<std::string> templates;  // `{}` stands for the class name.
   bool operator==(const Prompts&) const = default;
 };
+
+inline std::string fill_template(const std::string& text, const std::string& class_name) {
+  return replace_all(text, "{}", class_name);
+}
 
 struct ClassSet {
   std::unique_ptr<Source> images;

@@ -1,6 +1,6 @@
 #include "eval/evaluator.h"
 
-#include "base/log.h"
+#include "eval/classifier_cache.h"
 #include "eval/retrieval.h"
 #include "eval/zero_shot.h"
 
@@ -32,8 +32,8 @@ Json Evaluator::zero_shot(const Clip& model) const {
   const Prompts* built_from = nullptr;
   for (const auto& [key, classes, pixel_mode] : zero_shot_sets_) {
     if (built_from == nullptr || *built_from != classes.prompts) {
-      log::info("Building zero-shot classifier");
-      classifier = build_classifier(model, classes.prompts);
+      // Weights that are being trained will not come again.
+      classifier = (model.parameters().is_trainable() ? build_classifier : cached_classifier)(model, classes.prompts);
       built_from = &classes.prompts;
     }
     LoaderOptions loader = loader_;

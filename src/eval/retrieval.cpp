@@ -85,6 +85,7 @@ Json evaluate_retrieval(const Clip& model, const Source& pairs, const LoaderOpti
           string_printf("Eval Epoch: %ld [%ld / %ld]\tClip Loss: %.6f\t", epoch, seen.size(), expected, mean_loss()));
     }
   }
+  progress.finish();
   const Json totals{{"clip_val_loss", mean_loss()}, {"epoch", epoch}, {"num_samples", seen.size()}};
   Json metrics = std::move(seen).metrics();
   metrics.update(totals);

@@ -1,41 +1,46 @@
 #include "eval/zero_shot.h"
 
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/cat.h>
 
 #include <numeric>
 
+#include "base/log.h"
 #include "base/progress.h"
+#include "device/transfer.h"
 #include "eval/ranks.h"
 
 namespace diptych {
 namespace {
 
-// About 2,000 tokens: enough rows for matrix products to run at full speed.
-constexpr int64_t kPromptsPerBatch = 200;
+// About 2,000 tokens once prefixes are shared: enough rows for matrix products to run at full speed.
+constexpr int64_t kPromptsPerBatch = 500;
 
 }  // namespace
 
+// Prompts go template by template and then by name, which puts those that start alike in one batch.
 at::Tensor build_classifier(const Clip& model, const Prompts& prompts) {
   const at::NoGradGuard no_grad;
   const int64_t classes = std::ssize(prompts.class_names);
-  const int64_t templates = std::ssize(prompts.templates);
-  const int64_t classes_per_batch = std::max<int64_t>(1, kPromptsPerBatch / templates);
-  Progress progress("Building the classifier", classes, "classes");
-  std::vector<at::Tensor> rows;
-  for (int64_t first = 0; first < classes; first += classes_per_batch) {
-    const int64_t end = std::min(classes, first + classes_per_batch);
+  const int64_t count = classes * std::ssize(prompts.templates);
+  std::vector<int64_t> by_name(classes);
+  std::iota(by_name.begin(), by_name.end(), 0);
+  std::ranges::stable_sort(by_name, {}, [&](int64_t c) { return ascii_lower(prompts.class_names[c]); });
+
+  log::info("Building zero-shot classifier");
+  Progress progress("Building the classifier", count, "prompts");
+  const at::Tensor sums = model.logit_scale().value().new_zeros({classes, model.description().config.embed_dim});
+  for (int64_t done = 0; done < count; progress.set(done)) {
     PackedTokens tokens;
-    for (int64_t c = first; c < end; ++c) {
-      for (const std::string& text : prompts.templates) {
-        tokens.push_back(model.tokenizer().encode(replace_all(text, "{}", prompts.class_names[c])));
-      }
+    std::vector<int64_t> labels;
+    for (; done < count && tokens.size() < kPromptsPerBatch; ++done) {
+      labels.push_back(by_name[done % classes]);
+      const std::string& name = prompts.class_names[labels.back()];
+      tokens.push_back(model.tokenizer().encode(fill_template(prompts.templates[done / classes], name)));
     }
-    const at::Tensor means = model.encode_texts(tokens).view({end - first, templates, -1}).mean(1);
-    rows.push_back(means.div(means.norm(2, 1, /*keepdim=*/true)));
-    progress.set(end);
+    sums.index_add_(0, to_device(labels, sums.device()), model.encode_texts(tokens));
   }
-  return at::cat(rows);
+  progress.finish();
+  return sums.div(sums.norm(2, 1, /*keepdim=*/true));
 }
 
 Accuracy zero_shot_accuracy(const Clip& model, const at::Tensor& classifier, const Source& images,
@@ -56,6 +61,7 @@ Accuracy zero_shot_accuracy(const Clip& model, const at::Tensor& classifier, con
                       std::back_inserter(ranks));
     progress.set(std::ssize(ranks));
   }
+  progress.finish();
   return {.top1 = recall_at(ranks, 1), .top5 = recall_at(ranks, 5)};
 }
 

@@ -142,4 +142,9 @@ void make_directories(const fs::path& path) {
   if (error) fail("cannot create the folder ", path.string(), ": ", error.message());
 }
 
+fs::path user_cache_folder() {
+  const std::string chosen = environment("XDG_CACHE_HOME");
+  return chosen.empty() ? environment("HOME") + "/.cache" : chosen;
+}
+
 }  // namespace diptych

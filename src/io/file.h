@@ -73,4 +73,7 @@ std::string read_file_range(const fs::path& path, uint64_t offset, uint64_t coun
 void write_file_atomically(const fs::path& path, std::string_view bytes);
 void make_directories(const fs::path& path);
 
+// XDG_CACHE_HOME, or ~/.cache.
+fs::path user_cache_folder();
+
 }  // namespace diptych

@@ -21,9 +21,7 @@ std::string environment_or(const char* name, const std::string& fallback) {
   return value.empty() ? fallback : value;
 }
 
-std::string hub_home() {
-  return environment_or("HF_HOME", environment_or("XDG_CACHE_HOME", environment("HOME") + "/.cache") + "/huggingface");
-}
+std::string hub_home() { return environment_or("HF_HOME", user_cache_folder() / "huggingface"); }
 
 std::string endpoint() {
   std::string url = environment_or("HF_ENDPOINT", "https://huggingface.co");
@@ -87,7 +85,7 @@ void download(const std::string& url, uint64_t size, const fs::path& blob) {
   }
   // A large file's blob is named after its SHA-256.
   const std::string etag = blob.filename().string();
-  if (partial.size() != size || (etag.size() == 64 && sha256_of_file(partial.path()) != etag)) {
+  if (partial.size() != size || (etag.size() == 64 && Sha256().add(map_file(partial.path()).bytes).finish() != etag)) {
     partial.truncate();
     fail("the download of ", url, " was damaged, and has been deleted. Run the command again.");
   }

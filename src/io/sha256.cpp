@@ -1,17 +1,33 @@
 #include "io/sha256.h"
 
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 
 #include <array>
 
-#include "base/strings.h"
+#include "base/error.h"
 
 namespace diptych {
+namespace {
 
-std::string sha256_of_file(const fs::path& path) {
-  const MappedFile file = map_file(path);
+void check(int status) {
+  if (status != 1) fail("OpenSSL cannot compute a SHA-256");
+}
+
+}  // namespace
+
+Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  check(context_ ? EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) : 0);
+}
+
+Sha256& Sha256::add(std::string_view bytes) {
+  check(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()));
+  return *this;
+}
+
+std::string Sha256::finish() {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(file.bytes.data()), file.bytes.size(), digest.data());
+  check(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr));
   std::string text;
   for (const unsigned char byte : digest) text += string_printf("%02x", byte);
   return text;

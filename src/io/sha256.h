@@ -1,12 +1,23 @@
 #pragma once
 
+#include <memory>
 #include <string>
+#include <string_view>
 
-#include "io/file.h"
+struct evp_md_ctx_st;
 
 namespace diptych {
 
-// In lower-case hexadecimal.
-std::string sha256_of_file(const fs::path& path);
+class Sha256 {
+ public:
+  Sha256();
+  Sha256& add(std::string_view bytes);
+
+  // In lower-case hexadecimal. Nothing may be added afterwards.
+  std::string finish();
+
+ private:
+  std::shared_ptr<evp_md_ctx_st> context_;
+};
 
 }  // namespace diptych

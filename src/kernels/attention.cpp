@@ -1,8 +1,5 @@
-#include <hwy/aligned_allocator.h>
-
 #include <cmath>
 #include <limits>
-#include <vector>
 
 #include "kernels/kernels.h"
 
@@ -10,33 +7,22 @@
 #define HWY_TARGET_INCLUDE "kernels/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd-inl.h"
+#include "kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace diptych::kernels::HWY_NAMESPACE {
 namespace {
 
-// A product is computed in blocks of 4 rows by 2 vectors: 8 accumulators, which with their operands fit the 16
-// registers of AVX2 and cover the latency of two FMA units.
-constexpr int64_t kBlockRows = 4;
 // Queries are taken this many at a time, so that their scores stay in the L2 cache for sequences of any length.
 constexpr int64_t kQueryTile = 64;
 
-int64_t round_up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
-
-// A working copy of a small matrix, with room to compute whole blocks at its edges. What lies in that room is never
+// A working copy of a small matrix, with room to compute whole tiles at its edge. What lies in that room is never
 // summed over, so it may be anything. Each thread keeps its own, and they grow to the largest head.
 class Panel {
  public:
   void resize(int64_t rows, int64_t columns) {
-    stride_ = round_up(round_up(columns, kBlockRows), 2 * lanes());
-    const size_t size = round_up(rows, kBlockRows) * stride_;
-    if (size > capacity_) {
-      values_ = hwy::AllocateAligned<float>(size);
-      if (!values_) throw std::bad_alloc();
-      std::fill_n(values_.get(), size, 0.0F);
-      capacity_ = size;
-    }
+    stride_ = round_up(columns, tile_columns());
+    values_ = memory_.reserve(rows * stride_);
   }
 
   void assign(Rows<const float> from, int64_t rows, int64_t columns, float scale = 1) {
@@ -50,9 +36,7 @@ class Panel {
 
   void assign_transposed(Rows<const float> from, int64_t rows, int64_t columns) {
     resize(/*rows=*/columns, /*columns=*/rows);
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < columns; ++j) (*this)[j][i] = from[i][j];
-    }
+    transpose(from, rows, columns, {values_, stride_});
   }
 
   void copy_to(Rows<float> to, int64_t rows, int64_t columns, float scale = 1) const {
@@ -62,75 +46,48 @@ class Panel {
     }
   }
 
-  float* operator[](int64_t row) const { return values_.get() + row * stride_; }
+  float* operator[](int64_t row) const { return values_ + row * stride_; }
   int64_t stride() const { return stride_; }
 
  private:
-  hwy::AlignedFreeUniquePtr<float[]> values_;
-  size_t capacity_ = 0;
+  Scratch memory_;
+  float* values_ = nullptr;
   int64_t stride_ = 0;
 };
 
-// The left factor is read a value at a time, so transposing it costs nothing.
-struct Left {
-  const float* data;
-  int64_t row_step, depth_step;
-};
-Left plain(const Panel& panel) { return {panel[0], panel.stride(), 1}; }
-Left transposed(const Panel& panel) { return {panel[0], 1, panel.stride()}; }
+Factor plain(const Panel& panel) { return {panel[0], panel.stride(), 1}; }
+Factor transposed(const Panel& panel) { return {panel[0], 1, panel.stride()}; }
 
 struct Shape {
   int64_t rows, depth, columns;
 };
 
 // c = a * b, or c += a * b.
-void multiply(Left a, const Panel& b, Shape shape, bool accumulate, Panel& c) {
+void multiply(Factor a, const Panel& b, Shape shape, bool accumulate, Panel& c) {
   c.resize(shape.rows, shape.columns);
-  for (int64_t column = 0; column < shape.columns; column += 2 * lanes()) {
-    const Whole left{column};
-    const Whole right{column + lanes()};
-    for (int64_t row = 0; row < shape.rows; row += kBlockRows) {
-      const auto start = [&](Whole at, int64_t i) HWY_ATTR { return accumulate ? at.load(c[row + i]) : splat(0); };
-      Vec l0 = start(left, 0), l1 = start(left, 1), l2 = start(left, 2), l3 = start(left, 3);
-      Vec r0 = start(right, 0), r1 = start(right, 1), r2 = start(right, 2), r3 = start(right, 3);
-      for (int64_t k = 0; k < shape.depth; ++k) {
-        const Vec b_left = left.load(b[k]);
-        const Vec b_right = right.load(b[k]);
-        const auto add = [&](int64_t i, Vec& l, Vec& r) HWY_ATTR {
-          const Vec factor = splat(a.data[(row + i) * a.row_step + k * a.depth_step]);
-          l = hn::MulAdd(factor, b_left, l);
-          r = hn::MulAdd(factor, b_right, r);
-        };
-        add(0, l0, r0);
-        add(1, l1, r1);
-        add(2, l2, r2);
-        add(3, l3, r3);
-      }
-      const auto finish = [&](int64_t i, Vec l, Vec r) HWY_ATTR {
-        left.store(l, c[row + i]);
-        right.store(r, c[row + i]);
-      };
-      finish(0, l0, r0);
-      finish(1, l1, r1);
-      finish(2, l2, r2);
-      finish(3, l3, r3);
+  for (int64_t i = 0, rows = 0; i < shape.rows; i += rows) {
+    rows = next_tile_rows(shape.rows - i, kTileRows);
+    for (int64_t j = 0; j < shape.columns; j += tile_columns()) {
+      multiply_tile(rows, {.depth = shape.depth,
+                           .a = a.from(i, 0).data,
+                           .a_row_step = a.row_step,
+                           .a_column_step = a.column_step,
+                           .b = {b[0] + j, b.stride()},
+                           .start = {accumulate ? c[i] + j : nullptr, c.stride()},
+                           .c = {c[i] + j, c.stride()},
+                           .ahead = b[0]});
     }
   }
 }
 
-struct Scratch {
+struct Panels {
   Panel q, k, k_transposed, v, scores, out;
   Panel dout, dscores, dk, dv;
 };
 
-Scratch& scratch() {
-  thread_local Scratch panels;
+Panels& scratch() {
+  thread_local Panels panels;
   return panels;
-}
-
-template <class T>
-Rows<T> from_row(Rows<T> rows, int64_t first) {
-  return {rows[first], rows.stride};
 }
 
 int64_t visible_keys(const AttentionHead& h, int64_t query) {
@@ -169,17 +126,17 @@ float softmax(float* scores, int64_t keys, int64_t visible) {
 }
 
 void attention(const AttentionHead& h, Rows<float> out, Rows<float> lse) {
-  Scratch& s = scratch();
+  Panels& s = scratch();
   s.k_transposed.assign_transposed(h.k, h.keys, h.head_width);
   s.v.assign(h.v, h.keys, h.head_width);
   for (int64_t first = 0; first < h.queries; first += kQueryTile) {
     const int64_t rows = std::min(kQueryTile, h.queries - first);
     const int64_t keys = visible_keys(h, first + rows - 1);
-    s.q.assign(from_row(h.q, first), rows, h.head_width, score_scale(h));
+    s.q.assign(h.q.from(first), rows, h.head_width, score_scale(h));
     multiply(plain(s.q), s.k_transposed, {rows, h.head_width, keys}, false, s.scores);
     for (int64_t i = 0; i < rows; ++i) *lse[first + i] = softmax(s.scores[i], keys, visible_keys(h, first + i));
     multiply(plain(s.scores), s.v, {rows, keys, h.head_width}, false, s.out);
-    s.out.copy_to(from_row(out, first), rows, h.head_width);
+    s.out.copy_to(out.from(first), rows, h.head_width);
   }
 }
 
@@ -191,14 +148,14 @@ float dot(const float* a, const float* b, int64_t length) {
 
 // With p = softmax(scores): dv = p' dout, dscores = p * (dout v' - dout . out), dq = dscores k, dk = dscores' q.
 void attention_backward(const AttentionHead& h, const AttentionGradients& g) {
-  Scratch& s = scratch();
+  Panels& s = scratch();
   s.k.assign(h.k, h.keys, h.head_width);
   s.k_transposed.assign_transposed(h.k, h.keys, h.head_width);
   s.v.assign_transposed(h.v, h.keys, h.head_width);
   for (int64_t first = 0; first < h.queries; first += kQueryTile) {
     const int64_t rows = std::min(kQueryTile, h.queries - first);
-    s.q.assign(from_row(h.q, first), rows, h.head_width, score_scale(h));
-    s.dout.assign(from_row(g.dout, first), rows, h.head_width);
+    s.q.assign(h.q.from(first), rows, h.head_width, score_scale(h));
+    s.dout.assign(g.dout.from(first), rows, h.head_width);
     multiply(plain(s.q), s.k_transposed, {rows, h.head_width, h.keys}, false, s.scores);
     multiply(plain(s.dout), s.v, {rows, h.head_width, h.keys}, false, s.dscores);
     for (int64_t i = 0; i < rows; ++i) {
@@ -213,7 +170,7 @@ void attention_backward(const AttentionHead& h, const AttentionGradients& g) {
     multiply(transposed(s.scores), s.dout, {h.keys, rows, h.head_width}, first > 0, s.dv);
     multiply(transposed(s.dscores), s.q, {h.keys, rows, h.head_width}, first > 0, s.dk);
     multiply(plain(s.dscores), s.k, {rows, h.keys, h.head_width}, false, s.out);
-    s.out.copy_to(from_row(g.dq, first), rows, h.head_width, score_scale(h));
+    s.out.copy_to(g.dq.from(first), rows, h.head_width, score_scale(h));
   }
   s.dk.copy_to(g.dk, h.keys, h.head_width);
   s.dv.copy_to(g.dv, h.keys, h.head_width);

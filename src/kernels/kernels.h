@@ -7,6 +7,9 @@
 // call runs on the calling thread; ops/cpu divides the work. Matrices are [rows, width] and contiguous unless noted.
 namespace diptych::kernels {
 
+constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
+
 struct LayerNormForward {
   int64_t rows, width;
   float eps;
@@ -70,6 +73,7 @@ struct Rows {
   T* data;
   int64_t stride;
   T* operator[](int64_t row) const { return data + row * stride; }
+  Rows from(int64_t row, int64_t column = 0) const { return {data ? (*this)[row] + column : nullptr, stride}; }
 };
 
 // One head of one sequence. When causal, the last query sees every key and each earlier one a key fewer.

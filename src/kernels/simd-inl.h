@@ -6,11 +6,13 @@
 #define DIPTYCH_KERNELS_SIMD_INL_H
 #endif
 
+#include <hwy/aligned_allocator.h>
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
 #include <array>
+#include <new>
 
 HWY_BEFORE_NAMESPACE();
 namespace diptych::kernels::HWY_NAMESPACE {
@@ -65,6 +67,25 @@ HWY_INLINE void for_vectors(int64_t length, const Body& body) {
   for (; index + lanes() <= length; index += lanes()) body(Whole{index});
   if (index < length) body(Tail{index, length - index});
 }
+
+// Aligned working memory, which only grows. It starts as zeros, so what is read but not used is never slow.
+class Scratch {
+ public:
+  float* reserve(size_t size) {
+    if (size > capacity_) {
+      capacity_ = 0;
+      values_ = hwy::AllocateAligned<float>(size);
+      if (!values_) throw std::bad_alloc();
+      std::fill_n(values_.get(), size, 0.0F);
+      capacity_ = size;
+    }
+    return values_.get();
+  }
+
+ private:
+  hwy::AlignedFreeUniquePtr<float[]> values_;
+  size_t capacity_ = 0;
+};
 
 }  // namespace diptych::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -2,42 +2,76 @@
 
 #include <cmath>
 
+#include "ops/matmul.h"
+
 namespace diptych {
+namespace {
+
+// A range of the batch.
+struct Part {
+  int64_t first, end;
+  at::Tensor of(const at::Tensor& x) const { return x.slice(0, first, end); }
+};
+
+// Below this, a probability or its products would be subnormal, which is many times slower and counts for nothing.
+constexpr double kLeastLogProbability = -60;
+
+at::Tensor exp_of_difference(const at::Tensor& logits, const at::Tensor& reference) {
+  return logits.sub(reference).clamp_min_(kLeastLogProbability).exp_();
+}
+
+// lse = log(exp(lse) + the sum of exp(logits) along `dim`)
+void add_to_lse(const at::Tensor& lse, const at::Tensor& logits, int64_t dim) {
+  const at::Tensor peak = logits.amax(dim);
+  lse.copy_(lse.logaddexp(exp_of_difference(logits, peak.unsqueeze(dim)).sum(dim).log_().add_(peak)));
+}
+
+}  // namespace
+
+template <class Work>
+void ContrastiveLoss::for_each_tile(const Work& work) const {
+  for (Part rows{0, tile_side_}; rows.first < texts_.size(0); rows = {rows.end, rows.end + tile_side_}) {
+    for (Part columns{0, tile_side_}; columns.first < texts_.size(0);
+         columns = {columns.end, columns.end + tile_side_}) {
+      work(rows, columns, ops::matmul(rows.of(scaled_images_), columns.of(texts_).t()));
+    }
+  }
+}
 
 ContrastiveLoss::ContrastiveLoss(const at::Tensor& images, const at::Tensor& texts, const at::Tensor& logit_scale,
-                                 int64_t logits_per_band)
-    : band_rows_(std::max<int64_t>(1, logits_per_band / texts.size(0))),
+                                 int64_t tile_side)
+    : tile_side_(tile_side),
       scale_(logit_scale.exp()),
       scaled_images_(images.detach().mul(scale_)),
       texts_(texts.detach()),
-      row_lse_(texts.new_empty(texts.size(0))),
-      column_lse_(texts.new_full(texts.size(0), -INFINITY)) {
+      row_lse_(texts.new_full(texts.size(0), -INFINITY)),
+      column_lse_(row_lse_.clone()) {
   const at::Tensor matches = texts_.new_empty(texts_.size(0));
-  for (int64_t first = 0; first < texts_.size(0); first += band_rows_) {
-    const auto band = [&](const at::Tensor& x) { return x.slice(0, first, first + band_rows_); };
-    const at::Tensor logits = band(scaled_images_).mm(texts_.t());
-    band(matches).copy_(logits.diagonal(first));
-    band(row_lse_).copy_(logits.logsumexp(1));
-    column_lse_ = column_lse_.logaddexp(logits.logsumexp(0));
-  }
+  for_each_tile([&](Part rows, Part columns, const at::Tensor& logits) {
+    if (rows.first == columns.first) rows.of(matches).copy_(logits.diagonal());
+    add_to_lse(rows.of(row_lse_), logits, 1);
+    add_to_lse(columns.of(column_lse_), logits, 0);
+  });
   value_ = row_lse_.sub(matches).add(column_lse_.sub(matches)).mean().div(2);
 }
 
 // dloss/dlogits = (softmax of rows + softmax of columns - 2 * identity) / (2 * batch)
 ContrastiveLoss::Gradients ContrastiveLoss::gradients(double weight) const {
-  const double share = weight / static_cast<double>(2 * texts_.size(0));
-  const at::Tensor dscaled_images = texts_.new_empty(texts_.sizes());
+  const at::Tensor dscaled_images = texts_.new_zeros(texts_.sizes());
   const at::Tensor dtexts = texts_.new_zeros(texts_.sizes());
-  for (int64_t first = 0; first < texts_.size(0); first += band_rows_) {
-    const auto band = [&](const at::Tensor& x) { return x.slice(0, first, first + band_rows_); };
-    const at::Tensor logits = band(scaled_images_).mm(texts_.t());
-    const at::Tensor dlogits = logits.sub(band(row_lse_).unsqueeze(1)).exp_();
-    dlogits.add_(logits.sub_(column_lse_).exp_()).diagonal(first).sub_(2);
-    band(dscaled_images).addmm_(dlogits, texts_, /*beta=*/0, share);
-    dtexts.addmm_(dlogits.t(), band(scaled_images_), /*beta=*/1, share);
-  }
-  const at::Tensor dlogit_scale = dscaled_images.mul(scaled_images_).sum();
-  return {.images = dscaled_images.mul_(scale_), .texts = dtexts, .logit_scale = dlogit_scale};
+  const auto add_product = [](const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b) {
+    ops::matmul_into(sum, a, b, sum);
+  };
+  for_each_tile([&](Part rows, Part columns, const at::Tensor& logits) {
+    const at::Tensor dlogits = exp_of_difference(logits, rows.of(row_lse_).unsqueeze(1));
+    dlogits.add_(logits.sub_(columns.of(column_lse_)).clamp_min_(kLeastLogProbability).exp_());
+    if (rows.first == columns.first) dlogits.diagonal().sub_(2);
+    add_product(rows.of(dscaled_images), dlogits, columns.of(texts_));
+    add_product(columns.of(dtexts), dlogits.t(), rows.of(scaled_images_));
+  });
+  const double share = weight / static_cast<double>(2 * texts_.size(0));
+  const at::Tensor dlogit_scale = dscaled_images.mul_(share).mul(scaled_images_).sum();
+  return {.images = dscaled_images.mul_(scale_), .texts = dtexts.mul_(share), .logit_scale = dlogit_scale};
 }
 
 }  // namespace diptych

@@ -5,11 +5,11 @@
 namespace diptych {
 
 // CLIP's loss: the mean of the image-to-text and text-to-image cross-entropies over exp(logit_scale) * images * texts'.
-// The logits are made a band of rows at a time, once for the value and once for the gradients, so memory is linear in
+// The logits are made a square tile at a time, once for the value and once for the gradients, so memory is linear in
 // the batch.
 class ContrastiveLoss {
  public:
-  static constexpr int64_t kLogitsPerBand = 1 << 24;  // 64 MB
+  static constexpr int64_t kTileSide = 1536;  // 9 MB, so that a tile and its exponentials stay in the L3 cache.
 
   struct Gradients {
     at::Tensor images, texts, logit_scale;
@@ -17,7 +17,7 @@ class ContrastiveLoss {
 
   // `images` and `texts` are [batch, dim], and row i of one belongs to row i of the other.
   ContrastiveLoss(const at::Tensor& images, const at::Tensor& texts, const at::Tensor& logit_scale,
-                  int64_t logits_per_band = kLogitsPerBand);
+                  int64_t tile_side = kTileSide);
 
   const at::Tensor& value() const { return value_; }
 
@@ -25,7 +25,11 @@ class ContrastiveLoss {
   Gradients gradients(double weight = 1) const;
 
  private:
-  int64_t band_rows_;
+  // Calls `work(rows, columns, logits)` for each tile. It may overwrite the logits.
+  template <class Work>
+  void for_each_tile(const Work& work) const;
+
+  int64_t tile_side_;
   at::Tensor scale_;
   at::Tensor scaled_images_;
   at::Tensor texts_;

@@ -14,9 +14,7 @@ Linear declare_linear(const Scope& scope, const std::string& prefix, int64_t inp
 
 Init default_bias(int64_t inputs) { return Init::uniform(1 / std::sqrt(inputs)); }
 
-at::Tensor query_part(const at::Tensor& x, const BlockLayout& layout) {
-  return layout.query_rows.defined() ? x.index_select(0, layout.query_rows) : x;
-}
+at::Tensor picked(const at::Tensor& x, const at::Tensor& rows) { return rows.defined() ? x.index_select(0, rows) : x; }
 
 // q, k and v lie side by side in `joined`, or only k and v do if `q` is given.
 ops::Qkv split(const at::Tensor& joined, const at::Tensor& q = {}) {
@@ -45,7 +43,7 @@ Stream Block::forward(const Stream& in, const BlockLayout& layout, Saved& saved)
   saved.attended = ops::attention(saved.qkv, layout.attention);
   const at::Tensor attention = ls_1_.forward(out_proj_.forward(saved.attended.out), saved.attention_branch);
 
-  saved.norm_2 = ln_2_.forward(query_part(saved.norm_1.sum, layout), attention);
+  saved.norm_2 = ln_2_.forward(picked(saved.norm_1.sum, layout.query_rows), attention);
   saved.hidden = fc_.forward(saved.norm_2.y);
   saved.activated = ops::bias_gelu(saved.hidden, fc_bias_->value(), quick_gelu_);
   return {saved.norm_2.sum, ls_2_.forward(proj_.forward(saved.activated), saved.mlp_branch)};
@@ -66,10 +64,10 @@ at::Tensor Block::backward(const at::Tensor& grad, const BlockLayout& layout, co
 }
 
 ops::Qkv Block::project(const at::Tensor& x, const BlockLayout& layout) const {
-  if (!layout.query_rows.defined()) return split(in_proj_.forward(x));
+  if (!layout.query_rows.defined() && !layout.key_rows.defined()) return split(in_proj_.forward(x));
   const int64_t width = x.size(1);
-  return split(in_proj_.outputs(width, 2 * width).forward(x),
-               in_proj_.outputs(0, width).forward(query_part(x, layout)));
+  return split(picked(in_proj_.outputs(width, 2 * width).forward(x), layout.key_rows),
+               in_proj_.outputs(0, width).forward(picked(x, layout.query_rows)));
 }
 
 // Back through the attention and through `project`.
@@ -82,7 +80,7 @@ at::Tensor Block::attention_backward(const at::Tensor& dout, const BlockLayout& 
   ops::attention_backward(dout, saved.qkv, saved.attended, layout.attention, split(djoined, dq));
   if (!pooled) return in_proj_.backward(djoined, x);
   const at::Tensor dx = in_proj_.outputs(width, 2 * width).backward(djoined, x);
-  return dx.index_add_(0, layout.query_rows, in_proj_.outputs(0, width).backward(dq, query_part(x, layout)));
+  return dx.index_add_(0, layout.query_rows, in_proj_.outputs(0, width).backward(dq, picked(x, layout.query_rows)));
 }
 
 }  // namespace diptych

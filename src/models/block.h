@@ -15,6 +15,7 @@ struct BlockInit {
 struct BlockLayout {
   ops::AttentionLayout attention;
   at::Tensor query_rows;  // If defined, only these rows come out; the others just give keys and values.
+  at::Tensor key_rows;    // If defined, the row of each key: sequences then share rows, and there is no backward pass.
 };
 
 // The residual stream [tokens, width] is `residual + branch`. That sum is left to the next norm, which fuses it.

@@ -19,14 +19,19 @@ Json tag_table(const std::string& model) {
 
 }  // namespace
 
+std::vector<std::string> catalogue_names() {
+  std::vector<std::string> built;
+  for (const auto& entry : catalogue().items()) {
+    if (entry.value().contains("model_cfg")) built.push_back(entry.key());
+  }
+  return built;
+}
+
 Json catalogue_config(const std::string& name) {
   const auto found = catalogue().find(canonical(name));
   if (found == catalogue().end()) {
-    std::vector<std::string> built;
-    for (const auto& entry : catalogue().items()) {
-      if (entry.value().contains("model_cfg")) built.push_back(entry.key());
-    }
-    fail_usage("unknown model '", name, "'. Give a config .json, local-dir:PATH, hf-hub:REPO or one of ", join(built));
+    fail_usage("unknown model '", name, "'. Give a config .json, local-dir:PATH, hf-hub:REPO or one of ",
+               join(catalogue_names()));
   }
   if (found->contains("needs")) {
     fail_usage("the model ", name, " has ", found->at("needs").get<std::string>(),

@@ -9,6 +9,9 @@
 // open_clip's built-in models and their pretrained tags, from resources/models.json.
 namespace diptych {
 
+// The models that are built.
+std::vector<std::string> catalogue_names();
+
 // Fails if `name` is unknown, or is a model that is not built yet. A `/` in it counts as `-`.
 Json catalogue_config(const std::string& name);
 

@@ -22,6 +22,8 @@ class Clip {
   const ModelDescription& description() const { return description_; }
   Tokenizer tokenizer() const { return Tokenizer(description_.config.text.context_length); }
   ParameterStore& parameters() { return parameters_; }
+  const ParameterStore& parameters() const { return parameters_; }
+  static bool is_visual(const Parameter& parameter) { return parameter.name().starts_with("visual."); }
   Parameter& logit_scale() const { return *logit_scale_; }  // Holds the logarithm.
   void set_recompute(bool recompute);
 

@@ -25,6 +25,7 @@ struct VisionConfig {
   bool has_ln_pre = true;
   bool average_pool = false;  // Of the patches, in place of taking the class token.
   bool norm_after_pool = false;
+  int64_t patches() const { return (image_size.height / patch_size) * (image_size.width / patch_size); }
   bool operator==(const VisionConfig&) const = default;
 };
 

@@ -32,7 +32,7 @@ ImageTower::ImageTower(const Scope& scope, const VisionConfig& config, const Pre
     : config_(config),
       preprocess_(preprocess),
       compute_type_(scope.runtime().compute_type()),
-      tokens_(1 + (config.image_size.height / config.patch_size) * (config.image_size.width / config.patch_size)),
+      tokens_(1 + config.patches()),
       class_embedding_(scope.declare("class_embedding", {config.transformer.width}, like_embedding(config))),
       positional_embedding_(
           scope.declare("positional_embedding", {tokens_, config.transformer.width}, like_embedding(config))),

@@ -1,6 +1,7 @@
 #include "models/layers.h"
 
 #include "ops/autograd.h"
+#include "ops/matmul.h"
 
 namespace diptych {
 
@@ -12,15 +13,14 @@ Linear Linear::outputs(int64_t first, int64_t count) const {
 }
 
 at::Tensor Linear::forward(const at::Tensor& x) const {
-  const at::Tensor weight = weight_->matrix().narrow(0, first_, count_).t();
-  if (bias_ == nullptr) return x.mm(weight);
-  return bias_->value().narrow(0, first_, count_).to(x.scalar_type()).addmm(x, weight);
+  return weight_->multiply(x, first_, count_,
+                           bias_ != nullptr ? bias_->value().narrow(0, first_, count_) : at::Tensor());
 }
 
 at::Tensor Linear::backward(const at::Tensor& dy, const at::Tensor& x) const {
   const at::Tensor narrow_dy = dy.to(x.scalar_type());
   add_grads(narrow_dy, x);
-  return narrow_dy.mm(weight_->matrix().narrow(0, first_, count_));
+  return ops::matmul(narrow_dy, weight_->matrix().narrow(0, first_, count_));
 }
 
 at::Tensor Linear::operator()(const at::Tensor& x) const {

@@ -1,10 +1,13 @@
 #include "models/text_tower.h"
 
+#include <ATen/core/grad_mode.h>
+
 #include <algorithm>
 #include <cmath>
 
 #include "device/transfer.h"
 #include "ops/autograd.h"
+#include "text/prefix_tree.h"
 
 namespace diptych {
 namespace {
@@ -27,6 +30,22 @@ at::Tensor look_up(Parameter* table, const std::vector<int32_t>& rows) {
   });
 }
 
+// The end token has the highest id, and a caption that spells it out ends there.
+PackedTokens up_to_end_tokens(const PackedTokens& tokens) {
+  PackedTokens used;
+  for (int64_t i = 0; i < tokens.size(); ++i)
+    used.push_back({tokens[i].begin(), std::ranges::max_element(tokens[i]) + 1});
+  return used;
+}
+
+std::vector<int32_t> positions_of(const PackedTokens& tokens) {
+  std::vector<int32_t> positions;
+  for (int64_t i = 0; i < tokens.size(); ++i) {
+    for (int32_t position = 0; position < std::ssize(tokens[i]); ++position) positions.push_back(position);
+  }
+  return positions;
+}
+
 }  // namespace
 
 TextTower::TextTower(const Scope& scope, const TextConfig& config, int64_t embed_dim)
@@ -40,17 +59,21 @@ TextTower::TextTower(const Scope& scope, const TextConfig& config, int64_t embed
       ln_final_(scope / "ln_final", config.transformer.width, config.transformer.norm_eps) {}
 
 at::Tensor TextTower::operator()(const PackedTokens& tokens) const {
-  PackedTokens used;
-  std::vector<int32_t> positions;
-  for (int64_t i = 0; i < tokens.size(); ++i) {
-    // The end token has the highest id, and a caption that spells it out ends there.
-    const std::span<const int32_t> caption(tokens[i].begin(), std::ranges::max_element(tokens[i]) + 1);
-    used.push_back(caption);
-    for (int32_t position = 0; position < std::ssize(caption); ++position) positions.push_back(position);
-  }
-  at::Tensor x = look_up(token_embedding_, used.ids).add(look_up(positional_embedding_, positions));
-  x = transformer_(x, {.offsets = used.offsets, .causal = true, .keep = Keep::kLast});
-  return ln_final_(x).mm(text_projection_->tracked());
+  const PackedTokens used = up_to_end_tokens(tokens);
+  if (at::GradMode::is_enabled()) return run(used.ids, positions_of(used), {.offsets = used.offsets});
+  const PrefixTree tree = share_prefixes(used);
+  const at::Tensor branches =
+      run(tree.own.ids, tree.positions,
+          {.offsets = tree.own.offsets, .key_rows = tree.paths.ids, .key_offsets = tree.paths.offsets});
+  return branches.new_empty(branches.sizes()).index_copy_(0, to_device(tree.order, branches.device()), branches);
+}
+
+at::Tensor TextTower::run(const std::vector<int32_t>& ids, const std::vector<int32_t>& positions,
+                          Sequences sequences) const {
+  sequences.causal = true;
+  sequences.keep = Keep::kLast;
+  const at::Tensor x = look_up(token_embedding_, ids).add(look_up(positional_embedding_, positions));
+  return ln_final_(transformer_(x, sequences)).mm(text_projection_->tracked());
 }
 
 }  // namespace diptych

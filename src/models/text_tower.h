@@ -11,12 +11,14 @@ class TextTower {
  public:
   TextTower(const Scope& scope, const TextConfig& config, int64_t embed_dim);
 
-  // [captions, embed_dim]
+  // [captions, embed_dim]. Without gradients, a prefix that captions share is computed once.
   at::Tensor operator()(const PackedTokens& tokens) const;
 
   Transformer& transformer() { return transformer_; }
 
  private:
+  at::Tensor run(const std::vector<int32_t>& ids, const std::vector<int32_t>& positions, Sequences sequences) const;
+
   // In the order of open_clip's parameters.
   Parameter* positional_embedding_;
   Parameter* text_projection_;

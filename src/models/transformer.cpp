@@ -39,7 +39,12 @@ Transformer::Transformer(const Scope& scope, const TransformerConfig& config, co
 }
 
 at::Tensor Transformer::operator()(const at::Tensor& x, const Sequences& sequences) const {
-  const BlockLayout inner{.attention = {sequences.offsets, sequences.offsets, heads_, sequences.causal}};
+  BlockLayout inner{.attention = {sequences.offsets, sequences.offsets, heads_, sequences.causal}};
+  if (!sequences.key_rows.empty()) {
+    TORCH_CHECK(!at::GradMode::is_enabled(), "sequences that share rows have no backward pass");
+    inner.attention.key_offsets = sequences.key_offsets;
+    inner.key_rows = to_device(sequences.key_rows, x.device());
+  }
   const auto pass = std::make_shared<Pass>(
       Pass{.inner = inner, .last = narrowed(inner, sequences.keep, x.device()), .recompute = recompute_});
   Stream stream{.residual = x.detach()};

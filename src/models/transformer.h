@@ -12,6 +12,11 @@ struct Sequences {
   std::vector<int64_t> offsets;
   bool causal = false;
   Keep keep = Keep::kAll;
+
+  // If there are any, sequence i is instead the rows key_rows[key_offsets[i], key_offsets[i + 1]): some rows of other
+  // sequences, and then its own. Only without gradients.
+  std::vector<int32_t> key_rows;
+  std::vector<int64_t> key_offsets;
 };
 
 // The stack of blocks that every tower shares. To autograd it is one node.

@@ -8,8 +8,6 @@
 namespace diptych::ops {
 namespace {
 
-std::optional<at::Tensor> if_defined(const at::Tensor& x) { return x.defined() ? std::optional(x) : std::nullopt; }
-
 void check_rows(const at::Tensor& x, const at::Tensor& other, const at::Tensor& gamma) {
   TORCH_CHECK(x.dim() == 2 && gamma.sizes() == x.sizes().slice(1) && (!other.defined() || other.sizes() == x.sizes()),
               "add_layer_norm expects [rows, width] and [width], and got ", x.sizes(), " and ", gamma.sizes());

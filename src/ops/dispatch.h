@@ -21,6 +21,10 @@ auto dispatch(const char* name, const Arguments&... arguments) {
   return handle.call(arguments...);
 }
 
+inline std::optional<at::Tensor> if_defined(const at::Tensor& x) {
+  return x.defined() ? std::optional(x) : std::nullopt;
+}
+
 // Plain forms compute in fp32 whatever they are given, and in fp64 when given that.
 inline at::Tensor widened(const at::Tensor& x) { return x.to(c10::promoteTypes(x.scalar_type(), at::kFloat)); }
 

@@ -3,8 +3,21 @@
 #include <utility>
 
 #include "ops/autograd.h"
+#include "ops/matmul.h"
 
 namespace diptych {
+
+at::Tensor Parameter::multiply(const at::Tensor& x, int64_t first, int64_t count, const at::Tensor& bias) {
+  if (grad_.defined()) return ops::matmul(x, matrix_.narrow(0, first, count).t(), bias);
+  return ops::frozen_linear(x, frozen(first, count), bias);
+}
+
+const ops::FrozenMatrix& Parameter::frozen(int64_t first, int64_t count) {
+  const std::scoped_lock lock(frozen_mutex_);
+  ops::FrozenMatrix& rows = frozen_[{first, count}];
+  if (rows.parts.empty()) rows = ops::freeze(matrix_.narrow(0, first, count), in_integers_);
+  return rows;
+}
 
 at::Tensor Parameter::tracked() {
   return ops::with_backward(value_, {}, [this](const at::Tensor& grad) {
@@ -31,9 +44,9 @@ void Parameter::add_grad_product(const at::Tensor& left, const at::Tensor& right
   const bool overwrite = same_type && left.size(0) == shape_[0] && std::exchange(grad_is_stale_, false);
   const at::Tensor rows = grad().view({shape_[0], -1}).narrow(0, first_row, left.size(0));
   if (same_type) {
-    rows.addmm_(left, right, /*beta=*/overwrite ? 0 : 1);
+    ops::matmul_into(rows, left, right, overwrite ? at::Tensor() : rows);
   } else {
-    rows.add_(left.mm(right));
+    rows.add_(ops::matmul(left, right));
   }
 }
 

@@ -2,8 +2,12 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <map>
+#include <mutex>
 #include <string>
 #include <vector>
+
+#include "ops/frozen_linear.h"
 
 namespace diptych {
 
@@ -34,6 +38,10 @@ class Parameter {
   void use_as_matrix() { is_factor_ = true; }
   const at::Tensor& matrix() const { return matrix_; }
 
+  // x * W' + bias, where W is `count` rows of that matrix from `first` on. Outside training, they are first put in the
+  // form that the device multiplies by fastest, once. `bias` may be undefined.
+  at::Tensor multiply(const at::Tensor& x, int64_t first, int64_t count, const at::Tensor& bias);
+
   // The value for use in ordinary ATen calls, whose gradient then arrives here by autograd.
   at::Tensor tracked();
 
@@ -46,6 +54,7 @@ class Parameter {
 
  private:
   friend class ParameterStore;
+  const ops::FrozenMatrix& frozen(int64_t first, int64_t count);
 
   std::string name_;
   std::vector<int64_t> shape_;
@@ -54,6 +63,9 @@ class Parameter {
   int64_t offset_ = 0;  // In the flat buffers.
   at::Tensor value_;
   at::Tensor matrix_;
+  bool in_integers_ = false;
+  std::mutex frozen_mutex_;
+  std::map<std::pair<int64_t, int64_t>, ops::FrozenMatrix> frozen_;  // By first row and count.
   at::Tensor grad_;
   bool grad_is_stale_ = true;  // The first write overwrites, which saves a pass to zero the buffer and one to read it.
 };

@@ -81,6 +81,7 @@ void ParameterStore::load(const StateDict& state) {
 }
 
 void ParameterStore::make_trainable() {
+  TORCH_CHECK(runtime_.precision != Precision::kInt8, "a model in int8 cannot be trained");
   // Vectors first: optimizers treat them differently from matrices, and each kind is then one stretch.
   int64_t size = 0;
   for (const bool vectors : {true, false}) {
@@ -122,7 +123,10 @@ double ParameterStore::grad_norm() {
 
 void ParameterStore::values_changed() {
   for (const auto& parameter : parameters_) {
-    if (parameter->is_factor_) parameter->matrix_ = parameter->value_.flatten(1).to(runtime_.compute_type());
+    if (!parameter->is_factor_) continue;
+    parameter->matrix_ = parameter->value_.flatten(1).to(runtime_.compute_type());
+    parameter->in_integers_ = runtime_.precision == Precision::kInt8;
+    parameter->frozen_.clear();
   }
 }
 

@@ -31,6 +31,7 @@ class ParameterStore {
   void load(const StateDict& state);
 
   void make_trainable();
+  bool is_trainable() const { return flat_values_.defined(); }
   const at::Tensor& flat_values() const { return flat_values_; }
   const at::Tensor& flat_grads();
 

@@ -1,7 +1,9 @@
 #include "train/reporter.h"
 
 #include <cctype>
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/log.h"
 
@@ -16,9 +18,28 @@ void Reporter::start_epoch(int64_t epoch, const EpochShape& shape) {
   log::info("Start epoch ", epoch);
   shape_ = shape;
   losses_.clear();
+  loader_is_starting_ = true;
+  loader_was_named_ = false;
+}
+
+// The first step of an epoch always waits. Later, a loader that keeps up has its batches ready.
+void Reporter::watch_loader(const StepReport& report) {
+  constexpr int64_t kLeastSteps = 10;
+  constexpr double kLeastSeconds = 1;
+  constexpr double kWorryingShare = 0.2;
+  if (std::exchange(loader_is_starting_, false) || loader_was_named_) return;
+  stretch_ = {stretch_.steps + 1, stretch_.seconds + report.step_seconds, stretch_.waiting + report.data_seconds};
+  if (stretch_.steps < kLeastSteps || stretch_.seconds < kLeastSeconds) return;
+  const auto [steps, seconds, waiting] = std::exchange(stretch_, {});
+  if (waiting < kWorryingShare * seconds) return;
+  loader_was_named_ = true;
+  log::warning("The loader is the limit, and not the model: the last ", steps, " steps spent ",
+               std::lround(100 * waiting / seconds),
+               "% of their time waiting for data. Raise --workers, or use smaller images or faster storage.");
 }
 
 void Reporter::step(const StepReport& report) {
+  watch_loader(report);
   const double mean_data_seconds = data_seconds_.add(report.data_seconds);
   const double mean_step_seconds = step_seconds_.add(report.step_seconds);
   const int64_t done = report.index + 1;

@@ -44,6 +44,7 @@ class Reporter {
     double count_ = 0;
   };
 
+  void watch_loader(const StepReport& report);
   void add_scalar(const std::string& tag, double value, int64_t step);
 
   const RunFolder& folder_;
@@ -53,6 +54,15 @@ class Reporter {
   Mean data_seconds_;  // Both since the last line.
   Mean step_seconds_;
   std::map<std::string, Mean> losses_;  // Over the epoch's logged steps.
+
+  struct Stretch {
+    int64_t steps = 0;
+    double seconds = 0;
+    double waiting = 0;
+  };
+  Stretch stretch_;  // Of steps, since the loader was last judged.
+  bool loader_is_starting_ = false;
+  bool loader_was_named_ = false;  // In this epoch.
 };
 
 }  // namespace diptych

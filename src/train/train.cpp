@@ -23,6 +23,9 @@ void check_options(const TrainOptions& options) {
   if (!options.has_training_data() && !options.eval.has_zero_shot() && !options.eval.has_pairs()) {
     fail_usage("there is nothing to do. Give --train-data, --val-data or --imagenet-val.");
   }
+  if (options.has_training_data() && options.runtime.precision == Precision::kInt8) {
+    fail_usage("--precision int8 only evaluates and embeds. Train in fp32 or amp_bf16.");
+  }
   const bool cools_down = options.schedule.decay == Decay::kConstantCooldown;
   if (cools_down && !options.schedule.cooldown_epochs)
     fail_usage("--lr-scheduler const-cooldown needs --epochs-cooldown");

@@ -7,7 +7,7 @@
 
 namespace diptych::testing {
 
-TEST(ContrastiveLoss, AgreesWithAutogradHoweverItIsBanded) {
+TEST(ContrastiveLoss, AgreesWithAutogradHoweverItIsTiled) {
   for (const int64_t batch : {1, 37}) {
     const at::Tensor images = random_floats({batch, 9}, 0.3), texts = random_floats({batch, 9}, 0.3);
     const at::Tensor logit_scale = random_floats({}).fill_(2.5);
@@ -17,8 +17,8 @@ TEST(ContrastiveLoss, AgreesWithAutogradHoweverItIsBanded) {
     const at::Tensor expected =
         at::cross_entropy_loss(logits, labels).add(at::cross_entropy_loss(logits.t(), labels)).div(2);
     expected.mul(3).backward();
-    for (const int64_t logits_per_band : {1, 37 * 5, 1 << 20}) {
-      const ContrastiveLoss loss(images, texts, logit_scale, logits_per_band);
+    for (const int64_t tile_side : {1, 5, 37, 1 << 20}) {
+      const ContrastiveLoss loss(images, texts, logit_scale, tile_side);
       const ContrastiveLoss::Gradients grads = loss.gradients(3);
       EXPECT_TRUE(close(loss.value(), expected));
       EXPECT_TRUE(close(grads.images, images64.grad()));

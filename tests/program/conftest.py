@@ -11,10 +11,20 @@ import open_clip
 import pytest
 import torch
 from helpers import TINY
+from huggingface_hub.constants import HF_HOME
 from PIL import Image
 from safetensors.torch import save_file
 
 WORDS = "a red dog runs on the green grass under two old trees while it's raining 3 cats, café".split()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Classifiers are built afresh in each session, and downloads are kept."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", HF_HOME)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 def picture(seed, size):

@@ -56,6 +56,12 @@ EMBED = "embed --model tiny.json --pretrained good.pt --output x.npy "
         (TRAIN + "--lr fast", 2, "--lr: 'fast' is not a number"),
         (TRAIN + "--batch-size 0", 2, "--batch-size"),
         (TRAIN + "--precision fp8", 2, "'fp8' is not one of"),
+        (TRAIN + "--precision int8", 2, "int8 only evaluates and embeds"),
+        ("models ViT-B-33", 2, "unknown model 'ViT-B-33'"),
+        ("models tiny.json tiny.json", 2, "tiny.json"),
+        ("models --profile", 2, "--profile needs a model"),
+        ("models tiny.json --threads 1", 2, "--threads needs --profile"),
+        ("models tiny.json --profile --precision int8", 2, "int8"),
         (TRAIN + "--siglip", 2, "--siglip: this flag is not built yet"),
         (TRAIN + "--opt timm/lion", 2, "--opt"),
         (TRAIN + "--report-to wandb", 2, "wandb is not built yet"),
@@ -139,9 +145,12 @@ def test_flags_are_read_as_argparse_does(mistakes, tmp_path):
     assert "--local-loss is not needed" in log and (folder / "out.log").read_text() == log
 
 
-@pytest.mark.parametrize("command", ["train", "eval", "embed", "tokenize"])
+@pytest.mark.parametrize("command", ["train", "eval", "embed", "tokenize", "models"])
 def test_help(command):
-    assert f"diptych {command} --" in run(command, "--help").stdout and command in run("--help").stdout
+    assert (
+        re.search(rf"Example:\s+diptych {command} .*--", run(command, "--help").stdout)
+        and command in run("--help").stdout
+    )
 
 
 def test_a_terminal_gets_a_bar_and_a_file_does_not(mistakes):

@@ -46,6 +46,27 @@ def test_vit_b_32_embeddings(vit_b_32, photos, tmp_path):
     assert (tmp_path / "images.txt").read_text().splitlines() == list(map(str, photos.images))
 
 
+@torch.no_grad()
+def test_captions_that_start_alike(tiny, tmp_path):
+    texts = ["a red dog", "a red dog runs", "", "a red dog", "a", "a red cat", "two " * 30, "two " * 29 + "cats", ""]
+    (tmp_path / "a.txt").write_text("\n".join(texts) + "\n")
+    wanted = tiny.peer.encode_text(tiny.tokenizer(texts), True).numpy()
+    run("embed", *tiny.flags, "--texts", tmp_path / "a.txt", "--output", tmp_path / "a.npy")
+    assert_close(np.load(tmp_path / "a.npy"), wanted)
+    for precision in ["int8", "amp_bf16"]:
+        run(
+            "embed",
+            *tiny.flags,
+            "--texts",
+            tmp_path / "a.txt",
+            "--output",
+            tmp_path / "a.npy",
+            "--precision",
+            precision,
+        )
+        assert 0.999 < (np.load(tmp_path / "a.npy") * wanted).sum(1).min() < 1 - 1e-6
+
+
 def test_every_config_has_open_clips_parameters_in_its_order():
     shipped = {path.stem for path in Path(open_clip.__file__).parent.glob("model_configs/*.json")}
     assert set(CATALOGUE) == shipped and len(BUILT) == 32

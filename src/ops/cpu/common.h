@@ -5,6 +5,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "kernels/kernels.h"
 
@@ -16,6 +17,16 @@ constexpr int64_t kValuesPerThread = 16384;
 
 inline int64_t grain_for(int64_t values_per_item) {
   return std::max<int64_t>(1, kValuesPerThread / std::max<int64_t>(1, values_per_item));
+}
+
+// Calls `work(task)` for each task below `count`. A thread takes the next when it is free, so one that shares its core
+// with the loader holds nobody up.
+template <class Work>
+void for_each_task(int64_t count, const Work& work) {
+  std::atomic<int64_t> next = 0;
+  at::parallel_for(0, count, 1, [&](int64_t /*begin*/, int64_t /*end*/) {
+    for (int64_t task = next++; task < count; task = next++) work(task);
+  });
 }
 
 inline bool is_dense_float(const at::Tensor& x) { return x.scalar_type() == at::kFloat && x.is_contiguous(); }

@@ -1,0 +1,64 @@
+"""Times diptych and its peers in turns, on the same cores and inputs, once their results agree."""
+
+import argparse
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+import inference
+import parts
+import training
+from harness import ROOT, Setting
+
+PARTS: dict[str, Callable[[Setting], None]] = {
+    "train": lambda setting: training.run(setting, setting.model, 32),
+    "train-long": lambda setting: training.run(setting, setting.model, 32, full_length=True),
+    "train-b16": lambda setting: training.run(setting, "ViT-B-16", 16),  # Three programs must fit in memory at once.
+    "classifier": inference.classifier,
+    "captions": inference.captions,
+    "photos": inference.images,
+    "int8": inference.int8,
+    "loader": parts.loader,
+    "tokenizer": parts.tokenizer,
+    "layer-norm": parts.add_layer_norm,
+    "loss": parts.loss,
+    "launch": inference.launch,
+}
+NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1", "ORT_DISABLE_TELEMETRY": "1"}
+
+
+def describe_machine() -> None:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(f"{found[1] if found else platform.machine()}, {len(os.sched_getaffinity(0))} cores")
+    print(", ".join(f"{name} {version(name)}" for name in ["open_clip_torch", "torch", "onnxruntime", "openvino"]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", type=Path, required=True, help="a folder of JPEG files, searched recursively")
+    parser.add_argument("--captions", type=Path, required=True, help="a file with one caption a line")
+    parser.add_argument("--model", default="ViT-B-32")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    args = parser.parse_args()
+
+    photos = sorted(str(path.resolve()) for path in args.photos.rglob("*") if path.suffix.lower() in {".jpg", ".jpeg"})
+    captions = [line for line in args.captions.read_text(encoding="utf-8").split("\n") if line.strip()]
+    if not photos or not captions:
+        sys.exit(f"error: found {len(photos)} photos in {args.photos} and {len(captions)} captions in {args.captions}")
+    setting = Setting(photos, captions, args.model, args.rounds, ROOT / "build/benchmark")
+    setting.folder.mkdir(parents=True, exist_ok=True)
+    os.environ.update(NO_TELEMETRY, TORCHINDUCTOR_CACHE_DIR=str(setting.folder / "inductor"))
+
+    describe_machine()
+    print(f"{args.model} in fp32 unless named; the median and range of {args.rounds} rounds", flush=True)
+    for name in args.only:
+        PARTS[name](setting)
+
+
+if __name__ == "__main__":
+    main()

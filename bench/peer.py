@@ -1,0 +1,96 @@
+"""A peer's side of the benchmark: peer.py ENGINE. It takes the same requests as worker.cpp."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import torch
+from engines import THREADS, Tower, make_encoder
+from open_clip_train.data import CsvDataset
+from PIL import Image
+
+Job = dict[str, Any]
+Work = Callable[[], torch.Tensor]
+
+
+def embedding(job: Job, kind: str, inputs: Callable[[Any], torch.Tensor]) -> Work:
+    """Inputs are all prepared before the model starts, so that the two never fight for the cores."""
+    model, _, transform = open_clip.create_model_and_transforms(job["model"], job["weights"])
+    example = inputs(transform)[: job["batch_size"]]
+    stem, int8 = Path(job["weights"]).with_suffix(""), job.get("precision") == "int8"
+    encode = make_encoder(sys.argv[1], Tower(model, kind).eval(), example, stem, int8)
+    return lambda: torch.cat([encode(batch) for batch in inputs(transform).split(job["batch_size"])])
+
+
+def embed_images(job: Job) -> Work:
+    pool = ThreadPoolExecutor(THREADS)
+
+    def inputs(transform: Callable[[Image.Image], torch.Tensor]) -> torch.Tensor:
+        return torch.stack(list(pool.map(lambda file: transform(Image.open(file)), job["files"])))
+
+    return embedding(job, "image", inputs)
+
+
+def embed_texts(job: Job) -> Work:
+    tokenizer = open_clip.get_tokenizer(job["model"])
+    return embedding(job, "text", lambda _: tokenizer(job["texts"]))
+
+
+def classifier(job: Job) -> Work:
+    embed = embed_texts(job | {"texts": [text.format(name) for name in job["names"] for text in job["templates"]]})
+    return lambda: torch.nn.functional.normalize(embed().unflatten(0, (len(job["names"]), -1)).mean(1))
+
+
+def load(job: Job) -> Work:
+    transform = open_clip.image_transform(224, is_train=job["training"])
+    pairs = CsvDataset(job["table"], transform, "filepath", "title", tokenizer=open_clip.SimpleTokenizer())
+    batches = torch.utils.data.DataLoader(pairs, job["batch_size"])
+    return lambda: torch.cat([images.flatten(1).mean(1) for images, _ in batches])
+
+
+def tokenize(job: Job) -> Work:
+    tokenizer = open_clip.SimpleTokenizer()
+
+    def work() -> torch.Tensor:
+        ids = tokenizer(job["texts"])
+        return ids[torch.arange(ids.shape[1]) <= ids.argmax(1, keepdim=True)]
+
+    return work
+
+
+def loss(job: Job) -> Work:
+    images, texts, logit_scale = (tensor.requires_grad_() for tensor in torch.load(job["inputs"]))
+
+    def work() -> torch.Tensor:
+        with torch.enable_grad():
+            value = open_clip.ClipLoss()(images, texts, logit_scale.exp())
+            grads = torch.autograd.grad(value * len(images), [images, texts, logit_scale])
+        return torch.cat([value.view(1), grads[0][-1], grads[1][-1]])
+
+    return work
+
+
+def main() -> None:
+    tasks = {task.__name__: task for task in [embed_images, embed_texts, classifier, load, tokenize, loss]}
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # The engines print.
+    torch.set_grad_enabled(False)
+    for request in map(json.loads, sys.stdin):
+        start = time.perf_counter()
+        if "task" in request:
+            work = tasks[request["task"]](request)
+        elif "output" in request:
+            torch.save({"result": work()}, request["output"])
+        else:
+            work()
+        print(json.dumps({"seconds": time.perf_counter() - start}), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,200 @@
+// diptych's side of the benchmark. Reads a job as a line of JSON, does it, and answers with a line: see harness.py.
+#include <ATen/Parallel.h>
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/add.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include <atomic>
+#include <iostream>
+
+#include "base/stopwatch.h"
+#include "data/datasets.h"
+#include "device/host_memory.h"
+#include "device/transfer.h"
+#include "eval/zero_shot.h"
+#include "formats/tensor_file.h"
+#include "losses/contrastive.h"
+#include "ops/profiler.h"
+#include "ops/to_patches.h"
+#include "peak.h"
+#include "train/contrastive_task.h"
+
+namespace diptych::bench {
+namespace {
+
+// A job's set-up gives its work, which alone is timed.
+using Work = std::function<at::Tensor()>;
+
+std::shared_ptr<Clip> model_of(const Json& job) {
+  const Runtime runtime{.precision = from_name(kPrecisionNames, job.value("precision", "fp32"))};
+  return load_clip(resolve_model({.model = job.at("model"), .pretrained = job.at("weights")}), runtime);
+}
+
+std::vector<at::Tensor> inputs_of(const Json& job) {
+  const Value file = read_tensor_file(job.at("inputs").get<std::string>());
+  std::vector<at::Tensor> tensors;
+  for (const Value& item : file.as<Value::List>().items) tensors.push_back(to_tensor(item.as<HostTensor>()).clone());
+  return tensors;
+}
+
+Work embed_images(const Json& job) {
+  return [model = model_of(job), job] {
+    const auto sources = open_images(job.at("files"), {});
+    Loader loader(*sources.at(0), model->feeding({.batch_size = job.at("batch_size"), .pixel_mode = PixelMode::kRaw}));
+    std::vector<at::Tensor> rows;
+    while (const std::optional<Batch> batch = loader.next()) rows.push_back(model->encode_images(*batch));
+    return at::cat(rows);
+  };
+}
+
+Work embed_texts(const Json& job) {
+  return [model = model_of(job), texts = job.at("texts").get<std::vector<std::string>>(),
+          size = job.at("batch_size").get<size_t>()] {
+    std::vector<at::Tensor> rows;
+    for (size_t first = 0; first < texts.size(); first += size) {
+      const std::span batch = std::span(texts).subspan(first, std::min(size, texts.size() - first));
+      rows.push_back(model->encode_texts(model->tokenizer().encode(batch)));
+    }
+    return at::cat(rows);
+  };
+}
+
+Work classifier(const Json& job) {
+  return [model = model_of(job), prompts = Prompts{job.at("names"), job.at("templates")}] {
+    return build_classifier(*model, prompts);
+  };
+}
+
+// For counting the operations of a step. The steps that are timed are the program's.
+Work forward_backward(const Json& job) {
+  const std::shared_ptr<Clip> model = model_of(job);
+  model->parameters().make_trainable();
+  return [model, job] {
+    const at::AutoGradMode gradients(true);
+    const std::unique_ptr<Source> pairs = open_pairs({.address = job.at("table")});
+    const Batch batch = Loader(*pairs, model->feeding({.batch_size = job.at("batch_size")})).next().value_or(Batch());
+    const Evaluator no_evaluation({}, {});
+    return ContrastiveTask(*model, no_evaluation, {}, 0).forward_backward({&batch, 1}, 1).losses.back().second;
+  };
+}
+
+// Normalises too, as the peer's loader does. Gives the mean of each image.
+Work load(const Json& job) {
+  return [job] {
+    const std::unique_ptr<Source> pairs = open_pairs({.address = job.at("table")});
+    const LoaderOptions options{.batch_size = job.at("batch_size"), .workers = 1, .pixel_mode = PixelMode::kRaw};
+    const EpochPlan plan{.batches = pairs->size().value_or(0) / options.batch_size};
+    Loader loader(*pairs, options, job.at("training").get<bool>() ? std::optional(plan) : std::nullopt);
+    std::vector<at::Tensor> means;
+    while (const std::optional<Batch> batch = loader.next()) {
+      const at::Tensor pixels = to_device(batch->pixels, {batch->size(), 224, 224, 3}, c10::kCPU);
+      const at::Tensor patches =
+          ops::to_patches(pixels, 32, options.preprocess.mean, options.preprocess.std, at::kFloat);
+      means.push_back(patches.view({batch->size(), -1}).mean(1));
+    }
+    return at::cat(means);
+  };
+}
+
+Work tokenize(const Json& job) {
+  return [texts = job.at("texts").get<std::vector<std::string>>()] {
+    return to_device(Tokenizer().encode(texts).ids, c10::kCPU);
+  };
+}
+
+// The plain form is ATen's add, layer_norm, its backward, and another add. Gives the last rows of the results.
+Work add_layer_norm(const Json& job) {
+  return [in = inputs_of(job), fused = job.at("fused").get<bool>(), repeats = job.at("repeats").get<int>()] {
+    const at::Tensor &x = in[0], &branch = in[1], &dy = in[2], &dsum = in[3], &gamma = in[4], &beta = in[5];
+    at::Tensor last;
+    for (int i = 0; i < repeats; ++i) {
+      ops::Normalized n;
+      ops::NormGradients g;
+      if (fused) {
+        n = ops::add_layer_norm(x, branch, gamma, beta, 1e-5, at::kFloat);
+        g = ops::add_layer_norm_backward(dy, dsum, n, gamma);
+      } else {
+        std::tie(n.sum, n.y, n.mean, n.rstd) = ops::plain::add_layer_norm(x, branch, gamma, beta, 1e-5, at::kFloat);
+        std::tie(g.dx, g.dgamma, g.dbeta) = ops::plain::add_layer_norm_backward(dy, dsum, n.sum, n.mean, n.rstd, gamma);
+      }
+      last = at::cat({n.y[-1], g.dx[-1], g.dgamma.div(x.size(0)), g.dbeta.div(x.size(0))});
+    }
+    return last;
+  };
+}
+
+Work loss(const Json& job) {
+  return [in = inputs_of(job)] {
+    const ContrastiveLoss loss(in[0], in[1], in[2]);
+    const ContrastiveLoss::Gradients grads = loss.gradients(static_cast<double>(in[0].size(0)));
+    return at::cat({loss.value().view(1), grads.images[-1], grads.texts[-1]});
+  };
+}
+
+// These two give the work that they did: operations, and bytes read and written.
+Work fma_peak(const Json& /*job*/) {
+  return [] {
+    std::atomic<double> total = 0;
+    at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t, int64_t) { total += saturate_fma_units(); });
+    return at::scalar_tensor(total.load());
+  };
+}
+
+Work memory_peak(const Json& /*job*/) {
+  constexpr int kRepeats = 8;
+  return [rows = at::ones({3, 1 << 26}).unbind()]() mutable {
+    for (int i = 0; i < kRepeats; ++i) at::add_out(rows[2], rows[0], rows[1]);
+    return at::scalar_tensor(3.0 * kRepeats * static_cast<double>(rows[0].nbytes()));
+  };
+}
+
+Work prepare(const Json& job) {
+  const std::map<std::string, Work (*)(const Json&)> tasks{{"embed_images", embed_images},
+                                                           {"embed_texts", embed_texts},
+                                                           {"classifier", classifier},
+                                                           {"forward_backward", forward_backward},
+                                                           {"load", load},
+                                                           {"tokenize", tokenize},
+                                                           {"add_layer_norm", add_layer_norm},
+                                                           {"loss", loss},
+                                                           {"fma_peak", fma_peak},
+                                                           {"memory_peak", memory_peak}};
+  return tasks.at(job.at("task"))(job);
+}
+
+Json answer(const Json& request, Work& work) {
+  if (request.contains("task")) {
+    work = nullptr;
+    work = prepare(request);
+    return Json::object();
+  }
+  const Stopwatch watch;
+  if (!request.contains("output")) {
+    work();
+    return {{"seconds", watch.seconds()}};
+  }
+  at::Tensor result;
+  double operations = 0;
+  for (const auto& [name, usage] : ops::profile([&] { result = work(); })) operations += usage.operations;
+  write_torch_file(request.at("output").get<std::string>(), Value::Dict{{"result", to_host(result)}});
+  return {{"operations", operations}};
+}
+
+}  // namespace
+}  // namespace diptych::bench
+
+int main() try {
+  using namespace diptych;
+  keep_freed_memory();
+  const at::NoGradGuard no_grad;
+  bench::Work work;
+  for (std::string line; std::getline(std::cin, line);) {
+    std::cout << bench::answer(parse_json(line), work) << '\n' << std::flush;
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,76 @@
+#include "eval/classifier_cache.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+#include "device/transfer.h"
+#include "eval/zero_shot.h"
+#include "formats/tensor_file.h"
+#include "io/sha256.h"
+
+namespace diptych {
+namespace {
+
+constexpr int64_t kFormatVersion = 1;
+
+// Hashes tokens and not words, so that a correction to the tokenizer cannot bring back an old result.
+std::string key_of(const Clip& model, const Prompts& prompts) {
+  const Runtime& runtime = model.parameters().runtime();
+  const TransformerConfig& tower = model.description().config.text.transformer;
+  Sha256 hash;
+  hash.add(concat(to_name(kPrecisionNames, runtime.precision), " ", c10::DeviceTypeName(runtime.device.type()), " ",
+                  tower.heads, " ", python_repr(tower.norm_eps), " ", tower.quick_gelu, " ", prompts.class_names.size(),
+                  " ", prompts.templates.size(), "\n"));
+  for (const auto& parameter : model.parameters().all()) {
+    if (Clip::is_visual(*parameter) || parameter.get() == &model.logit_scale()) continue;
+    hash.add(concat(parameter->name(), " ", join(parameter->shape()), "\n")).add(to_host(parameter->value()).bytes);
+  }
+  for (const std::string& name : prompts.class_names) {
+    for (const std::string& text : prompts.templates) {
+      std::vector<int32_t> ids = model.tokenizer().encode(fill_template(text, name));
+      ids.push_back(-1);
+      hash.add({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int32_t)});
+    }
+  }
+  return hash.finish();
+}
+
+at::Tensor read_classifier(const fs::path& path, const std::string& key, at::IntArrayRef shape) {
+  const Value stored = read_tensor_file(path);
+  return in_context(path.string(), [&] {
+    const at::Tensor classifier = to_tensor(stored.at("classifier").as<HostTensor>());
+    if (stored.at("format_version").as<int64_t>() != kFormatVersion || stored.at("key").as<std::string>() != key ||
+        classifier.scalar_type() != at::kFloat || classifier.sizes() != shape) {
+      fail("it holds another classifier");
+    }
+    return classifier.clone();
+  });
+}
+
+}  // namespace
+
+at::Tensor cached_classifier(const Clip& model, const Prompts& prompts) {
+  const std::string key = key_of(model, prompts);
+  const fs::path path = user_cache_folder() / "diptych" / "classifiers" / concat("v", kFormatVersion, "-", key, ".pt");
+  if (std::error_code ignored; fs::exists(path, ignored)) {
+    try {
+      const at::Tensor classifier =
+          read_classifier(path, key, {std::ssize(prompts.class_names), model.description().config.embed_dim});
+      log::info("Read the zero-shot classifier from ", path.string());
+      return classifier.to(model.parameters().runtime().device);
+    } catch (const Error& error) {
+      log::warning("The cached classifier is not used: ", error.what());
+    }
+  }
+  const at::Tensor classifier = build_classifier(model, prompts);
+  try {
+    make_directories(path.parent_path());
+    write_torch_file(
+        path, Value::Dict{{"format_version", kFormatVersion}, {"key", key}, {"classifier", to_host(classifier)}});
+  } catch (const Error& error) {
+    log::warning("The classifier is not cached: ", error.what(), ". XDG_CACHE_HOME names another folder.");
+  }
+  return classifier;
+}
+
+}  // namespace diptych

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "eval/class_sets.h"
+#include "models/clip.h"
+
+namespace diptych {
+
+// `build_classifier`, kept in the user's cache folder under a hash of all that decides it. A cache that cannot be read
+// or written costs a warning and time, and never changes the result. docs/formats.md describes the files.
+at::Tensor cached_classifier(const Clip& model, const Prompts& prompts);
+
+}  // namespace diptych

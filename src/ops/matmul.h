@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace diptych::ops {
+
+// out = a * b + start, where `start` is undefined, a row to add to every row, or `out` itself.
+void matmul_into(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, const at::Tensor& start = {});
+
+// a * b + bias
+at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias = {});
+
+namespace plain {
+
+void matmul(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, const std::optional<at::Tensor>& start);
+
+}  // namespace plain
+}  // namespace diptych::ops
