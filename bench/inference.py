@@ -110,5 +110,6 @@ with torch.no_grad():
     }
     for run in runs.values():
         run()
-    check_agreement("open_clip", *(torch.from_numpy(numpy.load(path)) for path in outputs), tolerance=TOLERANCE)
+    expected, got = (torch.from_numpy(numpy.load(path)) for path in outputs)
+    check_agreement("open_clip", got, expected, TOLERANCE)
     compare("Launch to first embedding", "s", runs, setting.rounds, less_is_better=True)

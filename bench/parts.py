@@ -36,7 +36,7 @@ def tokenizer(setting: Setting) -> None:
 def add_layer_norm(setting: Setting) -> None:
     """Both run in the C++ worker, so ATen too reuses its memory and is spared the page faults that it has in Python."""
     width = 768
-    for rows in [32 * 50, 256 * 50]:
+    for rows, in_cache in [(32 * 50, True), (256 * 50, False)]:
         path, repeats = setting.folder / "inputs.pt", 400_000 // rows
         torch.save([*(torch.randn(rows, width) for _ in range(4)), torch.randn(width), torch.randn(width)], path)
         with ours() as own, ours() as other:
@@ -45,7 +45,7 @@ def add_layer_norm(setting: Setting) -> None:
             rates = {"diptych": own.rate(repeats), "ATen": other.rate(repeats)}
             moved = 8 * rows * width * 4  # Reads x, the branch, the sum and two gradients; writes the sum, y and dx.
             title = f"Add+LayerNorm, forward and backward, {rows} x {width}"
-            compare(title, "calls/s", rates, setting.rounds, work=moved, peak="memory_peak")
+            compare(title, "calls/s", rates, setting.rounds, work=0 if in_cache else moved, peak="memory_peak")
 
 
 def write_embeddings(path: Path, batch_size: int) -> Path:

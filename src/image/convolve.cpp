@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "image/convolve.cpp"
@@ -16,23 +17,39 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int32_t kOneHalf = 1 << (Taps::kFractionBits - 1);
 
-// out[lane] = sum over k of weights[k] * in[k * step + lane], rounded and clipped to a byte.
-template <class D>
-HWY_INLINE void weigh(D d, const uint8_t* in, size_t step, const int32_t* weights, int count, uint8_t* out) {
+// out[i] = sum over k of weights[k] * in[k * step + i], rounded and clipped to a byte, for each of the vectors.
+template <class D, class... Sums>
+HWY_INLINE void weigh(D d, const uint8_t* in, size_t step, const int32_t* weights, int count, uint8_t* out,
+                      Sums... sums) {
   const hn::Rebind<uint8_t, D> bytes;
-  auto sum = hn::Set(d, kOneHalf);
-  for (int k = 0; k < count; ++k) {
-    sum = hn::Add(sum, hn::Mul(hn::PromoteTo(d, hn::LoadU(bytes, in + k * step)), hn::Set(d, weights[k])));
+  for (int k = 0; k < count; ++k, in += step) {
+    const auto weight = hn::Set(d, weights[k]);
+    const uint8_t* from = in;
+    ((sums = hn::Add(sums, hn::Mul(hn::PromoteTo(d, hn::LoadU(bytes, from)), weight)), from += hn::Lanes(d)), ...);
   }
-  hn::StoreU(hn::DemoteTo(bytes, hn::ShiftRight<Taps::kFractionBits>(sum)), bytes, out);
+  ((hn::StoreU(hn::DemoteTo(bytes, hn::ShiftRight<Taps::kFractionBits>(sums)), bytes, out), out += hn::Lanes(d)), ...);
 }
 
-// One output line from `count` lines that are `step` bytes apart.
-void weigh_lines(const uint8_t* in, size_t step, const int32_t* weights, int count, size_t length, uint8_t* out) {
+// One output line from `count` lines that are `step` bytes apart. Three vectors at a time divide an RGB line evenly.
+HWY_INLINE void weigh_lines(const uint8_t* in, size_t step, const int32_t* weights, int count, size_t length,
+                            uint8_t* out) {
   const hn::ScalableTag<int32_t> d;
+  const hn::CappedTag<int32_t, 1> one;
+  const auto half = hn::Set(d, kOneHalf);
   size_t i = 0;
-  for (; i + hn::Lanes(d) <= length; i += hn::Lanes(d)) weigh(d, in + i, step, weights, count, out + i);
-  for (; i < length; ++i) weigh(hn::CappedTag<int32_t, 1>(), in + i, step, weights, count, out + i);
+  for (; i + 3 * hn::Lanes(d) <= length; i += 3 * hn::Lanes(d)) {
+    weigh(d, in + i, step, weights, count, out + i, half, half, half);
+  }
+  for (; i + hn::Lanes(d) <= length; i += hn::Lanes(d)) weigh(d, in + i, step, weights, count, out + i, half);
+  for (; i < length; ++i) weigh(one, in + i, step, weights, count, out + i, hn::Set(one, kOneHalf));
+}
+
+// Four bytes move faster than three, so an RGB pixel may bring one more with it, unless it is the last.
+template <size_t kChannels>
+void copy_pixels(const uint8_t* from, size_t from_step, int count, uint8_t* to, size_t to_step) {
+#pragma GCC unroll 4
+  for (; count > 1; --count, from += from_step, to += to_step) hwy::CopyBytes<std::bit_ceil(kChannels)>(from, to);
+  hwy::CopyBytes<kChannels>(from, to);
 }
 
 Image convolve_columns(const Image& image, const Rect& part, const Taps& taps) {
@@ -49,24 +66,21 @@ Image convolve_columns(const Image& image, const Rect& part, const Taps& taps) {
 template <size_t kChannels>
 void convolve_bands(const Image& image, const Rect& part, const Taps& taps, Image& out) {
   constexpr int kBand = 16;  // With any number of channels, a whole number of 16-lane vectors.
-  constexpr size_t kLine = kBand * kChannels;
-  std::vector<uint8_t> columns(part.width * kLine);
-  std::vector<uint8_t> results(out.width * kLine);
+  constexpr size_t kStep = kBand * std::bit_ceil(kChannels);  // From line to line, with room for that fourth byte.
+  std::vector<uint8_t> columns(part.width * kStep);
+  std::vector<uint8_t> results(out.width * kStep);
   for (int top = 0; top < part.height; top += kBand) {
     const int rows = std::min(kBand, part.height - top);
     for (int y = 0; y < rows; ++y) {
-      const uint8_t* from = image.at(part.left, part.top + top + y);
-      uint8_t* to = columns.data() + y * kChannels;
-      for (int x = part.width; x > 0; --x, from += kChannels, to += kLine) hwy::CopyBytes<kChannels>(from, to);
+      copy_pixels<kChannels>(image.at(part.left, part.top + top + y), kChannels, part.width, &columns[y * kChannels],
+                             kStep);
     }
     for (int x = 0; x < out.width; ++x) {
-      weigh_lines(&columns[taps.spans[x].first * kLine], kLine, &taps.weights[x * taps.stride], taps.spans[x].count,
-                  kLine, &results[x * kLine]);
+      weigh_lines(&columns[taps.spans[x].first * kStep], kStep, &taps.weights[x * taps.stride], taps.spans[x].count,
+                  kBand * kChannels, &results[x * kStep]);
     }
     for (int y = 0; y < rows; ++y) {
-      const uint8_t* from = results.data() + y * kChannels;
-      uint8_t* to = out.at(0, top + y);
-      for (int x = out.width; x > 0; --x, from += kLine, to += kChannels) hwy::CopyBytes<kChannels>(from, to);
+      copy_pixels<kChannels>(&results[y * kChannels], kStep, out.width, out.at(0, top + y), kChannels);
     }
   }
 }

@@ -12,32 +12,38 @@ HWY_BEFORE_NAMESPACE();
 namespace diptych::kernels::HWY_NAMESPACE {
 namespace {
 
-// A row stays in the L1 cache between its passes, so memory is read and written once.
-void add_layer_norm(const LayerNormForward a) {
+// A row stays in the L1 cache between its passes, so memory is read and written once. The passes that only compute
+// fetch what comes next, which keeps the memory busy throughout.
+HWY_FLATTEN void add_layer_norm(const LayerNormForward a) {
   const auto width = static_cast<float>(a.width);
   for (int64_t row = 0; row < a.rows; ++row) {
     const int64_t start = row * a.width;
-    const float* sum = a.x + start;
-    if (a.branch != nullptr) {
-      for_vectors(a.width, [&](auto at) HWY_ATTR {
-        at.store(hn::Add(at.load(a.x + start), at.load(a.branch + start)), a.sum + start);
-      });
-      sum = a.sum + start;
-    }
-    Vec total = splat(0);
-    for_vectors(a.width, [&](auto at) HWY_ATTR { total = hn::Add(total, at.load(sum)); });
-    a.mean[row] = sum_of(total) / width;
+    const int64_t next = start + a.width;
+    const float* sum = (a.branch != nullptr ? a.sum : a.x) + start;
+    a.mean[row] = sum_over(a.width,
+                           [&](auto at) HWY_ATTR {
+                             prefetch_to_l2(a.y + start + at.index);
+                             if (a.branch == nullptr) return at.load(a.x + start);
+                             const Vec both = hn::Add(at.load(a.x + start), at.load(a.branch + start));
+                             at.store(both, a.sum + start);
+                             return both;
+                           }) /
+                  width;
     const Vec mean = splat(a.mean[row]);
 
-    Vec squares = splat(0);
-    for_vectors(a.width, [&](auto at) HWY_ATTR {
+    const float squares = sum_over(a.width, [&](auto at) HWY_ATTR {
+      prefetch_to_l2(a.x + next + at.index);
       const Vec centred = at.or_else(hn::Sub(at.load(sum), mean), 0);
-      squares = hn::MulAdd(centred, centred, squares);
+      return hn::Mul(centred, centred);
     });
-    a.rstd[row] = 1 / std::sqrt(sum_of(squares) / width + a.eps);
+    a.rstd[row] = 1 / std::sqrt(squares / width + a.eps);
     const Vec rstd = splat(a.rstd[row]);
 
     for_vectors(a.width, [&](auto at) HWY_ATTR {
+      if (a.branch != nullptr) {
+        prefetch_to_l2(a.branch + next + at.index);
+        prefetch_to_l2(a.sum + next + at.index);
+      }
       const Vec unit = hn::Mul(hn::Sub(at.load(sum), mean), rstd);
       at.store(hn::MulAdd(unit, at.load(a.gamma), at.load(a.beta)), a.y + start);
     });
@@ -45,7 +51,7 @@ void add_layer_norm(const LayerNormForward a) {
 }
 
 // With unit = (sum - mean) * rstd and g = dy * gamma: dx = dsum + rstd * (g - mean(g) - unit * mean(g * unit)).
-void add_layer_norm_backward(const LayerNormBackward a) {
+HWY_FLATTEN void add_layer_norm_backward(const LayerNormBackward a) {
   const auto width = static_cast<float>(a.width);
   for (int64_t row = 0; row < a.rows; ++row) {
     const int64_t start = row * a.width;
@@ -54,6 +60,8 @@ void add_layer_norm_backward(const LayerNormBackward a) {
     Vec g_total = splat(0);
     Vec g_unit_total = splat(0);
     for_vectors(a.width, [&](auto at) HWY_ATTR {
+      prefetch_to_l2(a.dx + start + at.index);
+      if (a.dsum != nullptr) prefetch_to_l2(a.dsum + start + at.index);
       const Vec dy = at.load(a.dy + start);
       const Vec unit = hn::Mul(hn::Sub(at.load(a.sum + start), mean), rstd);
       const Vec g = hn::Mul(dy, at.load(a.gamma));
@@ -66,6 +74,8 @@ void add_layer_norm_backward(const LayerNormBackward a) {
     const Vec g_mean = splat(sum_of(g_total) / width);
     const Vec g_unit_mean = splat(sum_of(g_unit_total) / width);
     for_vectors(a.width, [&](auto at) HWY_ATTR {
+      prefetch_to_l2(a.dy + start + a.width + at.index);
+      prefetch_to_l2(a.sum + start + a.width + at.index);
       const Vec unit = hn::Mul(hn::Sub(at.load(a.sum + start), mean), rstd);
       const Vec centred = hn::MulSub(at.load(a.dy + start), at.load(a.gamma), g_mean);
       const Vec dsum = a.dsum != nullptr ? at.load(a.dsum + start) : splat(0);

@@ -36,6 +36,11 @@ inline Factor in_strips(const float* strips, int64_t depth) { return {strips, de
 // cache, and stay there while every row of a passes.
 constexpr int64_t kBlockColumns = 96;
 constexpr int64_t kBlockDepth = 800;
+
+// With fewer rows than this, `b` takes about as long to arrive from memory as to multiply by. If it is packed, it is
+// then taken a panel at a time, while the next is fetched.
+constexpr int64_t kFewRows = 128;
+
 struct Product {
   int64_t rows, depth, columns;
   Factor a, b;

@@ -29,43 +29,56 @@ const float* signs() {
   return values.data();
 }
 
-// The stage of the transform that pairs lanes `distance` apart.
-void mix_lanes(float* values, int64_t length, int32_t distance) {
+// The stage of the transform that pairs lanes kDistance apart, if a vector has so many.
+template <int32_t kDistance>
+HWY_INLINE Vec mix_lanes(Vec v) {
+  if (kDistance >= lanes()) return v;
   const hn::RebindToSigned<Floats> ints;
   const auto lane = hn::Iota(ints, 0);
-  const auto partner = hn::IndicesFromVec(Floats(), hn::Xor(lane, hn::Set(ints, distance)));
-  const auto is_second = hn::RebindMask(Floats(), hn::TestBit(lane, hn::Set(ints, distance)));
-  const Vec sign = hn::IfThenElse(is_second, splat(-1), splat(1));
-  for (Whole at{0}; at.index < length; at.index += lanes()) {
-    const Vec v = at.load(values);
-    at.store(hn::MulAdd(v, sign, hn::TableLookupLanes(v, partner)), values);
-  }
+  const auto partner = hn::IndicesFromVec(Floats(), hn::Xor(lane, hn::Set(ints, kDistance)));
+  const auto is_second = hn::RebindMask(Floats(), hn::TestBit(lane, hn::Set(ints, kDistance)));
+  return hn::MulAdd(v, hn::IfThenElse(is_second, splat(-1), splat(1)), hn::TableLookupLanes(v, partner));
 }
 
-// The stage that pairs whole vectors.
+// The stage that pairs values `distance` apart, which is a whole number of vectors; if kTwo, and the next stage too.
+template <bool kTwo>
 void mix_vectors(float* values, int64_t length, int64_t distance) {
-  for (int64_t i = 0; i < length / 2; i += lanes()) {
-    const Whole first{i + (i & -distance)};
-    const Whole second{first.index + distance};
-    const Vec a = first.load(values);
-    const Vec b = second.load(values);
-    first.store(hn::Add(a, b), values);
-    second.store(hn::Sub(a, b), values);
+  constexpr int64_t kWays = kTwo ? 4 : 2;
+  for (int64_t i = 0; i < length / kWays; i += lanes()) {
+    const Whole at{i + (kWays - 1) * (i & -distance)};
+    const Rows<float> way{values, distance};
+    const Vec sum = hn::Add(at.load(way[0]), at.load(way[1]));
+    const Vec difference = hn::Sub(at.load(way[0]), at.load(way[1]));
+    if constexpr (kTwo) {
+      const Vec next_sum = hn::Add(at.load(way[2]), at.load(way[3]));
+      const Vec next_difference = hn::Sub(at.load(way[2]), at.load(way[3]));
+      at.store(hn::Add(sum, next_sum), way[0]);
+      at.store(hn::Add(difference, next_difference), way[1]);
+      at.store(hn::Sub(sum, next_sum), way[2]);
+      at.store(hn::Sub(difference, next_difference), way[3]);
+    } else {
+      at.store(sum, way[0]);
+      at.store(difference, way[1]);
+    }
   }
 }
 
-float quantize(const float* row, int64_t depth, int32_t offset, int32_t* words) {
+HWY_FLATTEN float quantize(const float* row, int64_t depth, int32_t offset, int32_t* words) {
   thread_local Scratch scratch;
   const int64_t length = 4 * words_for(depth);
   const int64_t block = std::gcd(length, kLargestBlock);
   float* values = scratch.reserve(length);
   const float* flips = signs();
   for_vectors(depth, [&](auto at) HWY_ATTR {
-    at.store(hn::Mul(at.load(row), Whole{at.index % kLargestBlock}.load(flips)), values);
+    static_assert(hn::MaxLanes(Floats()) <= 64);
+    const Vec flipped = hn::Mul(at.load(row), Whole{at.index & (kLargestBlock - 1)}.load(flips));
+    const Vec mixed = mix_lanes<4>(mix_lanes<2>(mix_lanes<1>(flipped)));
+    Whole{at.index}.store(mix_lanes<32>(mix_lanes<16>(mix_lanes<8>(mixed))), values);
   });
-  std::fill(values + depth, values + length, 0.0F);
-  for (int32_t distance = 1; distance < lanes(); distance *= 2) mix_lanes(values, length, distance);
-  for (int64_t distance = lanes(); distance < block; distance *= 2) mix_vectors(values, length, distance);
+  std::fill(values + round_up(depth, lanes()), values + length, 0.0F);
+  int64_t distance = lanes();
+  for (; 2 * distance < block; distance *= 4) mix_vectors<true>(values, length, distance);
+  if (distance < block) mix_vectors<false>(values, length, distance);
 
   Vec peaks = splat(0);
   Vec total = splat(0);  // A maximum may lose a NaN, and a sum does not.

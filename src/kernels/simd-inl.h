@@ -7,12 +7,12 @@
 #endif
 
 #include <hwy/aligned_allocator.h>
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
 #include <array>
 #include <new>
+#include <numbers>
 
 HWY_BEFORE_NAMESPACE();
 namespace diptych::kernels::HWY_NAMESPACE {
@@ -28,9 +28,24 @@ HWY_INLINE float max_of(Vec v) { return hn::GetLane(hn::MaxOfLanes(Floats(), v))
 
 // For x <= 0. Below -87 the result would be subnormal, which is slow and counts for nothing. NaN stays NaN.
 HWY_INLINE Vec exp_of_negative(Vec x) {
-  const Vec least = splat(-87);
-  return hn::IfThenElse(hn::Gt(x, least), hn::Exp(Floats(), hn::Max(x, least)), hn::IfThenElseZero(hn::IsNaN(x), x));
+  // exp(x) = 2^n exp(rest). Adding kShift rounds to a whole n, and leaves the exponent of 2^n in the lowest bits.
+  constexpr float kShift = 0x1.8p23F + 127;
+  const Vec shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kShift));
+  const Vec n = hn::Sub(shifted, splat(kShift));
+  const Vec power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
+  constexpr float kCoarseLn2 = 355.0F / 512;  // So few bits that n times it is exact.
+  const Vec rest = hn::NegMulAdd(n, splat(std::numbers::ln2 - kCoarseLn2), hn::NegMulAdd(n, splat(kCoarseLn2), x));
+  // Fitted on |rest| <= ln(2) / 2, to a relative error of 4e-9.
+  Vec series = hn::MulAdd(splat(0.00138146104F), rest, splat(0.00836871099F));
+  series = hn::MulAdd(series, rest, splat(0.041668389F));
+  series = hn::MulAdd(series, rest, splat(0.166665211F));
+  series = hn::MulAdd(series, rest, splat(0.49999994F));
+  series = hn::MulAdd(hn::MulAdd(series, rest, splat(1)), rest, splat(1));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), hn::Mul(series, power));
 }
+
+constexpr int64_t kWordsPerLine = 16;
+HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // A whole vector's worth of each row, starting at `index`.
 struct Whole {
@@ -66,6 +81,22 @@ HWY_INLINE void for_vectors(int64_t length, const Body& body) {
   int64_t index = 0;
   for (; index + lanes() <= length; index += lanes()) body(Whole{index});
   if (index < length) body(Tail{index, length - index});
+}
+
+// The sum of `term(at)` over a row, where a Tail's term is zero past the end. Four sums hide the latency of adding.
+template <class Term>
+HWY_INLINE float sum_over(int64_t length, const Term& term) {
+  Vec a = splat(0), b = a, c = a, d = a;
+  int64_t index = 0;
+  for (; index + 4 * lanes() <= length; index += 4 * lanes()) {
+    a = hn::Add(a, term(Whole{index}));
+    b = hn::Add(b, term(Whole{index + lanes()}));
+    c = hn::Add(c, term(Whole{index + 2 * lanes()}));
+    d = hn::Add(d, term(Whole{index + 3 * lanes()}));
+  }
+  for (; index + lanes() <= length; index += lanes()) a = hn::Add(a, term(Whole{index}));
+  if (index < length) b = hn::Add(b, term(Tail{index, length - index}));
+  return sum_of(hn::Add(hn::Add(a, b), hn::Add(c, d)));
 }
 
 // Aligned working memory, which only grows. It starts as zeros, so what is read but not used is never slow.

@@ -15,12 +15,6 @@ namespace diptych::kernels::HWY_NAMESPACE {
 constexpr int64_t kMostTileColumns = 2 * hn::MaxLanes(Floats());
 HWY_INLINE int64_t tile_columns() { return 2 * lanes(); }
 
-constexpr int64_t kWordsPerLine = 16;
-HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
-
-// With fewer rows than this, a right factor takes about as long to arrive from memory as to multiply by.
-constexpr int64_t kFewRows = 128;
-
 // The rows of the next tile. The last two share theirs evenly, since a tile of one or two waits on its own sums.
 HWY_INLINE int64_t next_tile_rows(int64_t rows_left, int64_t most) {
   return rows_left > most && rows_left < 2 * most ? rows_left / 2 : std::min(rows_left, most);

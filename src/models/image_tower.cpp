@@ -39,7 +39,7 @@ ImageTower::ImageTower(const Scope& scope, const VisionConfig& config, const Pre
       proj_(scope.declare("proj", {config.transformer.width, embed_dim}, like_embedding(config))),
       conv1_(scope.declare("conv1.weight", {config.transformer.width, 3, config.patch_size, config.patch_size},
                            by_fan_in(3 * config.patch_size * config.patch_size)),
-             nullptr),
+             nullptr, Rounding::kNever),  // The faint texture of a bright patch would drown in the rounding.
       ln_pre_(config.has_ln_pre ? std::optional(make_norm(scope / "ln_pre", config)) : std::nullopt),
       transformer_(scope / "transformer", config.transformer, block_init(config.transformer)),
       ln_post_(make_norm(scope / "ln_post", config)) {}

@@ -12,8 +12,9 @@ namespace diptych {
 class Linear {
  public:
   // `weight` is [outputs, ...]; `bias` may be null.
-  Linear(Parameter* weight, Parameter* bias) : weight_(weight), bias_(bias), count_(weight->shape()[0]) {
-    weight->use_as_matrix();
+  Linear(Parameter* weight, Parameter* bias, Rounding rounding = Rounding::kAllowed)
+      : weight_(weight), bias_(bias), count_(weight->shape()[0]) {
+    weight->use_as_matrix(rounding);
   }
 
   // The layer that gives only these outputs.

@@ -22,6 +22,9 @@ struct Init {
   static Init uniform(double bound) { return {Kind::kUniform, bound}; }
 };
 
+// Whether a matrix is rounded to integers when the precision is int8.
+enum class Rounding : uint8_t { kAllowed, kNever };
+
 // One named fp32 tensor of a model, and its gradient. Every gradient is written through this class, in place.
 class Parameter {
  public:
@@ -35,7 +38,10 @@ class Parameter {
 
   // The value as a matrix [shape[0], the rest], in the type of matrix products. The store keeps it up to date once
   // `use_as_matrix` has been called.
-  void use_as_matrix() { is_factor_ = true; }
+  void use_as_matrix(Rounding rounding) {
+    is_factor_ = true;
+    rounding_ = rounding;
+  }
   const at::Tensor& matrix() const { return matrix_; }
 
   // x * W' + bias, where W is `count` rows of that matrix from `first` on. Outside training, they are first put in the
@@ -60,6 +66,7 @@ class Parameter {
   std::vector<int64_t> shape_;
   Init init_;
   bool is_factor_ = false;
+  Rounding rounding_ = Rounding::kAllowed;
   int64_t offset_ = 0;  // In the flat buffers.
   at::Tensor value_;
   at::Tensor matrix_;

@@ -125,7 +125,7 @@ void ParameterStore::values_changed() {
   for (const auto& parameter : parameters_) {
     if (!parameter->is_factor_) continue;
     parameter->matrix_ = parameter->value_.flatten(1).to(runtime_.compute_type());
-    parameter->in_integers_ = runtime_.precision == Precision::kInt8;
+    parameter->in_integers_ = runtime_.precision == Precision::kInt8 && parameter->rounding_ == Rounding::kAllowed;
     parameter->frozen_.clear();
   }
 }

@@ -33,7 +33,7 @@ def test_the_catalogue_has_pytorchs_counts():
 
 
 def test_the_profile_counts_a_steps_operations_and_all_its_time(tmp_path):
-    """With average pooling the image tower leaves nothing out, and with one narrow layer the text is next to nothing."""
+    """With average pooling the image tower leaves nothing out, and one narrow layer of text is next to nothing."""
     vision = {"image_size": 64, "patch_size": 16, "width": 256, "layers": 3, "pool_type": "avg"}
     config = {"embed_dim": 8, "vision_cfg": vision, "text_cfg": TINY["text_cfg"] | {"width": 8, "layers": 1}}
     (tmp_path / "m.json").write_text(json.dumps(config))

@@ -21,18 +21,24 @@ def steps_on(pairs, count, batch_size=None):
     return (*data, "--epochs", count, "--save-frequency", 0, "--warmup", 3)
 
 
+def without_key_biases(state):
+    """A softmax ignores them, so their true gradient is 0, and in each program Adam follows its own rounding noise."""
+    return {name: x.view(3, -1)[::2] if name.endswith("in_proj_bias") else x for name, x in state.items()}
+
+
 def assert_same_steps(model, logs, flags):
+    """Returns the error of the whole update."""
     ours, theirs = train_both(logs, *model.flags, *flags)
     for tag, tolerance in [("train/loss", 1e-4), ("train/lr", 1e-10), ("train/scale", 1e-4)]:
         a, b = scalars(ours)[tag], scalars(theirs)[tag]
         print(f"{tag}: largest difference {max(abs(a[step] - b[step]) for step in b):.2g}")
         assert len(b) == 10 and a == pytest.approx(b, abs=tolerance, rel=0)
-    error = weight_error(
-        checkpoint(ours, 10)["state_dict"], checkpoint(theirs, 10)["state_dict"], model.peer.state_dict()
-    )
-    print(f"update: relative error {error:.2g}")
-    assert error < 1e-3
+    states = checkpoint(ours, 10)["state_dict"], checkpoint(theirs, 10)["state_dict"], model.peer.state_dict()
+    whole, determined = weight_error(*states), weight_error(*map(without_key_biases, states))
+    print(f"update: relative error {whole:.2g}, and {determined:.2g} without the key biases")
+    assert determined < 1e-4
     shutil.rmtree(logs)
+    return whole
 
 
 def first_gradients(folder):
@@ -55,7 +61,7 @@ def test_vit_b_32(vit_b_32, make_pairs, clip, tmp_path):
     norm = assert_same_gradients(*train_both(tmp_path / "one", *vit_b_32.flags, *steps_on(pairs, 1), *clip))
     assert norm == pytest.approx(0.5, rel=1e-3) if clip else norm > 1
     shutil.rmtree(tmp_path / "one")
-    assert_same_steps(vit_b_32, tmp_path / "ten", (*steps_on(pairs, 10), *clip))
+    assert assert_same_steps(vit_b_32, tmp_path / "ten", (*steps_on(pairs, 10), *clip)) < 1e-3
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,10 @@ struct ResultBlock {
   int64_t column, columns;
 };
 
-// Shares the result of a product out among the threads, calling `work(block)` for each part.
+// Shares the result of a product out among the threads, calling `work(block)` for each part. `packed` tells
+// whether the right factor is in panels.
 template <class Work>
-void for_each_block(int64_t rows, int64_t depth, int64_t columns, const Work& work) {
+void for_each_block(int64_t rows, int64_t depth, int64_t columns, bool packed, const Work& work) {
   using kernels::ceil_div;
   constexpr int64_t kProductsPerTask = 1 << 19;  // About 10 microseconds; fewer do not pay for waking a thread.
   constexpr int64_t kTasksPerThread = 8;         // Threads finish at most one task apart.
@@ -26,7 +27,7 @@ void for_each_block(int64_t rows, int64_t depth, int64_t columns, const Work& wo
   const int64_t width = kernels::panel_columns();
   const int64_t panels = ceil_div(columns, width);
   const int64_t strips = ceil_div(rows, kernels::kTileRows);
-  int64_t across = std::min(ceil_div(columns, kernels::kBlockColumns), panels);
+  int64_t across = packed && rows < kernels::kFewRows ? panels : ceil_div(columns, kernels::kBlockColumns);
   int64_t down = std::max<int64_t>(1, std::min(ceil_div(wanted, across), rows / kLeastRows));
   // Where that leaves threads idle, narrower and then lower blocks are the lesser loss.
   across = std::min(kernels::round_up(across * down, threads) / down, panels);
@@ -41,7 +42,7 @@ void for_each_block(int64_t rows, int64_t depth, int64_t columns, const Work& wo
 }
 
 inline void multiply_on_threads(const kernels::Product& p) {
-  for_each_block(p.rows, p.depth, p.columns, [&](const ResultBlock& block) {
+  for_each_block(p.rows, p.depth, p.columns, p.b.packed, [&](const ResultBlock& block) {
     kernels::multiply({.rows = block.rows,
                        .depth = p.depth,
                        .columns = block.columns,

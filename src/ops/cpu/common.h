@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <vector>
 
 #include "kernels/kernels.h"
 
@@ -19,13 +20,23 @@ inline int64_t grain_for(int64_t values_per_item) {
   return std::max<int64_t>(1, kValuesPerThread / std::max<int64_t>(1, values_per_item));
 }
 
-// Calls `work(task)` for each task below `count`. A thread takes the next when it is free, so one that shares its core
-// with the loader holds nobody up.
+// Calls `work(task)` for each task below `count`. A thread goes through its own stretch of them in order, and then
+// helps the others, so one that shares its core with the loader holds nobody up.
 template <class Work>
 void for_each_task(int64_t count, const Work& work) {
-  std::atomic<int64_t> next = 0;
-  at::parallel_for(0, count, 1, [&](int64_t /*begin*/, int64_t /*end*/) {
-    for (int64_t task = next++; task < count; task = next++) work(task);
+  struct alignas(64) Stretch {
+    std::atomic<int64_t> done = 0;
+  };
+  const int64_t threads = std::min<int64_t>(count, at::get_num_threads());
+  std::vector<Stretch> stretches(threads);
+  at::parallel_for(0, threads, 1, [&](int64_t own, int64_t /*end*/) {
+    for (int64_t i = own; i < own + threads; ++i) {
+      const int64_t first = count * (i % threads) / threads;
+      const int64_t end = count * (i % threads + 1) / threads;
+      std::atomic<int64_t>& done = stretches[i % threads].done;
+      if (first + done >= end) continue;  // Looking is cheaper than taking.
+      for (int64_t task = first + done++; task < end; task = first + done++) work(task);
+    }
   });
 }
 

@@ -57,7 +57,7 @@ void multiply_integers(const at::Tensor& x, at::TensorList parts, const float* b
       *row(scales, i) = kernels::quantize(row(x, i), x.size(1), kernels::kLevelOffset, a + i * words);
     }
   });
-  for_each_block(x.size(0), words, y.size(1), [&](const ResultBlock& block) {
+  for_each_block(x.size(0), words, y.size(1), /*packed=*/true, [&](const ResultBlock& block) {
     kernels::multiply_integers({.rows = block.rows,
                                 .words = words,
                                 .columns = block.columns,
