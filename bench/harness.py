@@ -129,7 +129,9 @@ def take_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> di
 def check_agreement(name: str, got: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
     error = float((got - expected).abs().max()) if got.shape == expected.shape else float("inf")
     if not error <= tolerance:
-        sys.exit(f"error: {name} and diptych differ by {error:.2g}, and may by {tolerance:.2g}. Nothing was timed.")
+        sys.exit(
+            f"error: the result of {name} is off by {error:.2g}, and may be by {tolerance:.2g}. Nothing was timed."
+        )
 
 
 def summary(values: list[float]) -> str:
@@ -154,7 +156,7 @@ def compare(
 ) -> None:
     """Prints the rates, and diptych's ratio to the fastest peer, round by round. With the `work` that diptych does for
     each item, in operations or bytes, also its share of the machine's peak, which takes its turns with the others."""
-    print(f"\n{title}", flush=True)
+    print(f"\n{title} ({rounds} rounds)", flush=True)
     with ours() as machine:
         gauge = {peak: machine.rate(float(machine.result(task=peak)))} if work else {}
         rates = take_turns({**gauge, **contenders}, rounds)

@@ -13,7 +13,7 @@ import open_clip
 import torch
 import trained_vit
 from harness import DIPTYCH, Setting, check_agreement, compare, ours, peer, show
-from inputs import random_weights, some_captions, some_photos
+from inputs import long_captions, random_weights, some_captions, some_photos
 
 PEERS = ["open_clip", "open_clip compiled", "ONNX Runtime", "OpenVINO"]
 INT8_PEERS = ["ONNX Runtime", "OpenVINO"]
@@ -40,10 +40,10 @@ def race(setting: Setting, title: str, unit: str, job: dict[str, Any], items: in
 
 
 def classifier(setting: Setting) -> None:
-    """Every tenth template. diptych shares next to nothing between templates, so all 80 go at the same rate."""
+    """Every eighth template. That includes one of the two with words after the name, which cost diptych the most."""
     names = list(open_clip.IMAGENET_CLASSNAMES)
-    templates = [template("{}") for template in open_clip.OPENAI_IMAGENET_TEMPLATES[::10]]
-    job = base_job(setting, "classifier", names=names, templates=templates, batch_size=64)
+    templates = [template("{}") for template in open_clip.OPENAI_IMAGENET_TEMPLATES[1::8]]
+    job = base_job(setting, "classifier", names=names, templates=templates, batch_size=8 * len(templates))
     race(setting, "ImageNet's classifier", "prompts/s", job, len(names) * len(templates), {"names": names[:8]})
 
 
@@ -51,6 +51,8 @@ def captions(setting: Setting) -> None:
     texts = some_captions(setting, 512)
     job = base_job(setting, "embed_texts", texts=texts, batch_size=64)
     race(setting, "Embedding captions, batch 64", "captions/s", job, len(texts), {"texts": texts[:64]})
+    job["texts"] = long_captions(setting, 64)
+    race(setting, "Embedding captions that fill the context, batch 64", "captions/s", job, 64, {})
 
 
 def images(setting: Setting) -> None:
@@ -81,6 +83,8 @@ def int8(setting: Setting) -> None:
             workers |= {name: stack.enter_context(peer(name)) for name in INT8_PEERS}
             exact = workers["diptych"].result(**job)
             results = {name: worker.result(**job, precision="int8") for name, worker in workers.items()}
+            for name, got in results.items():  # Loosely: the peers are timed even where their rounding does harm.
+                check_agreement(name, (got * exact).sum(1).mean(), torch.tensor(1.0), 0.2)
             rates = {name: worker.rate(len(exact)) for name, worker in workers.items()}
             compare(f"Embedding photos in int8, batch {batch_size}", "photos/s", rates, setting.rounds)
         show("cosine to fp32", "; ".join(f"{name} {cosines(exact, got)}" for name, got in results.items()))

@@ -32,6 +32,16 @@ def some_captions(setting: Setting, count: int) -> list[str]:
     return [shuffled[i % len(shuffled)] for i in range(count)]
 
 
+def long_captions(setting: Setting, count: int) -> list[str]:
+    """Each has a word for every token of the context, and starts with a caption of its own."""
+    short, context = (
+        some_captions(setting, count),
+        open_clip.get_model_config(setting.model)["text_cfg"]["context_length"],
+    )
+    texts = [" ".join(short[(i + k) % count] for k in range(context)) for i in range(count)]
+    return [" ".join(text.split()[:context]) for text in texts]
+
+
 def write_table(path: Path, photos: Iterable[str | Path], captions: Iterable[str]) -> Path:
     with path.open("w", newline="", encoding="utf-8") as table:
         csv.writer(table, delimiter="\t").writerows([("filepath", "title"), *zip(photos, captions, strict=True)])

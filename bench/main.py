@@ -6,6 +6,7 @@ import platform
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -28,6 +29,7 @@ PARTS: dict[str, Callable[[Setting], None]] = {
     "loss": parts.loss,
     "launch": inference.launch,
 }
+SLOW_PARTS = {"train-long", "train-b16", "classifier", "loss"}  # These get about half the rounds.
 NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
@@ -55,9 +57,9 @@ def main() -> None:
     os.environ.update(NO_TELEMETRY, TORCHINDUCTOR_CACHE_DIR=str(setting.folder / "inductor"))
 
     describe_machine()
-    print(f"{args.model} in fp32 unless named; the median and range of {args.rounds} rounds", flush=True)
+    print(f"{args.model} in fp32 unless named. Figures are the median and range of the rounds.", flush=True)
     for name in args.only:
-        PARTS[name](setting)
+        PARTS[name](replace(setting, rounds=args.rounds // 2 + 1) if name in SLOW_PARTS else setting)
 
 
 if __name__ == "__main__":

@@ -25,11 +25,17 @@ def embedding(job: Job, kind: str, inputs: Callable[[Any], torch.Tensor]) -> Wor
     example = inputs(transform)[: job["batch_size"]]
     stem, int8 = Path(job["weights"]).with_suffix(""), job.get("precision") == "int8"
     encode = make_encoder(sys.argv[1], Tower(model, kind).eval(), example, stem, int8)
+    # PyTorch's idle threads spin for a while, and must not do so beside another engine's.
+    torch.set_num_threads(THREADS if sys.argv[1].startswith("open_clip") else 1)
     return lambda: torch.cat([encode(batch) for batch in inputs(transform).split(job["batch_size"])])
 
 
 def embed_images(job: Job) -> Work:
-    pool = ThreadPoolExecutor(THREADS)
+    def like_a_loader_worker() -> None:
+        torch.get_num_threads()  # Sets this thread up, which would otherwise undo the next line later.
+        torch.set_num_threads(1)
+
+    pool = ThreadPoolExecutor(THREADS, initializer=like_a_loader_worker)
 
     def inputs(transform: Callable[[Image.Image], torch.Tensor]) -> torch.Tensor:
         return torch.stack(list(pool.map(lambda file: transform(Image.open(file)), job["files"])))

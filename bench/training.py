@@ -7,7 +7,7 @@ from pathlib import Path
 import open_clip
 import torch
 from harness import DIPTYCH, Setting, Trainer, check_agreement, compare, ours, show
-from inputs import random_weights, some_captions, some_photos, write_table
+from inputs import long_captions, random_weights, some_captions, some_photos, write_table
 from PIL import Image
 
 OPEN_CLIP: list[str | Path] = [sys.executable, "-m", "open_clip_train.main"]
@@ -18,6 +18,7 @@ PROGRAMS: dict[str, list[str | Path]] = {
 }
 FLAGS = "--device cpu --precision fp32 --workers 1 --log-every-n-steps 1 --logs none".split()
 WARM_UP_STEPS = 2
+LOSS_TOLERANCE = 2e-4  # The log has four decimals.
 
 
 def start(name: str, model: str, table: Path, batch_size: int, *flags: str | Path) -> Trainer:
@@ -38,14 +39,12 @@ def check_losses(setting: Setting, model: str, captions: list[str]) -> None:
     for name in ["diptych", "open_clip"]:
         with start(name, model, table, len(squares), *flags, random_weights(setting, model)) as trainer:
             losses.append(torch.tensor([(trainer.step(), trainer.loss)[1] for _ in range(2)]))
-    check_agreement("open_clip", losses[0], losses[1], 2e-4)  # The log has four decimals.
+    check_agreement("open_clip", losses[0], losses[1], LOSS_TOLERANCE)
 
 
 def run(setting: Setting, model: str, batch_size: int, full_length: bool = False) -> None:
     rows = (WARM_UP_STEPS + setting.rounds + 4) * batch_size  # With some to spare, so that the loaders stay at work.
-    captions = some_captions(setting, rows)
-    if full_length:
-        captions = [" ".join((2 * captions)[i : i + 16]) for i in range(rows)]
+    captions = (long_captions if full_length else some_captions)(setting, rows)
     check_losses(setting, model, captions[:4])
     table = write_table(setting.folder / "training.tsv", some_photos(setting, rows), captions)
     with ours() as counter:
@@ -58,6 +57,9 @@ def run(setting: Setting, model: str, batch_size: int, full_length: bool = False
             trainers[name] = stack.enter_context(start(name, model, table, batch_size))
             for _ in range(WARM_UP_STEPS):
                 trainers[name].step()
+        # With the same seed, these two have the same weights and batches.
+        eager, compiled = (torch.tensor(trainers[name].loss) for name in ["open_clip", "open_clip compiled"])
+        check_agreement("open_clip compiled", compiled, eager, LOSS_TOLERANCE)
         title = f"Training {model}, batch {batch_size}" + (", captions that fill the context" if full_length else "")
         rates = {name: trainer.rate(batch_size) for name, trainer in trainers.items()}
         compare(title, "samples/s", rates, setting.rounds, work=counter.operations / batch_size)

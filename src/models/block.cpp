@@ -1,6 +1,7 @@
 #include "models/block.h"
 
 #include <cmath>
+#include <utility>
 
 #include "ops/bias_gelu.h"
 
@@ -39,28 +40,31 @@ Block::Block(const Scope& scope, const TransformerConfig& config, const BlockIni
 
 Stream Block::forward(const Stream& in, const BlockLayout& layout, Saved& saved) const {
   saved.norm_1 = ln_1_.forward(in.residual, in.branch);
-  saved.qkv = project(saved.norm_1.y, layout);
+  saved.qkv = project(std::exchange(saved.norm_1.y, {}), layout);
   saved.attended = ops::attention(saved.qkv, layout.attention);
   const at::Tensor attention = ls_1_.forward(out_proj_.forward(saved.attended.out), saved.attention_branch);
 
   saved.norm_2 = ln_2_.forward(picked(saved.norm_1.sum, layout.query_rows), attention);
-  saved.hidden = fc_.forward(saved.norm_2.y);
-  saved.activated = ops::bias_gelu(saved.hidden, fc_bias_->value(), quick_gelu_);
-  return {saved.norm_2.sum, ls_2_.forward(proj_.forward(saved.activated), saved.mlp_branch)};
+  saved.hidden = fc_.forward(std::exchange(saved.norm_2.y, {}));
+  return {saved.norm_2.sum, ls_2_.forward(proj_.forward(activate(saved.hidden)), saved.mlp_branch)};
 }
 
 at::Tensor Block::backward(const at::Tensor& grad, const BlockLayout& layout, const Saved& saved) const {
+  at::Tensor dactivated = proj_.backward(ls_2_.backward(grad, saved.mlp_branch), activate(saved.hidden));
   auto [dhidden, dbias] =
-      ops::bias_gelu_backward(proj_.backward(ls_2_.backward(grad, saved.mlp_branch), saved.activated), saved.hidden,
-                              fc_bias_->value(), quick_gelu_);
+      ops::bias_gelu_backward(std::exchange(dactivated, {}), saved.hidden, fc_bias_->value(), quick_gelu_);
   fc_bias_->add_grad(dbias);
-  const at::Tensor dmiddle = ln_2_.backward(fc_.backward(dhidden, saved.norm_2.y), grad, saved.norm_2);
+  const at::Tensor dmiddle = ln_2_.backward(fc_.backward(dhidden, ln_2_.output(saved.norm_2)), grad, saved.norm_2);
   dhidden.reset();
 
   const at::Tensor dout = out_proj_.backward(ls_1_.backward(dmiddle, saved.attention_branch), saved.attended.out);
   const at::Tensor dnormed = attention_backward(dout, layout, saved);
   if (!layout.query_rows.defined()) return ln_1_.backward(dnormed, dmiddle, saved.norm_1);
   return ln_1_.backward(dnormed, {}, saved.norm_1).index_add_(0, layout.query_rows, dmiddle);
+}
+
+at::Tensor Block::activate(const at::Tensor& hidden) const {
+  return ops::bias_gelu(hidden, fc_bias_->value(), quick_gelu_);
 }
 
 ops::Qkv Block::project(const at::Tensor& x, const BlockLayout& layout) const {
@@ -72,7 +76,7 @@ ops::Qkv Block::project(const at::Tensor& x, const BlockLayout& layout) const {
 
 // Back through the attention and through `project`.
 at::Tensor Block::attention_backward(const at::Tensor& dout, const BlockLayout& layout, const Saved& saved) const {
-  const at::Tensor& x = saved.norm_1.y;
+  const at::Tensor x = ln_1_.output(saved.norm_1);
   const int64_t width = x.size(1);
   const bool pooled = layout.query_rows.defined();
   const at::Tensor djoined = x.new_empty({x.size(0), (pooled ? 2 : 3) * width});

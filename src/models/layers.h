@@ -43,6 +43,9 @@ class LayerNorm {
   ops::Normalized forward(const at::Tensor& x, const at::Tensor& branch) const;
   at::Tensor backward(const at::Tensor& dy, const at::Tensor& dsum, const ops::Normalized& forward) const;
 
+  // Computes `earlier.y` again.
+  at::Tensor output(const ops::Normalized& earlier) const { return forward(earlier.sum, {}).y; }
+
   // In fp32.
   at::Tensor operator()(const at::Tensor& x) const;
 
