@@ -27,10 +27,12 @@ add_library(diptych_core STATIC ${core_sources})
 file(GLOB resources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/resources/*")
 diptych_embed_resources(diptych_core ${resources})
 target_include_directories(diptych_core PUBLIC .)
-target_compile_definitions(diptych_core PUBLIC
-  DIPTYCH_VERSION="${PROJECT_VERSION}"
-  # These add compile time and no instruction that the kernels use.
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+target_compile_definitions(diptych_core PUBLIC DIPTYCH_VERSION="${PROJECT_VERSION}")
+if(hwy_VERSION VERSION_GREATER_EQUAL 1.3)
+  # These add compile time and no instruction that the kernels use. Older versions do not know all the names.
+  target_compile_definitions(diptych_core PUBLIC
+    "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+endif()
 target_link_libraries(diptych_core
   PUBLIC Threads::Threads nlohmann_json::nlohmann_json hwy::hwy
   PRIVATE CURL::libcurl GIF::GIF JPEG::JPEG LibArchive::LibArchive OpenSSL::Crypto PNG::PNG ZLIB::ZLIB
