@@ -1,6 +1,7 @@
 """Training, by the real programs with the same flags."""
 
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,12 +17,15 @@ PROGRAMS: dict[str, list[str | Path]] = {
     "open_clip": OPEN_CLIP,
     "open_clip compiled": [*OPEN_CLIP, "--torchcompile"],
 }
-FLAGS = "--device cpu --precision fp32 --workers 1 --log-every-n-steps 1 --logs none".split()
+FLAGS = "--device cpu --precision fp32 --workers 1 --log-every-n-steps 1".split()
 WARM_UP_STEPS = 2
 LOSS_TOLERANCE = 2e-4  # The log has four decimals.
 
 
 def start(name: str, model: str, table: Path, batch_size: int, *flags: str | Path) -> Trainer:
+    # open_clip makes a folder even for `--logs none`, and refuses a name that it has used.
+    logs = "none" if name == "diptych" else tempfile.mkdtemp(prefix="logs-", dir=table.parent)
+    flags = ("--logs", logs, *flags)
     return Trainer(
         [*PROGRAMS[name], *FLAGS, "--model", model, "--train-data", table, f"--batch-size={batch_size}", *flags]
     )
