@@ -27,7 +27,7 @@ build: build/build.ninja
 demo: build
 	@examples/fashion_mnist/run.sh build/bin/diptych build/demo
 
-test: build
+test: build .deps/services/.created
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target tests
 	build/bin/core_tests --gtest_brief=1
 	build/bin/torch_tests --gtest_brief=1
@@ -67,6 +67,10 @@ build/sanitize/build.ninja: .deps/env/.created
 	touch $@
 
 .deps/lint/.created: .ci/environment.yml
+	scripts/create_env.sh $< $(@D)
+	touch $@
+
+.deps/services/.created: .ci/services.yml
 	scripts/create_env.sh $< $(@D)
 	touch $@
 

@@ -46,13 +46,20 @@ endif()
 find_package(Torch 2.10 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)  # at::parallel_for is inline OpenMP.
 
-diptych_sources(library_sources device ops params models optim losses eval train api)
+diptych_sources(library_sources device ops dist params models optim losses eval train api)
 add_library(diptych OBJECT ${library_sources})
 target_include_directories(diptych PUBLIC ../include)
 # Refuses the headers that declare every operator at once, which take several times as long to compile.
 target_compile_definitions(diptych PRIVATE TORCH_ASSERT_ONLY_METHOD_OPERATORS)
 target_precompile_headers(diptych PRIVATE <ATen/core/Tensor.h> <torch/library.h> <nlohmann/json.hpp> <filesystem>)
 target_link_libraries(diptych PUBLIC diptych_core torch OpenMP::OpenMP_CXX)
+
+# See dist/gloo_declarations.h. The folder is searched last, so Gloo's own headers win where there are any.
+set(gloo_stand_ins "${CMAKE_CURRENT_BINARY_DIR}/gloo_stand_ins")
+foreach(header algorithm common/error context rendezvous/store transport/device)
+  file(CONFIGURE OUTPUT "${gloo_stand_ins}/gloo/${header}.h" CONTENT "#include \"dist/gloo_declarations.h\"\n")
+endforeach()
+target_compile_options(diptych PRIVATE "-idirafter${gloo_stand_ins}")
 
 # ---- The program ----
 find_package(CLI11 2.1 REQUIRED)

@@ -15,7 +15,7 @@ diptych_sources(core_test_sources base io text image formats kernels data)
 diptych_test_program(core_tests "diptych_core;GTest::gtest_main" ${core_test_sources})
 
 if(DIPTYCH_WITH_TORCH)
-  diptych_sources(torch_test_sources ops losses eval)
+  diptych_sources(torch_test_sources ops dist losses eval)
   diptych_test_program(torch_tests "diptych;GTest::gtest_main" ${torch_test_sources})
   diptych_test_program(probe diptych program/probe.cpp)
 endif()

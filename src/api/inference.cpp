@@ -3,7 +3,10 @@
 #include <ATen/core/grad_mode.h>
 
 #include "api/embedding_writer.h"
+#include "base/log.h"
 #include "base/progress.h"
+#include "dist/agreement.h"
+#include "dist/launch.h"
 #include "eval/evaluator.h"
 #include "io/text_file.h"
 
@@ -17,9 +20,25 @@ std::unique_ptr<Clip> load(const InferenceOptions& options) {
 
 }  // namespace
 
-Json evaluate(const InferenceOptions& options, const EvalSets& sets) {
-  const Evaluator evaluator(sets, options.loader);
-  return evaluator.everything(*load(options), /*epoch=*/0);
+void evaluate_on_ranks(const LaunchOptions& launch, const InferenceOptions& options, const EvalSets& sets,
+                       const std::string& command, const std::function<void(const Json&)>& report) {
+  const auto evaluate = [&](const Group& group) {
+    std::unique_ptr<Evaluator> evaluator;
+    std::unique_ptr<Clip> model;
+    together(group, [&] {
+      evaluator = std::make_unique<Evaluator>(sets, options.loader, group);
+      model = load(options);
+    });
+    const Json metrics = evaluator->everything(*model, /*epoch=*/0);
+    if (group.is_lead()) report(metrics);
+  };
+  bool is_sweep = false;
+  run_on_ranks(launch, [&](const Group& group) {
+    is_sweep = on_any_rank(group, from_lead(group, command) != command);
+    if (!is_sweep) evaluate(group);
+  });
+  log::set_rank(0);
+  if (is_sweep) evaluate(Group());
 }
 
 void embed_images(const InferenceOptions& options, const std::vector<std::string>& addresses, const TableOptions& table,

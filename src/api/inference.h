@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "data/loader.h"
 #include "device/options.h"
+#include "dist/options.h"
 #include "eval/options.h"
 #include "models/request.h"
 
@@ -15,7 +16,10 @@ struct InferenceOptions {
   LoaderOptions loader;
 };
 
-Json evaluate(const InferenceOptions& options, const EvalSets& sets);
+// Spreads the work over the ranks, and gives the result to `report` on the first. If they were not all started with the
+// same `command`, as in a sweep under one srun, each works and reports by itself.
+void evaluate_on_ranks(const LaunchOptions& launch, const InferenceOptions& options, const EvalSets& sets,
+                       const std::string& command, const std::function<void(const Json&)>& report);
 
 // Each writes unit-length rows to `output`, an .npy file, and their names to the .txt file beside it.
 void embed_images(const InferenceOptions& options, const std::vector<std::string>& addresses, const TableOptions& table,

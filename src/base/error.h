@@ -20,6 +20,19 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+// The program is to end with this status. The reason has been logged.
+class Exit : public std::exception {
+ public:
+  explicit Exit(int status) : status_(status) {}
+  int status() const { return status_; }
+
+ private:
+  int status_;
+};
+
+// The one line that tells a user of `error`.
+std::string describe(const std::exception& error);
+
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   throw Error(concat(parts...));

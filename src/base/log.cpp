@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <ctime>
 #include <fstream>
@@ -21,6 +22,7 @@ struct Sinks {
   std::ofstream file;
   std::string early_lines;  // Logged before the file was named.
   std::string status;
+  std::atomic<int64_t> rank = 0;
 
   void print(std::string_view text) const {
     const std::string output = concat(status.empty() ? "" : kEraseLine, text, status);
@@ -54,8 +56,15 @@ std::string format_line(std::string_view level, std::string_view message) {
 
 }  // namespace
 
+void set_rank(int64_t rank) { sinks().rank = rank; }
+
 void write(std::string_view level, std::string_view message) {
-  const std::string line = format_line(level, message);
+  if (sinks().rank == 0) write_on_any_rank(level, message);
+}
+
+void write_on_any_rank(std::string_view level, std::string_view message) {
+  const int64_t rank = sinks().rank;
+  const std::string line = format_line(level, concat(rank == 0 ? "" : concat("Rank ", rank, ": "), message));
   const std::scoped_lock lock(sinks().mutex);
   sinks().print(line);
   sinks().record(line);
@@ -75,6 +84,7 @@ void copy_to(const std::filesystem::path& path) {
 }
 
 void set_status(std::string text) {
+  if (sinks().rank != 0) return;
   const std::scoped_lock lock(sinks().mutex);
   const std::string output = concat(kEraseLine, text);
   std::fwrite(output.data(), 1, output.size(), stderr);

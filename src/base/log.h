@@ -10,6 +10,7 @@
 namespace diptych::log {
 
 void write(std::string_view level, std::string_view message);
+void write_on_any_rank(std::string_view level, std::string_view message);
 
 template <class... Parts>
 void info(const Parts&... parts) {
@@ -20,6 +21,14 @@ template <class... Parts>
 void warning(const Parts&... parts) {
   write("WARNING", concat(parts...));
 }
+
+// Of several ranks, only rank 0 logs the lines above. This is for what no other rank knows.
+template <class... Parts>
+void own_warning(const Parts&... parts) {
+  write_on_any_rank("WARNING", concat(parts...));
+}
+
+void set_rank(int64_t rank);
 
 // Writes `error: message` on stderr, as one line, and logs it in the file.
 void fatal(std::string_view message);

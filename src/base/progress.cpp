@@ -39,11 +39,12 @@ Progress::~Progress() {
   if (on_terminal_) log::set_status("");
 }
 
-void Progress::finish() const {
+void Progress::finish(int64_t devices) const {
   const double seconds = since_start_.seconds();
   const int64_t count = done_ - done_at_start_;
   log::info(label_, ": ", count, " ", unit_,
-            string_printf(" in %.2f s, %.1f samples/s per device", seconds, static_cast<double>(count) / seconds));
+            string_printf(" in %.2f s, %.1f samples/s per device", seconds,
+                          static_cast<double>(count) / seconds / static_cast<double>(devices)));
 }
 
 void Progress::set(int64_t done) {

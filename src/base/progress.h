@@ -19,7 +19,7 @@ class Progress {
   void set(int64_t done);
 
   // Logs how much was done, and how fast.
-  void finish() const;
+  void finish(int64_t devices = 1) const;
 
  private:
   std::string label_;

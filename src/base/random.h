@@ -16,7 +16,9 @@ enum class Draw : uint8_t {
   kShardChoice = 3,
   kWindowOrder = 4,
   kAugmentation = 5,
-  kRotation = 6
+  kRotation = 6,
+  kSpares = 7,
+  kReplacement = 8
 };
 
 // Counter-based random numbers (SplitMix64). A stream is a function of its key, such as (seed, epoch, position), and

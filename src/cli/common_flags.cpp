@@ -45,7 +45,24 @@ void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loa
   flags.add("--device", runtime.device, "cpu");
   flags.add_choice("--precision", runtime.precision, kPrecisionNames, "fp32 by default");
   flags.add("--batch-size", loader.batch_size, "Samples in a batch", {1, 1 << 24});
-  flags.add("--threads", runtime.threads, "Threads that compute; by default one for each core", kThreads);
+  flags.add("--threads", runtime.threads, "Threads that compute; by default one for each of the rank's cores",
+            kThreads);
+}
+
+void add_launch_flags(Flags& flags, LaunchOptions& launch) {
+  flags.section("Ranks");
+  flags.add("--nproc", launch.nproc, "Ranks to start on this machine; srun, mpirun and torchrun need no flag",
+            kThreads);
+  flags.add("--dist-url", launch.url, "Where the ranks meet, if not by their environment: tcp://HOST:PORT");
+  flags.add_custom(
+      "--dist-backend", Flags::Arity::kOne,
+      [](const Words& words) {
+        if (words[0] != "gloo" && words[0] != "None")
+          fail("'", words[0], "' is not available: this build runs on the CPU, over gloo");
+      },
+      "None", "gloo");
+  flags.add("--stall-timeout", launch.stall_seconds, "Seconds to wait for a rank or for data before ending the job",
+            {1, 1e6});
 }
 
 void add_table_flags(Flags& flags, TableOptions& table) {
@@ -61,6 +78,8 @@ void add_eval_flags(Flags& flags, EvalSets& sets) {
   flags.add("--imagenet-v2", sets.imagenet_v2, "ImageNetV2's class folders");
   flags.add("--val-data", sets.pairs.address, "A table or shards of images and captions, for retrieval metrics");
   flags.add("--val-num-samples", sets.pairs.num_samples, "Their number, for showing progress", kPositiveCount);
+  flags.add("--data-retries", sets.pairs.shards.reading.retries, "Of a pipe: command or a server that fails",
+            {1, 1000});
   flags.add_choice("--dataset-type", sets.pairs.type, kDatasetTypeNames, "What the pairs are");
   add_table_flags(flags, sets.pairs.table);
   flags.add("--csv-caption-key", sets.pairs.table.caption_column, "The column of captions");

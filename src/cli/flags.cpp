@@ -95,6 +95,7 @@ bool Flags::parse(std::span<const std::string> arguments) {
     if (!flag.name.starts_with("--")) option->type_name("");
     if (flag.arity == Arity::kNone) option->disable_flag_override();
     if (flag.arity == Arity::kOne && flag.unset != "None") option->default_str(flag.unset);
+    if (flag.arity == Arity::kAtMostOne) option->expected(0, 1);
     if (flag.arity == Arity::kOneOrMore || flag.arity == Arity::kAny) {
       option->expected(flag.arity == Arity::kAny ? 0 : 1, kMostWords)->allow_extra_args();
     }
@@ -141,7 +142,8 @@ std::map<std::string, std::string> Flags::values() const {
     } else if (flag.arity == Arity::kNone) {
       value = "True";
     } else {
-      value = flag.arity == Arity::kOne ? flag.given->front() : concat("[", join(*flag.given), "]");
+      const bool is_list = flag.arity == Arity::kOneOrMore || flag.arity == Arity::kAny;
+      value = is_list ? concat("[", join(*flag.given), "]") : join(*flag.given);
     }
   }
   return values;

@@ -42,7 +42,7 @@ std::string show(const std::optional<T>& value) {
 // One command's flags, read as argparse reads them: `--flag=value` and unique prefixes work, and the last wins.
 class Flags {
  public:
-  enum class Arity : uint8_t { kNone, kOne, kOneOrMore, kAny };
+  enum class Arity : uint8_t { kNone, kAtMostOne, kOne, kOneOrMore, kAny };
 
   Flags(std::string command, std::string summary, std::string example)
       : command_(std::move(command)), summary_(std::move(summary)), example_(std::move(example)) {}

@@ -1,6 +1,6 @@
 #include "cli/inert_flags.h"
 
-#include "base/log.h"
+#include "base/error.h"
 
 namespace diptych::cli {
 namespace {
@@ -13,13 +13,16 @@ struct NotNeeded {
 constexpr const char* kExactLoss = "the loss is always the exact global one, in memory linear in the batch";
 constexpr const char* kCompiled = "the model is compiled code with fused operators already";
 
-constexpr std::array<NotNeeded, 6> kNotNeeded{{
+constexpr std::array<NotNeeded, 9> kNotNeeded{{
     {"--local-loss", kExactLoss},
     {"--gather-with-grad", kExactLoss},
     {"--torchcompile", kCompiled},
     {"--torchscript", kCompiled},
     {"--trace", kCompiled},
-    {"--log-local", "there is one process, and so one log"},
+    {"--log-local", "rank 0 logs for all, and the others write their own warnings to standard error"},
+    {"--horovod", "ranks are found from the launcher's variables, mpirun's among them"},
+    {"--ddp-static-graph", "gradients are always summed in one fixed order, during the backward pass"},
+    {"--no-set-device-rank", "every rank runs on the CPU"},
 }};
 
 struct NotBuilt {
@@ -27,7 +30,7 @@ struct NotBuilt {
   const char* unset = "False";  // Which marks a switch.
 };
 
-constexpr std::array<NotBuilt, 33> kNotBuilt{{
+constexpr std::array<NotBuilt, 23> kNotBuilt{{
     {"--opt", "adamw"},
     {"--momentum", "None"},
     {"--pretrained-image"},
@@ -48,27 +51,19 @@ constexpr std::array<NotBuilt, 33> kNotBuilt{{
     {"--distill-model", "None"},
     {"--distill-pretrained", "None"},
     {"--use-bnb-linear", "None"},
-    {"--dist-url", "None"},
-    {"--dist-backend", "None"},
-    {"--horovod"},
-    {"--ddp-static-graph"},
-    {"--no-set-device-rank"},
     {"--use-bn-sync"},
-    {"--remote-sync", "None"},
-    {"--remote-sync-frequency", "300"},
-    {"--remote-sync-protocol", "s3"},
-    {"--wandb-notes", ""},
-    {"--wandb-project-name", "open-clip"},
     {"--debug"},
     {"--copy-codebase"},
 }};
 
 }  // namespace
 
-void add_inert_flags(Flags& flags) {
+void add_inert_flags(Flags& flags, Words& remarks) {
   flags.section("Accepted, and not needed");
   for (const NotNeeded& flag : kNotNeeded) {
-    const auto explain = [flag](const Words& /*none*/) { log::info(flag.name, " is not needed: ", flag.reason); };
+    const auto explain = [flag, &remarks](const Words& /*none*/) {
+      remarks.push_back(concat(flag.name, " is not needed: ", flag.reason));
+    };
     flags.add_custom(flag.name, Flags::Arity::kNone, explain, "False", flag.reason);
   }
   flags.section("");  // Not listed in the help.

@@ -6,6 +6,7 @@ namespace diptych::cli {
 
 // The rest of open_clip's training flags. Each is either accepted with a line that says why it is not needed, or
 // refused by name unless it is given its default.
-void add_inert_flags(Flags& flags);
+// `remarks` gets a line for each of the first kind that is given.
+void add_inert_flags(Flags& flags, Words& remarks);
 
 }  // namespace diptych::cli

@@ -45,11 +45,6 @@ void run(std::span<const std::string> arguments) {
   if (!std::cout.flush()) fail("cannot write to standard output");
 }
 
-// LibTorch appends a stack trace to its messages.
-std::string_view without_stack_trace(std::string_view message) {
-  return trim(message.substr(0, message.find("\nException raised from")));
-}
-
 }  // namespace
 }  // namespace diptych::cli
 
@@ -59,13 +54,13 @@ int main(int argc, char** argv) {
     keep_freed_memory();
     cli::run(std::vector<std::string>(argv + 1, argv + argc));
     return 0;
+  } catch (const Exit& exit) {
+    return exit.status();
   } catch (const UsageError& error) {
     log::fatal(error.what());
     return 2;
-  } catch (const std::bad_alloc&) {
-    log::fatal("out of memory. Lower --batch-size.");
   } catch (const std::exception& error) {
-    log::fatal(cli::without_stack_trace(error.what()));
+    log::fatal(describe(error));
   }
   return 1;
 }

@@ -18,13 +18,22 @@ std::vector<double> parse_factors(const std::string& word) {
   return factors;
 }
 
-// Whether TensorBoard is wanted.
-bool parse_report_to(const std::string& word) {
+void parse_report_to(const std::string& word, RunOptions& run) {
   for (const std::string_view part : split(word, ",")) {
-    if (trim(part) == "wandb" || trim(part) == "all") fail("wandb is not built yet");
-    if (!part.empty() && trim(part) != "tensorboard") fail("'", part, "' is not one of tensorboard, wandb");
+    const std::string_view name = trim(part);
+    run.tensorboard |= name == "tensorboard" || name == "all";
+    run.wandb.wanted |= name == "wandb" || name == "all";
+    if (!name.empty() && name != "tensorboard" && name != "wandb" && name != "all") {
+      fail("'", part, "' is not one of tensorboard, wandb, all");
+    }
   }
-  return word.find("tensorboard") != std::string::npos;
+}
+
+// A script's `--resume $(ls -t ...)` has no value the first time.
+void parse_resume(const Words& words, TrainOptions& options) {
+  if (!words.empty()) options.run.resume = words[0];
+  if (options.run.resume.empty())
+    options.remarks.emplace_back("--resume names no file, so this run starts from the beginning");
 }
 
 void add_data_flags(Flags& flags, TrainOptions& options) {
@@ -41,6 +50,8 @@ void add_data_flags(Flags& flags, TrainOptions& options) {
   flags.add_custom(
       "--aug-cfg", Flags::Arity::kAny, [&options](const Words& words) { options.augment = parse_aug_cfg(words); }, "{}",
       "Augmentation, such as 'scale=(0.4,1.0)' gray_scale_prob=0.2");
+  flags.add("--max-bad-fraction", options.max_bad_fraction,
+            "Of an epoch's samples, which are replaced; with more the run saves and stops", {0, 1});
   add_eval_flags(flags, options.eval);
   flags.add("--zeroshot-frequency", options.eval_frequency.zero_shot, "Epochs between zero-shot evaluations", kEpochs);
   flags.add("--val-frequency", options.eval_frequency.retrieval, "Epochs between validations", kEpochs);
@@ -56,6 +67,7 @@ void add_optimizer_flags(Flags& flags, TrainOptions& options) {
   flags.add("--wd", optimizer.weight_decay, "Weight decay", kNotNegative);
   flags.add("--grad-clip-norm", optimizer.grad_clip_norm, "The largest norm of the whole gradient", kNotNegative);
   flags.add("--accum-freq", optimizer.accum_freq, "Batches in one step, all contrasted with each other", {1, 1e6});
+  flags.add_switch("--shard-optimizer", optimizer.sharded, "Split the optimizer's state over the ranks");
   flags.add_switch("--grad-checkpointing", options.grad_checkpointing, "Recompute activations to save memory");
   flags.add("--seed", options.seed, "Decides the initial weights, the data order and the augmentation");
 }
@@ -73,18 +85,41 @@ void add_schedule_flags(Flags& flags, ScheduleOptions& schedule) {
             kPositiveCount);
 }
 
-void add_run_flags(Flags& flags, RunOptions& run) {
+void add_run_flags(Flags& flags, TrainOptions& options) {
+  RunOptions& run = options.run;
   flags.section("Logs and checkpoints");
   flags.add("--logs", run.logs, "The folder of runs; 'none' writes nothing");
   flags.add("--name", run.name, "This run's folder in it; by default the time and the main settings");
-  flags.add("--resume", run.resume, "A checkpoint, or 'latest' for this run's newest");
+  flags.add_custom(
+      "--resume", Flags::Arity::kAtMostOne, [&options](const Words& words) { parse_resume(words, options); }, "None",
+      "A checkpoint, or 'latest' for this run's newest");
   flags.add("--save-frequency", run.save.frequency, "Epochs between checkpoints; the last is always saved", kEpochs);
+  flags.add("--save-every-n-steps", run.save.every_n_steps, "Steps between saves to epoch_latest.pt; 0 is never",
+            kNotNegative);
+  flags.add("--save-every-minutes", run.save.every_minutes, "The same in minutes", kNotNegative);
   flags.add_switch("--save-most-recent", run.save.most_recent, "Also write epoch_latest.pt after each epoch");
   flags.add_switch("--delete-previous-checkpoint", run.save.delete_previous, "Once the next one is written");
   flags.add("--log-every-n-steps", run.log_every_n_steps, "Steps between log lines", kPositiveCount);
   flags.add_custom(
-      "--report-to", Flags::Arity::kOne, [&run](const Words& words) { run.tensorboard = parse_report_to(words[0]); },
-      "", "tensorboard");
+      "--report-to", Flags::Arity::kOne, [&run](const Words& words) { parse_report_to(words[0], run); }, "",
+      "tensorboard, wandb, both with a comma, or all");
+  flags.add("--wandb-project-name", run.wandb.project, "The project in Weights & Biases");
+  flags.add_custom(
+      "--wandb-notes", Flags::Arity::kOne, [&run](const Words& words) { run.wandb.notes = words[0]; }, "",
+      "The run's notes there");
+  flags.add_custom(
+      "--remote-sync", Flags::Arity::kOne,
+      [&run](const Words& words) { run.remote.folder = words[0] == "None" ? "" : words[0]; }, "None",
+      "Keeps a copy of the run in s3://BUCKET/PATH/NAME, which --resume latest looks at too");
+  flags.add("--remote-sync-frequency", run.remote.seconds, "Seconds between its uploads", {1, 1e9});
+  flags.add_custom(
+      "--remote-sync-protocol", Flags::Arity::kOne,
+      [&options](const Words& words) {
+        if (words[0] != "s3" && words[0] != "fsspec") fail("'", words[0], "' is not one of s3, fsspec");
+        if (words[0] == "fsspec")
+          options.remarks.emplace_back("--remote-sync-protocol fsspec is not needed: the aws command makes the copy");
+      },
+      "s3", "Either way the aws command makes the copy");
 }
 
 }  // namespace
@@ -97,15 +132,18 @@ void run_train(std::span<const std::string> arguments) {
   add_data_flags(flags, options);
   add_optimizer_flags(flags, options);
   add_schedule_flags(flags, options.schedule);
-  add_run_flags(flags, options.run);
-  add_inert_flags(flags);
+  add_run_flags(flags, options);
+  add_launch_flags(flags, options.launch);
+  add_inert_flags(flags, options.remarks);
   if (!flags.parse(arguments)) return;
 
   // One set of flags says how to read both the training and the validation pairs.
   options.data.type = options.eval.pairs.type;
   options.data.table = options.eval.pairs.table;
+  options.data.shards.reading = options.eval.pairs.shards.reading;
+  options.loader.stall_seconds = options.run.remote.stall_seconds = options.launch.stall_seconds;
   options.params = flags.values();
-  train(std::move(options));
+  train(options);
 }
 
 }  // namespace diptych::cli

@@ -17,7 +17,8 @@ struct Batch {
   std::vector<int64_t> labels;
   std::vector<uint64_t> image_ids;  // Equal for equal image files.
   std::vector<std::string> names;
-  Position end;  // Where the next batch starts.
+  std::vector<std::string> faults;  // One for each sample that stands in for a bad one.
+  Position end;                     // Where the next batch starts.
 };
 
 }  // namespace diptych

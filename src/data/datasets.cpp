@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/log.h"
-#include "base/progress.h"
 #include "data/folders.h"
 #include "data/indexed_source.h"
 
@@ -31,17 +30,6 @@ DatasetType type_of(const PairsSpec& spec) {
   fail_usage("cannot tell from its name what ", spec.address, " is. Add --dataset-type csv or webdataset.");
 }
 
-int64_t count_shards(const PairsSpec& spec, const Source& source) {
-  if (const std::optional<int64_t> size = spec.num_samples ? spec.num_samples : source.size()) return *size;
-  if (!shards_are_local(spec.address)) {
-    fail_usage("the number of samples in ", spec.address, " is unknown. Give it with --train-num-samples.");
-  }
-  Progress progress("Counting (--train-num-samples skips this)", 0, "samples");
-  int64_t count = 0;
-  for (const auto stream = source.in_order({}); stream->next();) progress.set(++count);
-  return count;
-}
-
 }  // namespace
 
 std::unique_ptr<Source> open_pairs(const PairsSpec& spec) {
@@ -56,12 +44,14 @@ std::unique_ptr<Source> open_pairs(const PairsSpec& spec) {
   return synthetic_source(*spec.num_samples);
 }
 
-int64_t samples_per_epoch(const PairsSpec& spec, const Source& source, int64_t batch_size) {
-  if (type_of(spec) == DatasetType::kWebDataset) {
-    const int64_t count = count_shards(spec, source);
-    if (count < batch_size)
-      log::warning("An epoch has ", count, " samples, fewer than a batch, so samples may repeat in it");
-    return (count + batch_size - 1) / batch_size * batch_size;
+int64_t samples_per_epoch(const PairsSpec& spec, Source& source, int64_t samples_per_step, const Spread& spread) {
+  if (auto* shards = dynamic_cast<ShardSource*>(&source)) {
+    const std::optional<int64_t> count = spec.num_samples ? spec.num_samples : shards->count(spread);
+    if (!count) fail_usage("the number of samples in ", spec.address, " is unknown. Give it with --train-num-samples.");
+    if (*count < samples_per_step) {
+      log::warning("An epoch has ", *count, " samples, fewer than a batch, so samples may repeat in it");
+    }
+    return (*count + samples_per_step - 1) / samples_per_step * samples_per_step;
   }
   const int64_t size = source.size().value_or(0);
   if (spec.num_samples && *spec.num_samples != size) {
@@ -86,7 +76,7 @@ std::vector<std::unique_ptr<Source>> open_images(const std::vector<std::string>&
       // The image column stands in for captions, so that no row is left out for lack of one.
       sources.push_back(type == DatasetType::kCsv
                             ? open_table(address, {table.separator, table.image_column, table.image_column})
-                            : open_shards(address, {.annotation = Annotation::kNone}));
+                            : open_shards(address, {.reading = {Annotation::kNone}}));
     } else {
       if (!fs::exists(address)) fail("cannot find ", address);
       files.push_back({.name = address, .image = FileRange{.path = address}});

@@ -26,9 +26,9 @@ struct PairsSpec {
 
 std::unique_ptr<Source> open_pairs(const PairsSpec& spec);
 
-// By open_clip's rule for one worker: shards fill their last batch from the next pass, and a table does not, so its
-// last partial batch is dropped. Counts local shards if nothing says how many samples they hold.
-int64_t samples_per_epoch(const PairsSpec& spec, const Source& source, int64_t batch_size);
+// The samples in an epoch of `open_pairs(spec)`. Shards fill their last step from the next pass, and a table does not.
+// Local shards are counted if nothing says how many samples they hold.
+int64_t samples_per_epoch(const PairsSpec& spec, Source& source, int64_t samples_per_step, const Spread& spread);
 
 // The images of files, folders, tables and shards, in that list's order. Neighbouring files and folders become one
 // source, so that they share batches.

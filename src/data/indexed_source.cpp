@@ -17,6 +17,8 @@ class OrderedStream : public SampleStream {
     return sample_at_(next_++);
   }
 
+  void skip(int64_t count) override { next_ = std::min(size_, next_ + count); }
+
  private:
   int64_t size_;
   const SampleAt& sample_at_;
@@ -29,17 +31,25 @@ class PermutedStream : public SampleStream {
       : size_(size), sample_at_(sample_at), shuffle_(shuffle), position_(shuffle.start) {}
 
   std::optional<Sample> next() override {
-    if (position_.offset >= size_) {
-      position_ = {.window = position_.window + 1, .offset = 0};
-      order_.clear();
-    }
-    if (order_.empty()) {
+    skip(1);
+    if (order_window_ != position_.window) {
+      order_window_ = position_.window;
       order_ = Random(Draw::kRowOrder, {shuffle_.seed, shuffle_.epoch, position_.window}).permutation(size_);
     }
-    return sample_at_(static_cast<int64_t>(order_.at(position_.offset++)));
+    return sample_at_(static_cast<int64_t>(order_.at(position_.offset - 1)));
+  }
+
+  void skip(int64_t count) override {
+    if (count == 0) return;
+    const int64_t last = std::min(position_.offset, size_) + count - 1;
+    position_ = {.window = position_.window + last / size_, .offset = last % size_ + 1};
   }
 
   Position position() const override { return position_; }
+
+  Spares spares() const override {
+    return [this](Random& random) { return sample_at_(static_cast<int64_t>(random.below(size_))); };
+  }
 
  private:
   int64_t size_;
@@ -47,6 +57,7 @@ class PermutedStream : public SampleStream {
   Shuffle shuffle_;
   Position position_;
   std::vector<size_t> order_;
+  int64_t order_window_ = -1;
 };
 
 class IndexedSource : public Source {

@@ -1,12 +1,19 @@
 #include "data/loader.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "base/patience.h"
 #include "io/file.h"
 
 namespace diptych {
 namespace {
+
+constexpr int kReplacementsTried = 64;
+constexpr std::chrono::seconds kTimeToCancel{1};
+constexpr double kSecondsToStop = 10;
 
 std::string read_bytes(EncodedImage image) {
   if (auto* bytes = std::get_if<std::string>(&image)) return std::move(*bytes);
@@ -19,12 +26,13 @@ size_t bytes_per_image(Size size) { return size_t{3} * size.width * size.height;
 }  // namespace
 
 Loader::Loader(const Source& source, const LoaderOptions& options, const std::optional<EpochPlan>& plan)
-    : options_(options),
+    : source_(source),
+      options_(options),
       plan_(plan),
-      convert_first_(source.converts_before_resize()),
       // Two batches ahead, and enough slots besides for every worker to have one.
       max_pending_(2 + options.workers / options.batch_size),
-      stream_(plan ? source.shuffled(plan->shuffle, stop_.get_token()) : source.in_order(stop_.get_token())) {
+      stream_(take_share(plan ? source.shuffled(plan->shuffle, stop_.get_token()) : source.in_order(stop_.get_token()),
+                         options.share)) {
   try {
     for (int64_t i = 0; i < std::max<int64_t>(1, options.workers); ++i) workers_.emplace_back([this] { work(); });
   } catch (const std::system_error& error) {
@@ -36,19 +44,52 @@ Loader::Loader(const Source& source, const LoaderOptions& options, const std::op
 Loader::~Loader() { stop(); }
 
 void Loader::stop() {
-  {
-    const std::scoped_lock lock(mutex_);
-    stop_.request_stop();
-  }
+  std::unique_lock lock(mutex_);
+  stop_.request_stop();
   room_made_.notify_all();
+  for (Patience patience(kSecondsToStop); finished_workers_ < workers_.size();) {
+    if (batch_ready_.wait_for(lock, Patience::kNap) == std::cv_status::no_timeout || !patience.runs_out()) continue;
+    // Such a read cannot be cancelled, and its thread uses this object, so nothing else ends the wait.
+    log::fatal(stall_.empty() ? "a read of the data does not return: the file system may be hung" : stall_);
+    std::_Exit(1);
+  }
+  lock.unlock();
   for (std::thread& worker : workers_) worker.join();
 }
 
-std::optional<Batch> Loader::next() {
+bool Loader::is_ready() const {
+  return pending_.empty() ? exhausted_ : pending_.front().closed && pending_.front().in_progress == 0;
+}
+
+// A read that is cancelled says what it was reading.
+void Loader::fail_stalled(std::unique_lock<std::mutex>& lock) {
+  stop_.request_stop();
+  batch_ready_.wait_for(lock, kTimeToCancel, [this] { return is_ready(); });
+  std::string place = "the file system does not answer";
+  if (!pending_.empty()) {
+    const PendingBatch& pending = pending_.front();
+    const auto slot = std::ranges::find(pending.slots, false, &Slot::done);
+    const int64_t index = slot - pending.slots.begin();
+    try {
+      if (index < pending.batch.size()) place = pending.batch.names[index];
+      if (index == pending.batch.size() && pending.read_error) std::rethrow_exception(pending.read_error);
+    } catch (const std::exception& error) {
+      place = error.what();
+    }
+  }
+  stall_ = concat("the data has stalled for ", options_.stall_seconds, " seconds (--stall-timeout): ", place);
+  fail(stall_);
+}
+
+std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
   std::unique_lock lock(mutex_);
-  batch_ready_.wait(lock, [this] {
-    return pending_.empty() ? exhausted_ : pending_.front().closed && pending_.front().in_progress == 0;
-  });
+  Patience patience(options_.stall_seconds);
+  for (int64_t before = 0; !batch_ready_.wait_for(lock, Patience::kNap, [this] { return is_ready(); });) {
+    if (gives_up && gives_up()) return std::nullopt;
+    const int64_t activity = finished_samples_ + source_.activity();
+    if (std::exchange(before, activity) != activity) patience.renew();
+    if (patience.runs_out()) fail_stalled(lock);
+  }
   if (pending_.empty()) return std::nullopt;
   PendingBatch done = std::move(pending_.front());
   pending_.pop_front();
@@ -59,10 +100,12 @@ std::optional<Batch> Loader::next() {
   for (const Slot& slot : done.slots) {
     if (slot.error) std::rethrow_exception(slot.error);
   }
+  if (done.read_error) std::rethrow_exception(done.read_error);
   if (batch.size() == 0) return std::nullopt;
   for (const Slot& slot : std::span(done.slots).first(batch.size())) {
     batch.tokens.push_back(slot.tokens);
     batch.image_ids.push_back(slot.image_id);
+    if (!slot.fault.empty()) batch.faults.push_back(slot.fault);
   }
   batch.pixels.resize(batch.size() * bytes_per_image(batch.image_size));
   return std::move(batch);
@@ -70,15 +113,20 @@ std::optional<Batch> Loader::next() {
 
 void Loader::work() {
   while (std::optional<Job> job = take_job()) {
+    Slot& slot = job->pending->slots[job->slot];
     try {
-      const Sample& sample = job->sample;
-      in_context(sample.origin.empty() ? sample.name : sample.origin + ": " + sample.name, [&] { prepare(*job); });
+      fill(*job);
     } catch (...) {
-      job->pending->slots[job->slot].error = std::current_exception();
+      slot.error = std::current_exception();
     }
     const std::scoped_lock lock(mutex_);
+    slot.done = true;
+    ++finished_samples_;
     if (--job->pending->in_progress == 0 && job->pending->closed) batch_ready_.notify_one();
   }
+  const std::scoped_lock lock(mutex_);
+  ++finished_workers_;
+  batch_ready_.notify_one();
 }
 
 std::optional<Loader::Job> Loader::take_job() {
@@ -92,17 +140,19 @@ std::optional<Loader::Job> Loader::take_job() {
   lock.unlock();
 
   std::optional<Sample> sample;
+  std::exception_ptr read_error;
   try {
     if (!plan_ || taken_ < plan_->batches * options_.batch_size) {
       pending.batch.pixels.resize(options_.batch_size * bytes_per_image(pending.batch.image_size));
       sample = stream_->next();
     }
   } catch (...) {
-    pending.slots[slot].error = std::current_exception();
+    read_error = std::current_exception();
   }
 
   lock.lock();
   if (!sample) {
+    pending.read_error = read_error;
     exhausted_ = pending.closed = true;
     batch_ready_.notify_one();
     return std::nullopt;
@@ -112,7 +162,10 @@ std::optional<Loader::Job> Loader::take_job() {
   pending.batch.end = stream_->position();
   pending.closed = slot + 1 == options_.batch_size;
   ++pending.in_progress;
-  return Job{std::move(*sample), (plan_ ? plan_->first_sample : 0) + taken_++, &pending, slot};
+  const int64_t run = options_.share.run;
+  const int64_t number = plan_ ? plan_->first_sample + taken_ / run * run * plan_->ranks + taken_ % run : 0;
+  ++taken_;
+  return Job{std::move(*sample), stream_->spares(), number, &pending, slot};
 }
 
 Loader::PendingBatch& Loader::open_batch() {
@@ -122,14 +175,35 @@ Loader::PendingBatch& Loader::open_batch() {
   return pending;
 }
 
-void Loader::prepare(Job& job) const {
-  Slot& slot = job.pending->slots[job.slot];
-  slot.tokens = options_.tokenizer.encode(job.sample.caption);
+void Loader::fill(Job& job) const {
+  const std::string fault = try_sample(std::move(job.sample), job);
+  if (fault.empty()) return;
+  if (!plan_) fail(fault);
+  job.pending->slots[job.slot].fault = fault;
+  Random random(Draw::kReplacement, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
+  for (int tried = 0; tried < kReplacementsTried; ++tried) {
+    if (try_sample(job.spares(random), job).empty()) return;
+  }
+  fail(fault, ". Nor could ", kReplacementsTried, " other samples be read in its place.");
+}
 
-  const std::string bytes = read_bytes(std::move(job.sample.image));
+// Returns what is wrong with the sample, if anything. Running out of memory is not its fault.
+std::string Loader::try_sample(Sample sample, const Job& job) const try {
+  if (sample.loss.empty()) prepare(sample, job);
+  return sample.loss;
+} catch (const Error& error) {
+  return concat(sample.origin, sample.origin.empty() ? "" : ": ", sample.name, ": ", error.what());
+}
+
+void Loader::prepare(Sample& sample, const Job& job) const {
+  Slot& slot = job.pending->slots[job.slot];
+  slot.tokens = options_.tokenizer.encode(sample.caption);
+
+  const std::string bytes = read_bytes(std::move(sample.image));
   Image image = decode_image(bytes, options_.pixel_mode);
   // Grey gives the same pixels either way, and is cheaper to resize as it is.
-  if (convert_first_ && (image.model != ColorModel::kGray || image.indexed)) image = to_rgb(std::move(image));
+  if (source_.converts_before_resize() && (image.model != ColorModel::kGray || image.indexed))
+    image = to_rgb(std::move(image));
   if (plan_) {
     Random random(Draw::kAugmentation, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
     image = augment(image, options_.preprocess, plan_->augment, random);

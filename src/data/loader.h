@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "data/batch.h"
+#include "data/share.h"
 #include "image/augment.h"
 #include "image/decode.h"
 
@@ -19,14 +20,17 @@ struct LoaderOptions {
   PixelMode pixel_mode = PixelMode::kAsSeen;
   PreprocessConfig preprocess;
   Tokenizer tokenizer;
+  Share share;
+  double stall_seconds = 600;  // The longest wait in which no sample is read or decoded.
 };
 
 // The part of a training epoch that is still to come.
 struct EpochPlan {
   Shuffle shuffle;
   AugmentConfig augment;
-  int64_t first_sample = 0;  // The samples of the epoch that lie before `shuffle.start`.
+  int64_t first_sample = 0;  // This loader's first, counted over the epoch and all ranks.
   int64_t batches = 0;
+  int64_t ranks = 1;  // Each takes a run of samples in turn, from one lane or several.
 };
 
 // Decodes and tokenizes on threads, a few batches ahead. Samples are taken from the source in one order and each is
@@ -39,37 +43,46 @@ class Loader {
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
 
-  // Empty at the end. A sample that cannot be read fails the call that would have returned it, by name.
-  std::optional<Batch> next();
+  // Empty at the end, and if `gives_up` says so during the wait. With a plan, a bad sample is replaced in its own slot;
+  // without, it fails the call that would have returned it. That, and a stall, is named in the error.
+  std::optional<Batch> next(const std::function<bool()>& gives_up = nullptr);
 
  private:
   struct Slot {
     std::vector<int32_t> tokens;
     uint64_t image_id = 0;
+    std::string fault;  // Why the sample was replaced.
     std::exception_ptr error;
+    bool done = false;
   };
   struct PendingBatch {
     Batch batch;
     std::vector<Slot> slots;
+    std::exception_ptr read_error;  // Of the stream, after the samples that it did give.
     int64_t in_progress = 0;
     bool closed = false;  // No more samples will be added.
   };
   struct Job {
     Sample sample;
+    Spares spares;
     int64_t number;  // In the epoch.
     PendingBatch* pending;
     int64_t slot;
   };
 
+  bool is_ready() const;
+  [[noreturn]] void fail_stalled(std::unique_lock<std::mutex>& lock);
   void work();
   std::optional<Job> take_job();
   PendingBatch& open_batch();
-  void prepare(Job& job) const;
+  void fill(Job& job) const;
+  std::string try_sample(Sample sample, const Job& job) const;
+  void prepare(Sample& sample, const Job& job) const;
   void stop();
 
+  const Source& source_;
   LoaderOptions options_;
   std::optional<EpochPlan> plan_;
-  bool convert_first_;
   size_t max_pending_;
   std::stop_source stop_;
 
@@ -82,6 +95,9 @@ class Loader {
   std::condition_variable room_made_;
   std::deque<PendingBatch> pending_;
   bool exhausted_ = false;
+  int64_t finished_samples_ = 0;
+  size_t finished_workers_ = 0;
+  std::string stall_;
 
   std::vector<std::thread> workers_;
 };

@@ -1,96 +1,74 @@
 #include "data/shard_reader.h"
 
-#include <algorithm>
-#include <array>
+#include <cmath>
+#include <thread>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "data/folders.h"
+#include "base/patience.h"
+#include "base/signals.h"
 
 namespace diptych {
 namespace {
 
-// Lower is preferred, in open_clip's order, when a sample has several images.
-ptrdiff_t image_rank(std::string_view field) {
-  constexpr std::array<std::string_view, 4> kPreferred{"jpg", "png", "jpeg", "webp"};
-  return std::ranges::find(kPreferred, field) - kPreferred.begin();
-}
-
-// Folders such as `__MACOSX/` and `__meta__/` hold no samples.
-bool is_metadata(std::string_view name) {
-  const std::string_view top = name.substr(0, name.find('/'));
-  return top.starts_with("__") && (top.ends_with("__") || top == "__MACOSX");
-}
-
-TarReader open_tar(const std::string& address, const std::stop_token& stop) {
-  return in_context("shard " + address, [&] { return TarReader(address, stop); });
-}
+constexpr double kFirstPauseSeconds = 0.5;
+constexpr double kLongestPauseSeconds = 30;
 
 }  // namespace
 
-ShardReader::ShardReader(std::string address, Annotation annotation, const std::stop_token& stop)
-    : address_(std::move(address)), annotation_(annotation), tar_(open_tar(address_, stop)) {
-  member_ = in_context("shard " + address_, [&] { return next_member(); });
-  if (!member_) fail("shard ", address_, " has no samples");
+bool is_ending(const std::stop_token& stop) { return stop.stop_requested() || stop_signal() != 0; }
+
+ShardReader::ShardReader(std::string address, const ReadOptions& options, std::stop_token stop)
+    : address_(std::move(address)), options_(options), stop_(std::move(stop)) {
+  try {
+    if (address_.starts_with("pipe:")) started_ = open_stream(address_, stop_);
+  } catch (const Error&) {
+    started_.reset();  // The first attempt starts it again.
+  }
 }
 
 std::optional<Sample> ShardReader::next() {
-  while (member_) {
-    std::optional<Sample> sample = in_context("shard " + address_, [&] { return read_sample(); });
-    ++(sample ? complete_ : incomplete_);
-    if (!member_) report_incomplete();
-    if (sample) return sample;
-  }
-  return std::nullopt;
-}
-
-std::optional<ShardReader::Member> ShardReader::next_member() {
-  while (const std::optional<std::string> name = tar_.next()) {
-    const size_t base = name->rfind('/') + 1;
-    const size_t dot = name->find('.', base);
-    // A name that starts with a dot is hidden, like the `._*` files that macOS adds.
-    if (dot == std::string::npos || dot == base || is_metadata(*name)) continue;
-    return Member{.key = name->substr(0, dot),
-                  .field = ascii_lower(name->substr(dot + 1)) + (tar_.is_link() ? " (a link)" : "")};
-  }
-  return std::nullopt;
-}
-
-std::optional<Sample> ShardReader::read_sample() {
-  const std::string key = member_ ? member_->key : "";
-  Sample sample{.name = address_ + "/" + key};
-  std::vector<std::string> fields;
-  std::string image_field;
-  // A repeated field starts a new sample, as in open_clip.
-  for (; member_ && member_->key == key && std::ranges::count(fields, member_->field) == 0; member_ = next_member()) {
-    const std::string& field = fields.emplace_back(member_->field);
-    if (is_image_ending(field) && (image_field.empty() || image_rank(field) < image_rank(image_field))) {
-      image_field = field;
-      sample.image = tar_.locate_or_read();
-    } else if (field == "txt" && annotation_ == Annotation::kCaption) {
-      sample.caption = tar_.read();
-    } else if (field == "cls" && annotation_ == Annotation::kLabel) {
-      sample.label = parse_int(trim(tar_.read())).value_or(-1);
-      if (sample.label < 0) fail(key, ".cls does not hold a class number");
+  for (int64_t failures = 0;; ++failures) {
+    try {
+      return attempt();
+    } catch (const Error& error) {
+      parser_.reset();
+      if (local_path(address_) || failures == options_.retries) throw;
+      // Slurm signals a job's commands and its ranks in no set order, so the pause comes before the question.
+      pause(failures);
+      if (is_ending(stop_)) throw;
+      log::own_warning("Retry ", failures + 1, " of ", options_.retries, " from sample ", given_, ": ", error.what());
     }
   }
-  const bool annotated = annotation_ == Annotation::kNone || sample.label >= 0 || !trim(sample.caption).empty();
-  if (annotated && !image_field.empty()) {
-    sample.name += "." + image_field;
-    return sample;
-  }
-  if (first_incomplete_.empty()) first_incomplete_ = concat(key, ", which has: ", join(fields));
-  return std::nullopt;
 }
 
-void ShardReader::report_incomplete() const {
-  if (incomplete_ == 0) return;
-  const char* needed = annotation_ == Annotation::kCaption ? "an image and a caption (.txt)"
-                       : annotation_ == Annotation::kLabel ? "an image and a label (.cls)"
-                                                           : "an image";
-  if (complete_ == 0) fail("no sample in shard ", address_, " has ", needed, "; the first is ", first_incomplete_);
-  log::warning("Shard ", address_, ": left out ", incomplete_, " of ", complete_ + incomplete_,
-               " samples that do not have ", needed, "; the first is ", first_incomplete_);
+std::optional<Sample> ShardReader::attempt() {
+  if (!parser_) {
+    if (!started_) started_ = in_context("shard " + address_, [&] { return open_stream(address_, stop_); });
+    parser_ = std::make_unique<ShardParser>(address_, std::move(started_), options_.annotation);
+    std::string name;
+    for (int64_t i = 0; i < given_; ++i) name = parse_next().value_or(Sample()).name;
+    if (name != last_name_) fail("shard ", address_, " gave other samples when it was read again");
+  }
+  std::optional<Sample> sample = parse_next();
+  if (sample) {
+    ++given_;
+    last_name_ = sample->name;
+  } else if (const std::string warning = parser_->left_out(); !warning.empty()) {
+    (options_.is_own ? log::write_on_any_rank : log::write)("WARNING", warning);
+  }
+  return sample;
+}
+
+std::optional<Sample> ShardReader::parse_next() {
+  if (stop_.stop_requested()) fail("shard ", address_, ": reading was cancelled");
+  if (options_.activity != nullptr) ++*options_.activity;
+  return parser_->next();
+}
+
+void ShardReader::pause(int64_t failures) const {
+  Patience patience(std::min(kLongestPauseSeconds, kFirstPauseSeconds * std::exp2(failures)));
+  while (!is_ending(stop_) && !patience.runs_out()) std::this_thread::sleep_for(Patience::kNap);
 }
 
 }  // namespace diptych

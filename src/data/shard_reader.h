@@ -1,37 +1,45 @@
 #pragma once
 
-#include "data/source.h"
-#include "data/tar.h"
+#include <atomic>
+
+#include "data/shard_parser.h"
 
 namespace diptych {
 
-// What a sample needs beside its image.
-enum class Annotation : uint8_t { kNone, kCaption, kLabel };
+struct ReadOptions {
+  Annotation annotation = Annotation::kCaption;
+  int64_t retries = 3;                       // Of a command or a server, counted from the last sample that it gave.
+  bool is_own = false;                       // Rank 0 may not be reading this shard, and so would not warn of it.
+  std::atomic<int64_t>* activity = nullptr;  // Counts the samples that are read, for whatever purpose.
+};
 
-// The samples of one WebDataset shard: runs of members that share a name up to its first dot. Samples that lack a
-// needed part are left out and counted in a warning; a shard with nothing else is an error.
-class ShardReader : public SampleStream {
+// Whether a read failed only because the job is ending, which is no fault of the shard.
+bool is_ending(const std::stop_token& stop);
+
+// The samples of one shard. A command or a server that fails is tried again after a pause, which doubles each time, and
+// goes on at the same sample.
+class ShardReader {
  public:
-  ShardReader(std::string address, Annotation annotation, const std::stop_token& stop);
+  // Starts a command at once, so that several can get going side by side. Only `next` fails.
+  ShardReader(std::string address, const ReadOptions& options, std::stop_token stop);
 
-  std::optional<Sample> next() override;
+  std::optional<Sample> next();
+
+  const std::string& address() const { return address_; }
+  int64_t given() const { return given_; }
 
  private:
-  struct Member {
-    std::string key;
-    std::string field;
-  };
-  std::optional<Member> next_member();
-  std::optional<Sample> read_sample();
-  void report_incomplete() const;
+  std::optional<Sample> attempt();
+  std::optional<Sample> parse_next();
+  void pause(int64_t failures) const;
 
   std::string address_;
-  Annotation annotation_;
-  TarReader tar_;
-  std::optional<Member> member_;  // The next one; its bytes are still to be read.
-  int64_t complete_ = 0;
-  int64_t incomplete_ = 0;
-  std::string first_incomplete_;
+  ReadOptions options_;
+  std::stop_token stop_;
+  std::unique_ptr<ByteStream> started_;
+  std::unique_ptr<ShardParser> parser_;
+  int64_t given_ = 0;
+  std::string last_name_;
 };
 
 }  // namespace diptych

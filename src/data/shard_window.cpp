@@ -1,5 +1,7 @@
 #include "data/shard_window.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace diptych {
@@ -9,6 +11,9 @@ namespace {
 constexpr size_t kPoolBytesAtStart = size_t{64} << 20;  // Read before the first sample is given.
 constexpr size_t kPoolBytesAtMost = size_t{512} << 20;
 constexpr size_t kBytesPerEntry = 256;
+// Enough that a spare is seldom used twice while under a twentieth of the samples are bad.
+constexpr size_t kSpares = 16;
+constexpr int64_t kSamplesPerSpares = 256;
 
 // Leaves the names out, so that moving a data set does not change its order.
 size_t pool_cost(const Sample& sample) {
@@ -18,16 +23,20 @@ size_t pool_cost(const Sample& sample) {
 
 }  // namespace
 
-ShardWindow::ShardWindow(const std::vector<std::string>& shards, Annotation annotation, Random random,
-                         std::stop_token stop)
-    : random_(random), stop_(std::move(stop)) {
-  for (const std::string& shard : shards) readers_.push_back(std::make_unique<ShardReader>(shard, annotation, stop_));
+ShardWindow::ShardWindow(const std::vector<std::string>& shards, const ReadOptions& options, ShardCount count,
+                         std::initializer_list<int64_t> key, std::stop_token stop)
+    : count_(std::move(count)),
+      random_(Draw::kWindowOrder, key),
+      spare_random_(Draw::kSpares, key),
+      stop_(std::move(stop)) {
+  for (const std::string& shard : shards) shards_.push_back({std::make_unique<ShardReader>(shard, options, stop_)});
 }
 
 std::optional<Sample> ShardWindow::next() {
   // Two in for one out grows the pool to its limit without holding the model up.
   for (int read = 0; pool_bytes_ < (read < 2 ? kPoolBytesAtMost : kPoolBytesAtStart) && read_one();) ++read;
   if (pool_.empty()) return std::nullopt;
+  if (given_++ % kSamplesPerSpares == 0) renew_spares();
   std::swap(pool_[random_.below(pool_.size())], pool_.back());
   Sample sample = std::move(pool_.back());
   pool_.pop_back();
@@ -35,19 +44,55 @@ std::optional<Sample> ShardWindow::next() {
   return sample;
 }
 
+Spares ShardWindow::spares() const {
+  return [spares = spares_](Random& random) { return (*spares)[random.below(spares->size())]; };
+}
+
 bool ShardWindow::read_one() {
-  if (stop_.stop_requested()) fail("reading was cancelled");
-  while (!readers_.empty()) {
-    turn_ %= readers_.size();
-    if (std::optional<Sample> sample = readers_[turn_]->next()) {
+  while (!shards_.empty()) {
+    turn_ %= shards_.size();
+    if (std::optional<Sample> sample = take_turn(shards_[turn_])) {
       pool_bytes_ += pool_cost(*sample);
       pool_.push_back(std::move(*sample));
       ++turn_;
       return true;
     }
-    readers_.erase(readers_.begin() + static_cast<ptrdiff_t>(turn_));
+    shards_.erase(shards_.begin() + static_cast<ptrdiff_t>(turn_));
   }
   return false;
+}
+
+std::optional<Sample> ShardWindow::take_turn(Shard& shard) {
+  if (shard.reader) {
+    try {
+      std::optional<Sample> sample = shard.reader->next();
+      one_has_ended_ |= !sample;
+      return sample;
+    } catch (const Error& error) {
+      if (is_ending(stop_)) throw;
+      shard.fault = error.what();
+    }
+    if (const auto count = count_(shard.reader->address())) shard.lost_to_come = *count - shard.reader->given() - 1;
+    shard.reader.reset();
+    return Sample{.loss = shard.fault};
+  }
+  const bool others_go_on =
+      !one_has_ended_ && std::ranges::any_of(shards_, [](const Shard& other) { return other.reader != nullptr; });
+  if (shard.lost_to_come ? (*shard.lost_to_come)-- <= 0 : !others_go_on) return std::nullopt;
+  return Sample{.loss = shard.fault};
+}
+
+// The last of a pool are too few to choose from, so the earlier spares then stay.
+void ShardWindow::renew_spares() {
+  std::vector<Sample> spares;
+  const size_t first = spare_random_.below(pool_.size());
+  for (size_t i = 0; i < pool_.size() && spares.size() < kSpares; ++i) {
+    const Sample& sample = pool_[(first + i) % pool_.size()];
+    if (sample.loss.empty()) spares.push_back(sample);
+  }
+  if (spares_ && spares.size() < kSpares) return;
+  if (spares.empty()) fail("none of the shards that are open can be read: ", pool_[0].loss);
+  spares_ = std::make_shared<const std::vector<Sample>>(std::move(spares));
 }
 
 }  // namespace diptych

@@ -1,11 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
 #include <variant>
+#include <vector>
+
+#include "base/random.h"
 
 namespace diptych {
 
@@ -25,7 +29,11 @@ struct Sample {
   EncodedImage image;
   std::string caption;
   int64_t label = -1;
+  std::string loss;  // If not empty, this only holds the place of a sample that was lost with its shard, and says why.
 };
+
+// Draws a sample to stand in for a bad one. Any thread may call it.
+using Spares = std::function<Sample(Random&)>;
 
 // A place in an epoch's order. That order is a sequence of windows, each a function of (seed, epoch, window), so a
 // position is all that a checkpoint needs, and going back to it reads one window at most.
@@ -35,10 +43,24 @@ struct Position {
   bool operator==(const Position&) const = default;
 };
 
+// How an epoch's shards are dealt out to lanes: independent streams, each followed by some of the ranks.
+struct Deal {
+  int64_t lanes = 1;
+  int64_t pass = 0;           // Over the data: the one that the windows start with.
+  std::vector<int64_t> read;  // The shards that this pass leaves out, since an earlier deal has opened them. Sorted.
+};
+
+// Where every lane stands.
+struct DataPosition {
+  Deal deal;
+  std::vector<Position> lanes{{}};
+};
+
 struct Shuffle {
   int64_t seed = 0;
   int64_t epoch = 0;
   Position start;
+  Deal deal;
 };
 
 // Samples one after another. Used by one thread at a time.
@@ -47,8 +69,15 @@ class SampleStream {
   virtual ~SampleStream() = default;
   virtual std::optional<Sample> next() = 0;
 
+  virtual void skip(int64_t count) {
+    while (count > 0 && next()) --count;
+  }
+
   // Where a shuffled stream would have to start in order to go on from here.
   virtual Position position() const { return {}; }
+
+  // Of a shuffled stream, for the sample that it gave last. They are a function of that sample's position.
+  virtual Spares spares() const { return nullptr; }
 };
 
 // A data set. It must outlive its streams, whose waits end with an error once `stop` is set.
@@ -62,8 +91,20 @@ class Source {
   // Every sample once, as stored.
   virtual std::unique_ptr<SampleStream> in_order(const std::stop_token& stop) const = 0;
 
-  // Every sample once in a random order, then again in another, without end.
+  // Every sample once in a random order, then again in another, without end; or one lane's part of that.
   virtual std::unique_ptr<SampleStream> shuffled(const Shuffle& shuffle, const std::stop_token& stop) const = 0;
+
+  // The start of an epoch on `ranks` ranks. With one lane, batches do not depend on the number of ranks.
+  virtual DataPosition start(int64_t /*ranks*/) const { return {}; }
+
+  // `position`, or else a new deal of what it has left, if `ranks` ranks need other lanes.
+  virtual DataPosition adapt(const DataPosition& position, int64_t /*ranks*/, int64_t /*seed*/,
+                             int64_t /*epoch*/) const {
+    return {.lanes = {position.lanes.at(0)}};
+  }
+
+  // Rises while its streams are at work, even if they give nothing yet.
+  virtual int64_t activity() const { return 0; }
 
   // open_clip converts images from shards to RGB before it resizes them, and all others after.
   virtual bool converts_before_resize() const { return false; }

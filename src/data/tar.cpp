@@ -15,9 +15,9 @@ constexpr size_t kStreamBufferBytes = 256 << 10;
 
 }  // namespace
 
-TarReader::TarReader(const std::string& address, const std::stop_token& stop)
-    : stream_(open_stream(address, stop)),
-      plain_file_(local_path(address)),
+TarReader::TarReader(std::unique_ptr<ByteStream> stream, std::optional<fs::path> file)
+    : stream_(std::move(stream)),
+      plain_file_(std::move(file)),
       buffer_(plain_file_ ? kFileBufferBytes : kStreamBufferBytes, '\0'),
       archive_(archive_read_new(), archive_read_free) {
   for (const auto support :

@@ -15,7 +15,8 @@ constexpr int64_t kMaxTarMemberBytes = int64_t{1} << 30;
 // Reads the files of a tar archive in order. It may be compressed, and may be several archives end to end.
 class TarReader {
  public:
-  TarReader(const std::string& address, const std::stop_token& stop);
+  // `file` is the one that `stream` reads, if any.
+  TarReader(std::unique_ptr<ByteStream> stream, std::optional<fs::path> file);
 
   // Moves to the next file or link and returns its name. Fails if the archive ends without its end marker.
   std::optional<std::string> next();

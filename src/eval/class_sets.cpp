@@ -149,7 +149,7 @@ ClassSet open_class_set(const std::string& address, const PromptFiles& files) {
   Prompts prompts{.templates = read_templates(files.templates)};
   if (!files.class_names.empty()) prompts.class_names = read_list(files.class_names);
   if (std::error_code ignored; !fs::is_directory(address, ignored)) {
-    std::unique_ptr<Source> shards = open_shards(address, {.annotation = Annotation::kLabel});
+    std::unique_ptr<Source> shards = open_shards(address, {.reading = {Annotation::kLabel}});
     if (files.class_names.empty()) fail_usage("shards hold only class numbers. Name the classes with --classnames.");
     return {std::move(shards), prompts};
   }

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "device/transfer.h"
+#include "dist/agreement.h"
 #include "eval/zero_shot.h"
 #include "formats/tensor_file.h"
 #include "io/sha256.h"
@@ -49,20 +50,23 @@ at::Tensor read_classifier(const fs::path& path, const std::string& key, at::Int
 
 }  // namespace
 
-at::Tensor cached_classifier(const Clip& model, const Prompts& prompts) {
+at::Tensor cached_classifier(const Clip& model, const Prompts& prompts, const Group& group) {
   const std::string key = key_of(model, prompts);
   const fs::path path = user_cache_folder() / "diptych" / "classifiers" / concat("v", kFormatVersion, "-", key, ".pt");
-  if (std::error_code ignored; fs::exists(path, ignored)) {
-    try {
-      const at::Tensor classifier =
-          read_classifier(path, key, {std::ssize(prompts.class_names), model.description().config.embed_dim});
-      log::info("Read the zero-shot classifier from ", path.string());
-      return classifier.to(model.parameters().runtime().device);
-    } catch (const Error& error) {
-      log::warning("The cached classifier is not used: ", error.what());
+  at::Tensor classifier;
+  try {
+    if (std::error_code ignored; fs::exists(path, ignored)) {
+      classifier = read_classifier(path, key, {std::ssize(prompts.class_names), model.description().config.embed_dim});
     }
+  } catch (const Error& error) {
+    log::warning("The cached classifier is not used: ", error.what());
   }
-  const at::Tensor classifier = build_classifier(model, prompts);
+  if (!on_any_rank(group, !classifier.defined())) {
+    log::info("Read the zero-shot classifier from ", path.string());
+    return classifier.to(model.parameters().runtime().device);
+  }
+  classifier = build_classifier(model, prompts, group);
+  if (!group.is_lead()) return classifier;
   try {
     make_directories(path.parent_path());
     write_torch_file(

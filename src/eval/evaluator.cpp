@@ -6,7 +6,17 @@
 
 namespace diptych {
 
-Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader) : loader_(loader) {
+namespace {
+
+void check_readable(const Source& source, LoaderOptions loader) {
+  loader.batch_size = loader.workers = 1;
+  Loader(source, loader).next();
+}
+
+}  // namespace
+
+Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group group)
+    : loader_(loader), group_(std::move(group)) {
   // Published ImageNet scores come from the pixels as open_clip reads them.
   if (!sets.imagenet_val.empty()) {
     zero_shot_sets_.push_back(
@@ -21,7 +31,8 @@ Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader) : loader
   }
   if (sets.has_pairs()) {
     pairs_ = open_pairs(sets.pairs);
-    pairs_->in_order({})->next();  // Shards that cannot be read fail now, and not after an epoch.
+    // Shards that cannot be read fail now, and not after an epoch.
+    if (group_.is_lead()) check_readable(*pairs_, loader);
     expected_pairs_ = sets.pairs.num_samples ? *sets.pairs.num_samples : pairs_->size().value_or(0);
   }
 }
@@ -33,12 +44,13 @@ Json Evaluator::zero_shot(const Clip& model) const {
   for (const auto& [key, classes, pixel_mode] : zero_shot_sets_) {
     if (built_from == nullptr || *built_from != classes.prompts) {
       // Weights that are being trained will not come again.
-      classifier = (model.parameters().is_trainable() ? build_classifier : cached_classifier)(model, classes.prompts);
+      classifier =
+          (model.parameters().is_trainable() ? build_classifier : cached_classifier)(model, classes.prompts, group_);
       built_from = &classes.prompts;
     }
     LoaderOptions loader = loader_;
     loader.pixel_mode = pixel_mode;
-    const Accuracy accuracy = zero_shot_accuracy(model, classifier, *classes.images, loader);
+    const Accuracy accuracy = zero_shot_accuracy(model, classifier, *classes.images, loader, group_);
     metrics[key + "-top1"] = accuracy.top1;
     metrics[key + "-top5"] = accuracy.top5;
   }
@@ -46,7 +58,7 @@ Json Evaluator::zero_shot(const Clip& model) const {
 }
 
 Json Evaluator::retrieval(const Clip& model, int64_t epoch) const {
-  return pairs_ ? evaluate_retrieval(model, *pairs_, loader_, epoch, expected_pairs_) : Json::object();
+  return pairs_ ? evaluate_retrieval(model, *pairs_, loader_, epoch, expected_pairs_, group_) : Json::object();
 }
 
 Json Evaluator::everything(const Clip& model, int64_t epoch) const {

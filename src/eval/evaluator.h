@@ -1,15 +1,20 @@
 #pragma once
 
+#include "dist/group.h"
 #include "eval/options.h"
 #include "models/clip.h"
 
 namespace diptych {
 
 // The evaluation sets of a command. They are opened at once, so that a wrong path shows before any work is done.
-// Results have open_clip's keys in its order, and are an empty object where there is no such set.
+// Results have open_clip's keys in its order, and are an empty object where there is no such set. The work is
+// spread over the ranks, and each gets the whole result.
 class Evaluator {
  public:
-  Evaluator(const EvalSets& sets, const LoaderOptions& loader);
+  Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group group = {});
+
+  bool has_zero_shot() const { return !zero_shot_sets_.empty(); }
+  bool has_pairs() const { return pairs_ != nullptr; }
 
   Json zero_shot(const Clip& model) const;
   Json retrieval(const Clip& model, int64_t epoch) const;
@@ -23,6 +28,7 @@ class Evaluator {
   };
 
   LoaderOptions loader_;
+  Group group_;
   std::vector<ZeroShotSet> zero_shot_sets_;
   std::unique_ptr<Source> pairs_;
   int64_t expected_pairs_ = 0;

@@ -9,7 +9,9 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "device/transfer.h"
+#include "dist/agreement.h"
 #include "eval/ranks.h"
+#include "eval/shared_batches.h"
 #include "losses/contrastive.h"
 
 namespace diptych {
@@ -17,13 +19,25 @@ namespace {
 
 constexpr int64_t kBatchesBetweenLines = 100;
 
+// `ranks_of_matches`, with the queries shared out.
+std::vector<int64_t> rank_all(const Group& group, const at::Tensor& queries, std::span<const int64_t> query_ids,
+                              const at::Tensor& candidates, std::span<const int64_t> candidate_ids) {
+  const int64_t first = queries.size(0) * group.rank() / group.size();
+  const int64_t count = queries.size(0) * (group.rank() + 1) / group.size() - first;
+  std::vector<int64_t> own;
+  together(group, [&] {
+    own = ranks_of_matches(queries.narrow(0, first, count), query_ids.subspan(first, count), candidates, candidate_ids);
+  });
+  return to_vector<int64_t>(group.gather_uneven(to_device(own, at::kCPU)));
+}
+
 // The embeddings of a data set, with each image once.
 class Pairs {
  public:
-  void add(const Batch& batch, const at::Tensor& images, const at::Tensor& texts) {
+  void add(const at::Tensor& images, const at::Tensor& texts, const std::vector<int64_t>& image_ids) {
     std::vector<int64_t> new_rows;
-    for (int64_t row = 0; row < batch.size(); ++row) {
-      const auto [entry, is_new] = image_numbers_.try_emplace(batch.image_ids[row], std::ssize(image_numbers_));
+    for (int64_t row = 0; row < images.size(0); ++row) {
+      const auto [entry, is_new] = image_numbers_.try_emplace(image_ids[row], std::ssize(image_numbers_));
       if (is_new) new_rows.push_back(row);
       image_of_text_.push_back(entry->second);
     }
@@ -33,14 +47,14 @@ class Pairs {
 
   int64_t size() const { return std::ssize(image_of_text_); }
 
-  Json metrics() && {
+  Json metrics(const Group& group) && {
     const at::Tensor images = at::cat(std::exchange(images_, {}));
     const at::Tensor texts = at::cat(std::exchange(texts_, {}));
     std::vector<int64_t> numbers(images.size(0));
     std::iota(numbers.begin(), numbers.end(), 0);
     if (images.size(0) < size()) log::info("Validation has ", size(), " captions for ", images.size(0), " images");
-    Json metrics = summary("image_to_text", ranks_of_matches(images, numbers, texts, image_of_text_));
-    metrics.update(summary("text_to_image", ranks_of_matches(texts, image_of_text_, images, numbers)));
+    Json metrics = summary("image_to_text", rank_all(group, images, numbers, texts, image_of_text_));
+    metrics.update(summary("text_to_image", rank_all(group, texts, image_of_text_, images, numbers)));
     return metrics;
   }
 
@@ -57,7 +71,7 @@ class Pairs {
     return metrics;
   }
 
-  std::unordered_map<uint64_t, int64_t> image_numbers_;
+  std::unordered_map<int64_t, int64_t> image_numbers_;
   std::vector<int64_t> image_of_text_;
   std::vector<at::Tensor> images_;
   std::vector<at::Tensor> texts_;
@@ -66,28 +80,35 @@ class Pairs {
 }  // namespace
 
 Json evaluate_retrieval(const Clip& model, const Source& pairs, const LoaderOptions& loader, int64_t epoch,
-                        int64_t expected) {
+                        int64_t expected, const Group& group) {
   const at::NoGradGuard no_grad;
-  Loader batches(pairs, model.feeding(loader));
+  const at::Tensor& logit_scale = model.logit_scale().value();
+  const auto encode = [&](const Batch& batch) {
+    const at::Tensor images = model.encode_images(batch);
+    const at::Tensor texts = model.encode_texts(batch.tokens);
+    const at::Tensor ids = to_device(std::vector<int64_t>(batch.image_ids.begin(), batch.image_ids.end()), at::kCPU);
+    return std::vector{images, texts, ids, ContrastiveLoss(images, texts, logit_scale).value().expand(batch.size())};
+  };
+  const at::Tensor no_rows = logit_scale.new_empty({0, model.description().config.embed_dim});
+  const std::vector empty{no_rows, no_rows, to_device(std::vector<int64_t>(), at::kCPU), logit_scale.new_empty(0)};
+
   Progress progress("Validating", expected, "samples");
   Pairs seen;
   double total_loss = 0;
+  int64_t rounds = 0;
   const auto mean_loss = [&] { return total_loss / static_cast<double>(seen.size()); };
-  for (int64_t index = 0; const std::optional<Batch> batch = batches.next(); ++index) {
-    const at::Tensor images = model.encode_images(*batch);
-    const at::Tensor texts = model.encode_texts(batch->tokens);
-    seen.add(*batch, images, texts);
-    const ContrastiveLoss loss(images, texts, model.logit_scale().value());
-    total_loss += loss.value().item<double>() * static_cast<double>(batch->size());
+  for_each_batch(group, pairs, model.feeding(loader), empty, encode, [&](const std::vector<at::Tensor>& round) {
+    seen.add(round[0], round[1], to_vector<int64_t>(round[2]));
+    for (const float loss : to_vector<float>(round[3])) total_loss += loss;
     progress.set(seen.size());
-    if (index % kBatchesBetweenLines == 0) {
+    if (rounds++ % kBatchesBetweenLines == 0) {
       log::info(
           string_printf("Eval Epoch: %ld [%ld / %ld]\tClip Loss: %.6f\t", epoch, seen.size(), expected, mean_loss()));
     }
-  }
-  progress.finish();
+  });
+  progress.finish(group.size());
   const Json totals{{"clip_val_loss", mean_loss()}, {"epoch", epoch}, {"num_samples", seen.size()}};
-  Json metrics = std::move(seen).metrics();
+  Json metrics = std::move(seen).metrics(group);
   metrics.update(totals);
   return metrics;
 }

@@ -7,7 +7,9 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "device/transfer.h"
+#include "dist/agreement.h"
 #include "eval/ranks.h"
+#include "eval/shared_batches.h"
 
 namespace diptych {
 namespace {
@@ -18,7 +20,7 @@ constexpr int64_t kPromptsPerBatch = 500;
 }  // namespace
 
 // Prompts go template by template and then by name, which puts those that start alike in one batch.
-at::Tensor build_classifier(const Clip& model, const Prompts& prompts) {
+at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Group& group) {
   const at::NoGradGuard no_grad;
   const int64_t classes = std::ssize(prompts.class_names);
   const int64_t count = classes * std::ssize(prompts.templates);
@@ -29,39 +31,47 @@ at::Tensor build_classifier(const Clip& model, const Prompts& prompts) {
   log::info("Building zero-shot classifier");
   Progress progress("Building the classifier", count, "prompts");
   const at::Tensor sums = model.logit_scale().value().new_zeros({classes, model.description().config.embed_dim});
-  for (int64_t done = 0; done < count; progress.set(done)) {
+  const auto add_batch = [&](int64_t first) {
     PackedTokens tokens;
     std::vector<int64_t> labels;
-    for (; done < count && tokens.size() < kPromptsPerBatch; ++done) {
-      labels.push_back(by_name[done % classes]);
+    for (int64_t i = first; i < std::min(count, first + kPromptsPerBatch); ++i) {
+      labels.push_back(by_name[i % classes]);
       const std::string& name = prompts.class_names[labels.back()];
-      tokens.push_back(model.tokenizer().encode(fill_template(prompts.templates[done / classes], name)));
+      tokens.push_back(model.tokenizer().encode(fill_template(prompts.templates[i / classes], name)));
     }
-    sums.index_add_(0, to_device(labels, sums.device()), model.encode_texts(tokens));
+    if (!labels.empty()) sums.index_add_(0, to_device(labels, sums.device()), model.encode_texts(tokens));
+  };
+  for (int64_t done = 0; done < count; progress.set(done)) {
+    together(group, [&] { add_batch(done + group.rank() * kPromptsPerBatch); }, Signals::kHeeded);
+    done = std::min(count, done + group.size() * kPromptsPerBatch);
   }
-  progress.finish();
+  group.sum(sums);
+  progress.finish(group.size());
   return sums.div(sums.norm(2, 1, /*keepdim=*/true));
 }
 
 Accuracy zero_shot_accuracy(const Clip& model, const at::Tensor& classifier, const Source& images,
-                            const LoaderOptions& loader) {
+                            const LoaderOptions& loader, const Group& group) {
   const at::NoGradGuard no_grad;
   std::vector<int64_t> classes(classifier.size(0));
   std::iota(classes.begin(), classes.end(), 0);
-  Loader batches(images, model.feeding(loader));
-  Progress progress("Classifying", images.size().value_or(0), "images");
-  std::vector<int64_t> ranks;
-  while (const std::optional<Batch> batch = batches.next()) {
-    for (int64_t i = 0; i < batch->size(); ++i) {
-      if (batch->labels[i] < std::ssize(classes)) continue;
-      fail(batch->names[i], " has class ", batch->labels[i], ", and there are ", classes.size(),
+  const auto rank_batch = [&](const Batch& batch) {
+    for (int64_t i = 0; i < batch.size(); ++i) {
+      if (batch.labels[i] < std::ssize(classes)) continue;
+      fail(batch.names[i], " has class ", batch.labels[i], ", and there are ", classes.size(),
            " class names, counted from 0");
     }
-    std::ranges::copy(ranks_of_matches(model.encode_images(*batch), batch->labels, classifier, classes),
-                      std::back_inserter(ranks));
-    progress.set(std::ssize(ranks));
-  }
-  progress.finish();
+    return std::vector{
+        to_device(ranks_of_matches(model.encode_images(batch), batch.labels, classifier, classes), at::kCPU)};
+  };
+  Progress progress("Classifying", images.size().value_or(0), "images");
+  std::vector<int64_t> ranks;
+  for_each_batch(group, images, model.feeding(loader), {to_device(ranks, at::kCPU)}, rank_batch,
+                 [&](const auto& round) {
+                   std::ranges::copy(to_vector<int64_t>(round[0]), std::back_inserter(ranks));
+                   progress.set(std::ssize(ranks));
+                 });
+  progress.finish(group.size());
   return {.top1 = recall_at(ranks, 1), .top5 = recall_at(ranks, 5)};
 }
 

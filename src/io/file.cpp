@@ -47,6 +47,12 @@ File::File(fs::path path, Mode mode)
 
 File::~File() { close(descriptor_); }
 
+std::unique_ptr<File> File::in_memory() {
+  const int descriptor = memfd_create("diptych", MFD_CLOEXEC);
+  if (descriptor < 0) fail_system("cannot make a file in memory");
+  return std::unique_ptr<File>(new File(concat("/proc/", getpid(), "/fd/", descriptor), descriptor));
+}
+
 uint64_t File::size() const { return status_of(*this).st_size; }
 
 bool File::is_regular() const { return S_ISREG(status_of(*this).st_mode); }
@@ -136,10 +142,29 @@ void write_file_atomically(const fs::path& path, std::string_view bytes) {
   output.commit();
 }
 
+void duplicate_file(const fs::path& from, const fs::path& to) {
+  const fs::path partial = partial_path(to);
+  std::error_code error;
+  fs::remove(partial, error);
+  fs::create_hard_link(from, partial, error);
+  if (error && fs::copy_file(from, partial, error)) File(partial).sync();
+  if (!error) fs::rename(partial, to, error);
+  std::error_code ignored;
+  fs::remove(partial, ignored);  // Renaming leaves it if the two were one file already.
+  if (error) fail("cannot write ", to.string(), ": ", error.message());
+}
+
 void make_directories(const fs::path& path) {
   std::error_code error;
   if (!path.empty()) fs::create_directories(path, error);
   if (error) fail("cannot create the folder ", path.string(), ": ", error.message());
+}
+
+fs::path make_new_directory(const fs::path& wanted) {
+  make_directories(wanted.parent_path());
+  fs::path path = wanted;
+  for (int number = 2; !fs::create_directory(path); ++number) path = concat(wanted.string(), "-", number);
+  return path;
 }
 
 fs::path user_cache_folder() {

@@ -20,6 +20,9 @@ class File {
   File(const File&) = delete;
   File& operator=(const File&) = delete;
 
+  // An empty file with no place on a disk. Others can open it by its path for as long as it is open here.
+  static std::unique_ptr<File> in_memory();
+
   const fs::path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
   uint64_t size() const;
@@ -36,6 +39,7 @@ class File {
   bool try_lock() { return lock(/*wait=*/false); }
 
  private:
+  File(fs::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
   bool lock(bool wait);
 
   fs::path path_;
@@ -71,7 +75,14 @@ MappedFile map_file(const fs::path& path);
 std::string read_file(const fs::path& path);
 std::string read_file_range(const fs::path& path, uint64_t offset, uint64_t count);
 void write_file_atomically(const fs::path& path, std::string_view bytes);
+
+// Gives `to` the content of `from`, atomically, and without a copy where the file system has hard links.
+void duplicate_file(const fs::path& from, const fs::path& to);
+
 void make_directories(const fs::path& path);
+
+// Makes `wanted`, or if that is taken the first free one of `wanted-2`, `wanted-3` and so on, and returns it.
+fs::path make_new_directory(const fs::path& wanted);
 
 // XDG_CACHE_HOME, or ~/.cache.
 fs::path user_cache_folder();

@@ -8,6 +8,7 @@ namespace diptych {
 namespace {
 
 constexpr long kConnectSeconds = 30;
+constexpr long kSilentSeconds = 600;
 
 template <auto Release>
 struct Releaser {
@@ -97,7 +98,7 @@ HttpResponse::HttpResponse(const HttpRequest& request, const std::stop_token& st
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, long{kStallSeconds});
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kSilentSeconds);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer_->error_text.data());
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Transfer::on_data);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer_.get());

@@ -3,10 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/error.h"
 #include "io/http.h"
-#include "io/pipe.h"
+#include "io/process.h"
 
 namespace diptych {
 namespace {
@@ -30,6 +31,25 @@ class FileStream : public ByteStream {
   uint64_t size_;
 };
 
+// The standard output of a shell command. Reaching the end fails if the command did.
+class PipeStream : public ByteStream {
+ public:
+  PipeStream(const std::string& command, std::stop_token stop)
+      : process_({"/bin/sh", "-c", command}, Process::Link::kOutput), stop_(std::move(stop)) {}
+
+  size_t read(char* out, size_t count) override {
+    if (const size_t got = process_.read(out, count, stop_)) return got;
+    // 128 + SIGPIPE: one stage of the command's own pipeline had read all that it wanted.
+    const int status = process_.wait(stop_);
+    if (status != 0 && status != 128 + SIGPIPE) fail("the command exited with status ", status);
+    return 0;
+  }
+
+ private:
+  Process process_;
+  std::stop_token stop_;
+};
+
 }  // namespace
 
 std::optional<fs::path> local_path(const std::string& address) {
@@ -40,7 +60,7 @@ std::optional<fs::path> local_path(const std::string& address) {
 
 std::unique_ptr<ByteStream> open_stream(const std::string& address, const std::stop_token& stop) {
   if (const auto path = local_path(address)) return std::make_unique<FileStream>(*path);
-  if (address.starts_with("pipe:")) return open_pipe(address.substr(5), stop);
+  if (address.starts_with("pipe:")) return std::make_unique<PipeStream>(address.substr(5), stop);
   if (!address.starts_with("http://") && !address.starts_with("https://")) {
     fail("cannot read ", address, " directly. Fetch it with a command, such as 'pipe:aws s3 cp ", address, " -'.");
   }

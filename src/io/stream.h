@@ -10,9 +10,6 @@
 
 namespace diptych {
 
-// A pipe or a server that sends nothing for this long has failed.
-constexpr int kStallSeconds = 600;
-
 // Bytes read once, in order.
 class ByteStream {
  public:

@@ -59,6 +59,7 @@ at::Tensor Block::backward(const at::Tensor& grad, const BlockLayout& layout, co
 
   const at::Tensor dout = out_proj_.backward(ls_1_.backward(dmiddle, saved.attention_branch), saved.attended.out);
   const at::Tensor dnormed = attention_backward(dout, layout, saved);
+  for (const Linear* linear : {&proj_, &fc_, &out_proj_, &in_proj_}) linear->finish_grad();
   if (!layout.query_rows.defined()) return ln_1_.backward(dnormed, dmiddle, saved.norm_1);
   return ln_1_.backward(dnormed, {}, saved.norm_1).index_add_(0, layout.query_rows, dmiddle);
 }

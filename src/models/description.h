@@ -8,7 +8,7 @@
 namespace diptych {
 
 // The version of the `diptych` entry of a checkpoint. docs/formats.md describes each version.
-constexpr int64_t kCheckpointVersion = 1;
+constexpr int64_t kCheckpointVersion = 2;
 
 // Everything about a model but its weights.
 struct ModelDescription {

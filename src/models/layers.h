@@ -23,6 +23,9 @@ class Linear {
   at::Tensor forward(const at::Tensor& x) const;
   at::Tensor backward(const at::Tensor& dy, const at::Tensor& x) const;
 
+  // See Parameter::finish_grad. Vectors lie at the start of the flat buffer, which goes last anyway.
+  void finish_grad() const { weight_->finish_grad(); }
+
   // For an input that is data, and so needs no gradient.
   at::Tensor operator()(const at::Tensor& x) const;
 

@@ -26,6 +26,7 @@ at::Tensor look_up(Parameter* table, const std::vector<int32_t>& rows) {
   const at::Tensor index = to_device(rows, table->value().device());
   return ops::with_backward(table->value().index_select(0, index), {}, [table, index](const at::Tensor& grad) {
     table->grad().index_add_(0, index, grad);
+    table->finish_grad();
     return at::Tensor();
   });
 }

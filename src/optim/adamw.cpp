@@ -53,16 +53,19 @@ int64_t read_step(const Value& step) {
 
 }  // namespace
 
-AdamW::AdamW(ParameterStore& store, const AdamWOptions& options)
+AdamW::AdamW(ParameterStore& store, const AdamWOptions& options, Group owners)
     : store_(store),
-      groups_{Group{.options = options}, Group{.options = options}},
-      exp_avg_(store.flat_values().new_zeros(store.flat_values().sizes())),
-      exp_avg_sq_(exp_avg_.new_zeros(exp_avg_.sizes())) {
+      owners_(std::move(owners)),
+      groups_{ParameterGroup{.options = options}, ParameterGroup{.options = options}},
+      exp_avg_(store.flat_values().new_zeros(owners_.own_slice(store.flat_values()).sizes())),
+      exp_avg_sq_(exp_avg_.new_zeros(exp_avg_.sizes())),
+      first_owned_(owners_.rank() * exp_avg_.size(0)) {
   groups_[0].options.weight_decay = 0;
   for (const auto& parameter : store.all()) {
-    Group& group = groups_[decays(*parameter) ? 1 : 0];
+    ParameterGroup& group = groups_[decays(*parameter) ? 1 : 0];
     group.parameters.push_back(parameter.get());
-    const ParameterStore::Extent extent = ParameterStore::extent(*parameter);
+    const ParameterStore::Extent extent = owned_part(ParameterStore::extent(*parameter));
+    if (extent.begin >= extent.end) continue;
     if (!group.stretches.empty() && group.stretches.back().end == extent.begin) {
       group.stretches.back().end = extent.end;
     } else {
@@ -71,32 +74,47 @@ AdamW::AdamW(ParameterStore& store, const AdamWOptions& options)
   }
 }
 
+// Ends at or before its beginning if there is none.
+ParameterStore::Extent AdamW::owned_part(ParameterStore::Extent extent) const {
+  return {std::max(extent.begin, first_owned_), std::min(extent.end, first_owned_ + exp_avg_.size(0))};
+}
+
 void AdamW::step(double lr, double grad_scale) {
   ++steps_;
-  const at::Tensor& grads = store_.flat_grads();
+  const at::Tensor values = owners_.own_slice(store_.flat_values());
+  const at::Tensor grads = owners_.own_slice(store_.flat_grads());
   for (auto& [options, parameters, stretches] : groups_) {
     options.lr = lr;
     for (const ParameterStore::Extent& stretch : stretches) {
-      const auto part = [&](const at::Tensor& flat) { return flat.slice(0, stretch.begin, stretch.end); };
-      ops::adamw(part(store_.flat_values()), part(grads), part(exp_avg_), part(exp_avg_sq_),
+      const auto part = [&](const at::Tensor& slice) {
+        return slice.slice(0, stretch.begin - first_owned_, stretch.end - first_owned_);
+      };
+      ops::adamw(part(values), part(grads), part(exp_avg_), part(exp_avg_sq_),
                  {lr, options.beta1, options.beta2, options.eps, options.weight_decay, steps_, grad_scale});
     }
   }
+  owners_.share_slices(store_.flat_values());
   store_.values_changed();
 }
 
-Value AdamW::state() const {
+Value AdamW::state(bool snapshot) const {
+  const auto whole = [&](const at::Tensor& slice) {
+    return snapshot && !is_sharded() ? slice.clone() : owners_.collect_slices(slice);
+  };
+  const at::Tensor exp_avg = whole(exp_avg_);
+  const at::Tensor exp_avg_sq = whole(exp_avg_sq_);
+  if (!owners_.is_lead()) return {};
   const HostTensor step = to_host(at::scalar_tensor(steps_, at::kFloat));
   Value::Dict moments;
   Value::List groups;
-  for (const Group& group : groups_) {
+  for (const ParameterGroup& group : groups_) {
     Value::List indices;
     for (const Parameter* parameter : group.parameters) {
       indices.items.emplace_back(int64_t{std::ssize(moments)});
       moments.push_back(
           {indices.items.back(), Value::Dict{{"step", step},
-                                             {"exp_avg", to_host(ParameterStore::view(exp_avg_, *parameter))},
-                                             {"exp_avg_sq", to_host(ParameterStore::view(exp_avg_sq_, *parameter))}}});
+                                             {"exp_avg", to_host(ParameterStore::view(exp_avg, *parameter))},
+                                             {"exp_avg_sq", to_host(ParameterStore::view(exp_avg_sq, *parameter))}}});
     }
     groups.items.push_back(describe_group(group.options, std::move(indices)));
   }
@@ -133,10 +151,13 @@ void AdamW::restore(const Value& state) {
 }
 
 void AdamW::restore_moments(const Parameter& parameter, const Value& saved) {
-  for (const auto& [key, flat] : {std::pair{"exp_avg", exp_avg_}, {"exp_avg_sq", exp_avg_sq_}}) {
+  const int64_t start = ParameterStore::extent(parameter).begin;
+  const auto [begin, end] = owned_part({start, start + parameter.size()});
+  for (const auto& [key, slice] : {std::pair{"exp_avg", exp_avg_}, {"exp_avg_sq", exp_avg_sq_}}) {
     const at::Tensor moment = to_tensor(saved.at(key).as<HostTensor>());
     if (!moment.sizes().equals(parameter.shape())) fail("its ", key, " for ", parameter.name(), " is ", moment.sizes());
-    ParameterStore::view(flat, parameter).copy_(moment);
+    if (begin >= end) continue;
+    slice.narrow(0, begin - first_owned_, end - begin).copy_(moment.flatten().narrow(0, begin - start, end - begin));
   }
 }
 

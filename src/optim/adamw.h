@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "dist/group.h"
 #include "formats/value.h"
 #include "optim/adamw_options.h"
 #include "params/store.h"
@@ -11,7 +12,8 @@ namespace diptych {
 // AdamW over a trainable store, with open_clip's two groups: gains and biases, which do not decay, and the rest.
 class AdamW {
  public:
-  AdamW(ParameterStore& store, const AdamWOptions& options);
+  // Each of `owners` keeps the moments of one slice of the store, and updates that slice for them all.
+  AdamW(ParameterStore& store, const AdamWOptions& options, Group owners = {});
 
   // The gradients are multiplied by `grad_scale` on the way.
   void step(double lr, double grad_scale);
@@ -19,24 +21,30 @@ class AdamW {
   // The rate of the last step, or the peak before the first.
   double lr() const { return groups_[1].options.lr; }
 
-  // What `torch.optim.AdamW.state_dict()` gives. The tensors view the live state.
-  Value state() const;
+  // What `torch.optim.AdamW.state_dict()` gives, on the first of the owners, who must all call this. Unless it is a
+  // `snapshot`, the tensors may view the live state.
+  Value state(bool snapshot) const;
+
+  bool is_sharded() const { return owners_.size() > 1; }
 
   // As in PyTorch, the settings come from `state` too. Warns where they differ from those it was made with.
   void restore(const Value& state);
 
  private:
-  struct Group {
+  struct ParameterGroup {
     AdamWOptions options;
     std::vector<Parameter*> parameters;
-    std::vector<ParameterStore::Extent> stretches;  // Neighbouring parameters, joined.
+    std::vector<ParameterStore::Extent> stretches;  // Neighbouring parameters, joined, as far as this rank owns them.
   };
+  ParameterStore::Extent owned_part(ParameterStore::Extent extent) const;
   void restore_moments(const Parameter& parameter, const Value& saved);
 
   ParameterStore& store_;
-  std::array<Group, 2> groups_;
-  at::Tensor exp_avg_;
+  Group owners_;
+  std::array<ParameterGroup, 2> groups_;
+  at::Tensor exp_avg_;  // Both of this rank's slice.
   at::Tensor exp_avg_sq_;
+  int64_t first_owned_;
   int64_t steps_ = 0;
 };
 

@@ -26,13 +26,22 @@ at::Tensor Parameter::tracked() {
   });
 }
 
+bool Parameter::claim_stale_grad() {
+  TORCH_CHECK(!grad_is_in_flight_, "the gradient of ", name_, " was written after it was finished");
+  return std::exchange(grad_is_stale_, false);
+}
+
+void Parameter::finish_grad() {
+  if (on_finished_) std::exchange(on_finished_, nullptr)();
+}
+
 const at::Tensor& Parameter::grad() {
-  if (std::exchange(grad_is_stale_, false)) grad_.zero_();
+  if (claim_stale_grad()) grad_.zero_();
   return grad_;
 }
 
 void Parameter::add_grad(const at::Tensor& grad) {
-  if (std::exchange(grad_is_stale_, false)) {
+  if (claim_stale_grad()) {
     grad_.copy_(grad);
   } else {
     grad_.add_(grad);
@@ -41,7 +50,7 @@ void Parameter::add_grad(const at::Tensor& grad) {
 
 void Parameter::add_grad_product(const at::Tensor& left, const at::Tensor& right, int64_t first_row) {
   const bool same_type = left.scalar_type() == grad_.scalar_type();
-  const bool overwrite = same_type && left.size(0) == shape_[0] && std::exchange(grad_is_stale_, false);
+  const bool overwrite = same_type && left.size(0) == shape_[0] && claim_stale_grad();
   const at::Tensor rows = grad().view({shape_[0], -1}).narrow(0, first_row, left.size(0));
   if (same_type) {
     ops::matmul_into(rows, left, right, overwrite ? at::Tensor() : rows);

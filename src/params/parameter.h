@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -58,8 +59,13 @@ class Parameter {
   // Adds left * right to the rows of the gradient, as a matrix, from `first_row` on.
   void add_grad_product(const at::Tensor& left, const at::Tensor& right, int64_t first_row = 0);
 
+  // Says that this backward pass will add no more, so that the sum over the ranks can start early. Never required.
+  void finish_grad();
+
  private:
   friend class ParameterStore;
+  friend class GradientSum;
+  bool claim_stale_grad();
   const ops::FrozenMatrix& frozen(int64_t first, int64_t count);
 
   std::string name_;
@@ -75,6 +81,8 @@ class Parameter {
   std::map<std::pair<int64_t, int64_t>, ops::FrozenMatrix> frozen_;  // By first row and count.
   at::Tensor grad_;
   bool grad_is_stale_ = true;  // The first write overwrites, which saves a pass to zero the buffer and one to read it.
+  std::function<void()> on_finished_;
+  bool grad_is_in_flight_ = false;
 };
 
 }  // namespace diptych

@@ -15,6 +15,8 @@ namespace {
 constexpr int64_t kAlignment = 64;  // In values: 256 bytes, which suits cache lines and GPU loads alike.
 constexpr size_t kNamesListed = 8;
 
+int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
+
 // A scalar is stored as [] by some models and as [1] by others.
 bool fits(const at::Tensor& tensor, const Parameter& parameter) {
   return tensor.sizes().equals(parameter.shape()) || (parameter.shape().empty() && tensor.numel() == 1);
@@ -80,7 +82,7 @@ void ParameterStore::load(const StateDict& state) {
   values_changed();
 }
 
-void ParameterStore::make_trainable() {
+void ParameterStore::make_trainable(int64_t ranks) {
   TORCH_CHECK(runtime_.precision != Precision::kInt8, "a model in int8 cannot be trained");
   // Vectors first: optimizers treat them differently from matrices, and each kind is then one stretch.
   int64_t size = 0;
@@ -91,6 +93,7 @@ void ParameterStore::make_trainable() {
       size = extent(*parameter).end;
     }
   }
+  size = round_up(size, ranks * kAlignment);
   flat_values_ = at::zeros(size, at::TensorOptions(runtime_.device).dtype(at::kFloat));
   for (const auto& parameter : parameters_) parameter->value_ = view(flat_values_, *parameter).copy_(parameter->value_);
   values_changed();
@@ -104,7 +107,7 @@ const at::Tensor& ParameterStore::flat_grads() {
 }
 
 ParameterStore::Extent ParameterStore::extent(const Parameter& parameter) {
-  return {parameter.offset_, parameter.offset_ + (parameter.size() + kAlignment - 1) / kAlignment * kAlignment};
+  return {parameter.offset_, parameter.offset_ + round_up(parameter.size(), kAlignment)};
 }
 
 at::Tensor ParameterStore::view(const at::Tensor& flat, const Parameter& parameter) {

@@ -30,7 +30,8 @@ class ParameterStore {
   // the model's, listing all that are not.
   void load(const StateDict& state);
 
-  void make_trainable();
+  // The flat buffers are padded so that they divide evenly among `ranks`.
+  void make_trainable(int64_t ranks = 1);
   bool is_trainable() const { return flat_values_.defined(); }
   const at::Tensor& flat_values() const { return flat_values_; }
   const at::Tensor& flat_grads();

@@ -13,20 +13,64 @@ int64_t count_at(const Value& dict, const char* key) {
   return count;
 }
 
+Value store_counts(const std::vector<int64_t>& counts) { return Value::List{.items = {counts.begin(), counts.end()}}; }
+
+std::vector<int64_t> counts_at(const Value& dict, const char* key) {
+  std::vector<int64_t> counts;
+  for (const Value& item : dict.at(key).as<Value::List>().items) {
+    if (counts.emplace_back(item.as<int64_t>()) < 0) fail("its ", key, " has a negative number");
+  }
+  return counts;
+}
+
+// The first lane has the keys of version 1, which had no other.
+Value::Dict store_data(const TrainingState& state) {
+  const RunPosition& position = state.position;
+  const auto& [deal, lanes] = position.data;
+  std::vector<int64_t> other_lanes;
+  for (const Position& lane : std::span(lanes).subspan(1))
+    other_lanes.insert(other_lanes.end(), {lane.window, lane.offset});
+  return {{"seed", state.seed.value_or(0)},
+          {"epoch_samples", state.epoch_samples},
+          {"samples", position.samples},
+          {"window", lanes[0].window},
+          {"offset", lanes[0].offset},
+          {"other_lanes", store_counts(other_lanes)},
+          {"pass", deal.pass},
+          {"shards_read", store_counts(deal.read)},
+          {"bad_in_epoch", position.bad_in_epoch},
+          {"bad_samples", position.bad_in_run}};
+}
+
+void parse_version_2(const Value& own, TrainingState& state) {
+  const Value& data = own.at("data");
+  RunPosition& position = state.position;
+  const std::vector<int64_t> others = counts_at(data, "other_lanes");
+  for (size_t i = 1; i < others.size(); i += 2) position.data.lanes.push_back({others[i - 1], others[i]});
+  position.data.deal = {std::ssize(position.data.lanes), count_at(data, "pass"), counts_at(data, "shards_read")};
+  position.bad_in_epoch = count_at(data, "bad_in_epoch");
+  position.bad_in_run = count_at(data, "bad_samples");
+  state.run_id = own.at("run_id").as<std::string>();
+  if (own.at("results_before").is<int64_t>()) state.results_before = count_at(own, "results_before");
+}
+
 TrainingState parse(const Value& checkpoint) {
   TrainingState state;
   if (checkpoint.find("epoch") == nullptr) return state;
   state.position.epoch = count_at(checkpoint, "epoch");
+  if (const Value* name = checkpoint.find("name"); name && name->is<std::string>())
+    state.run_id = name->as<std::string>();
   if (const Value* optimizer = checkpoint.find("optimizer")) state.optimizer = *optimizer;
   if (const Value* scaler = checkpoint.find("scaler")) state.scaler = *scaler;
   if (const Value* own = own_entry(checkpoint)) {
     const Value& data = own->at("data");
     state.position.samples = count_at(data, "samples");
-    state.position.data = {.window = count_at(data, "window"), .offset = count_at(data, "offset")};
+    state.position.data.lanes = {{.window = count_at(data, "window"), .offset = count_at(data, "offset")}};
     state.step = count_at(*own, "step");
     state.epoch_samples = count_at(data, "epoch_samples");
     state.seed = data.at("seed").as<int64_t>();
     state.precision = from_name(kPrecisionNames, own->at("precision").as<std::string>());
+    if (count_at(*own, "format_version") >= 2) parse_version_2(*own, state);
   }
   return state;
 }
@@ -34,18 +78,19 @@ TrainingState parse(const Value& checkpoint) {
 }  // namespace
 
 Value make_checkpoint(const std::string& run_name, const ParameterStore& parameters, Value::Dict description,
-                      const TrainingState& state) {
+                      const TrainingState& state, bool snapshot) {
+  const at::Tensor values = snapshot ? parameters.flat_values().clone() : parameters.flat_values();
   Value::Dict weights;
-  for (const auto& parameter : parameters.all()) weights.push_back({parameter->name(), to_host(parameter->value())});
+  for (const auto& parameter : parameters.all()) {
+    weights.push_back({parameter->name(), to_host(ParameterStore::view(values, *parameter))});
+  }
 
   description.push_back(
       {"precision", std::string(to_name(kPrecisionNames, state.precision.value_or(Precision::kFloat32)))});
   description.push_back({"step", state.step});
-  description.push_back({"data", Value::Dict{{"seed", state.seed.value_or(0)},
-                                             {"epoch_samples", state.epoch_samples},
-                                             {"samples", state.position.samples},
-                                             {"window", state.position.data.window},
-                                             {"offset", state.position.data.offset}}});
+  description.push_back({"data", store_data(state)});
+  description.push_back({"run_id", state.run_id});
+  description.push_back({"results_before", state.results_before ? Value(*state.results_before) : Value()});
 
   Value::Dict checkpoint{{"epoch", state.position.epoch},
                          {"name", run_name},

@@ -13,7 +13,13 @@ namespace diptych {
 struct RunPosition {
   int64_t epoch = 0;    // Completed.
   int64_t samples = 0;  // Trained on since then.
-  Position data;
+  DataPosition data;
+  int64_t bad_in_epoch = 0;  // Samples that were replaced.
+  int64_t bad_in_run = 0;
+
+  bool is_before(const RunPosition& other) const {
+    return std::pair(epoch, samples) < std::pair(other.epoch, other.samples);
+  }
 };
 
 // All of a checkpoint but the model.
@@ -23,13 +29,15 @@ struct TrainingState {
   int64_t epoch_samples = 0;
   std::optional<int64_t> seed;
   std::optional<Precision> precision;
-  Value optimizer;  // None for a file of bare weights.
+  std::string run_id;                     // The name that the run began under.
+  std::optional<int64_t> results_before;  // The lines of results.jsonl, if an evaluation was still to add one.
+  Value optimizer;                        // None for a file of bare weights.
   Value scaler;
 };
 
-// `description` is what the task records of its model.
+// `description` is what the task records of its model. Unless it is a `snapshot`, the result views the live weights.
 Value make_checkpoint(const std::string& run_name, const ParameterStore& parameters, Value::Dict description,
-                      const TrainingState& state);
+                      const TrainingState& state, bool snapshot);
 
 // Takes open_clip's checkpoints and bare weights too. Does not read the tensors; loading the model verifies them.
 TrainingState read_training_state(const fs::path& path);

@@ -22,27 +22,38 @@ StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, dou
   }
 
   Parameter& logit_scale = model_.logit_scale();
-  const ContrastiveLoss loss(at::cat(images), at::cat(texts), logit_scale.value());
+  const ContrastiveLoss loss(at::cat(images), at::cat(texts), logit_scale.value(), group_);
   const ContrastiveLoss::Gradients grads = loss.gradients(loss_weight);
   logit_scale.add_grad(grads.logit_scale);
 
   const int64_t size = batches[0].size();
   for (int64_t i = std::ssize(batches) - 1; i >= 0; --i) {
+    if (i == 0) gradient_sum_.start();
+    // Texts first: their tower lies last in the flat buffer, and its large table then travels while images compute.
     const bool kept = images[i].requires_grad();
-    ops::backpropagate(kept ? images[i] : model_.encode_images(batches[i]), grads.images.narrow(0, i * size, size));
     ops::backpropagate(kept ? texts[i] : model_.encode_texts(batches[i].tokens), grads.texts.narrow(0, i * size, size));
+    ops::backpropagate(kept ? images[i] : model_.encode_images(batches[i]), grads.images.narrow(0, i * size, size));
   }
+  gradient_sum_.finish();
   return {.losses = {{"contrastive_loss", loss.value()}, {"loss", loss.value()}},
           .logit_scale = logit_scale.value().exp()};
 }
 
 void ContrastiveTask::after_update() { model_.logit_scale().value().clamp_(0, std::log(100)); }
 
+bool ContrastiveTask::is_due(int64_t frequency, int64_t epoch) const {
+  return frequency > 0 && (epoch % frequency == 0 || epoch == last_epoch_);
+}
+
+bool ContrastiveTask::has_evaluation(int64_t epoch) const {
+  return (evaluator_.has_zero_shot() && is_due(frequency_.zero_shot, epoch)) ||
+         (evaluator_.has_pairs() && is_due(frequency_.retrieval, epoch));
+}
+
 Json ContrastiveTask::evaluate(int64_t epoch) {
-  const auto due = [&](int64_t frequency) { return frequency > 0 && (epoch % frequency == 0 || epoch == last_epoch_); };
   Json metrics = Json::object();
-  if (due(frequency_.zero_shot)) metrics.update(evaluator_.zero_shot(model_));
-  if (due(frequency_.retrieval)) metrics.update(evaluator_.retrieval(model_, epoch));
+  if (is_due(frequency_.zero_shot, epoch)) metrics.update(evaluator_.zero_shot(model_));
+  if (is_due(frequency_.retrieval, epoch)) metrics.update(evaluator_.retrieval(model_, epoch));
   return metrics;
 }
 

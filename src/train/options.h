@@ -4,6 +4,7 @@
 
 #include "data/loader.h"
 #include "device/options.h"
+#include "dist/options.h"
 #include "eval/options.h"
 #include "models/request.h"
 #include "optim/schedule.h"
@@ -16,6 +17,7 @@ struct OptimizerOptions {
   double weight_decay = 0.2;
   std::optional<double> grad_clip_norm;
   int64_t accum_freq = 1;
+  bool sharded = false;
 };
 
 struct ScheduleOptions {
@@ -33,6 +35,20 @@ struct SaveOptions {
   int64_t frequency = 1;  // In epochs. The last is saved whatever this says.
   bool most_recent = false;
   bool delete_previous = false;
+  int64_t every_n_steps = 0;  // 0 is never, in both.
+  double every_minutes = 10;
+};
+
+struct RemoteOptions {
+  std::string folder;  // s3://bucket/path, which gets a folder for each run. Empty for none.
+  int64_t seconds = 300;
+  double stall_seconds = 600;
+};
+
+struct WandbOptions {
+  bool wanted = false;
+  std::string project = "open-clip";
+  std::string notes;
 };
 
 struct RunOptions {
@@ -42,6 +58,8 @@ struct RunOptions {
   SaveOptions save;
   int64_t log_every_n_steps = 100;
   bool tensorboard = false;
+  WandbOptions wandb;
+  RemoteOptions remote;
 
   bool keeps_logs() const { return !logs.empty() && ascii_lower(logs) != "none"; }
 };
@@ -55,6 +73,7 @@ struct EvalFrequency {
 struct TrainOptions {
   ModelRequest model;
   RuntimeOptions runtime;
+  LaunchOptions launch;
   LoaderOptions loader;
   PairsSpec data;
   AugmentConfig augment;
@@ -63,9 +82,11 @@ struct TrainOptions {
   RunOptions run;
   EvalSets eval;
   EvalFrequency eval_frequency;
+  double max_bad_fraction = 0.01;
   int64_t seed = 0;
   bool grad_checkpointing = false;
   std::map<std::string, std::string> params;  // For params.txt: every flag under open_clip's name for it.
+  std::vector<std::string> remarks;           // On the flags, to be logged once for all ranks.
 
   bool has_training_data() const { return !data.address.empty() || data.type == DatasetType::kSynthetic; }
 };

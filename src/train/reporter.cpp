@@ -9,14 +9,13 @@
 
 namespace diptych {
 
-Reporter::Reporter(const RunFolder& folder, const RunOptions& options)
-    : folder_(folder), log_every_n_steps_(options.log_every_n_steps) {
-  if (options.tensorboard) tensorboard_.emplace(folder.tensorboard());
+Reporter::Reporter(const RunFolder& folder, const RunOptions& options, const EpochShape& shape, Wandb* wandb)
+    : folder_(folder), log_every_n_steps_(options.log_every_n_steps), shape_(shape), wandb_(wandb) {
+  if (options.tensorboard && folder.is_kept()) tensorboard_.emplace(folder.tensorboard());
 }
 
-void Reporter::start_epoch(int64_t epoch, const EpochShape& shape) {
+void Reporter::start_epoch(int64_t epoch) {
   log::info("Start epoch ", epoch);
-  shape_ = shape;
   losses_.clear();
   loader_is_starting_ = true;
   loader_was_named_ = false;
@@ -48,44 +47,56 @@ void Reporter::step(const StepReport& report) {
 
   const int64_t step = report.epoch * shape_.steps + report.index;
   const double rate = static_cast<double>(shape_.samples_per_step) / report.step_seconds;
+  const double rate_per_rank = rate / static_cast<double>(shape_.ranks);
   std::string line = string_printf(
       "Train Epoch: %ld [%*ld/%ld (%.0f%%)] Data (t): %.3f Batch (t): %.3f, %#g/s, %#g/s/gpu LR: %5f", report.epoch,
       static_cast<int>(std::to_string(shape_.samples).size()), done * shape_.samples_per_step, shape_.samples,
       100 * static_cast<double>(done) / static_cast<double>(shape_.steps), mean_data_seconds, mean_step_seconds, rate,
-      rate, report.lr);
-  add_scalar("train/data_time", report.data_seconds, step);
-  add_scalar("train/batch_time", report.step_seconds, step);
-  add_scalar("train/samples_per_second", rate, step);
-  add_scalar("train/samples_per_second_per_gpu", rate, step);
-  add_scalar("train/lr", report.lr, step);
+      rate_per_rank, report.lr);
+  Json scalars{{"train/data_time", report.data_seconds},
+               {"train/batch_time", report.step_seconds},
+               {"train/samples_per_second", rate},
+               {"train/samples_per_second_per_gpu", rate_per_rank},
+               {"train/lr", report.lr}};
   if (report.output.logit_scale.defined()) {
     const auto scale = report.output.logit_scale.item<double>();
     line += string_printf(" Logit Scale: %.3f", scale);
-    add_scalar("train/scale", scale, step);
+    scalars["train/scale"] = scale;
   }
   for (const auto& [name, loss] : report.output.losses) {
     const auto value = loss.item<double>();
     line += string_printf(" %c%s: %#.5g (%#.5g)", std::toupper(name[0]), &name[1], value, losses_[name].add(value));
-    add_scalar("train/" + name, value, step);
+    scalars["train/" + name] = value;
   }
   log::info(line);
+  add_scalars(scalars, step);
+  scalars["step"] = step;
+  if (wandb_ != nullptr) wandb_->log(scalars, step);
 }
 
 void Reporter::evaluation(int64_t epoch, const Json& metrics) {
   if (metrics.empty()) return;
   std::vector<std::string> shown;
   std::vector<std::string> stored;
+  Json scalars;
   for (const auto& metric : metrics.items()) {
     shown.push_back(string_printf("%s: %.4f", metric.key().c_str(), metric.value().get<double>()));
     stored.push_back(Json(metric.key()).dump() + ": " + metric.value().dump());  // Spaced as Python's json.dumps does.
-    add_scalar("val/" + metric.key(), metric.value().get<double>(), epoch);
+    scalars["val/" + metric.key()] = metric.value();
   }
   log::info("Eval Epoch: ", epoch, " ", join(shown, "\t"));
-  if (folder_.is_kept()) File(folder_.results(), File::Mode::kAppend).write(concat("{", join(stored), "}\n"));
+  add_scalars(scalars, epoch);
+  scalars["epoch"] = epoch;
+  if (wandb_ != nullptr) wandb_->log(scalars, epoch * shape_.steps);
+  if (!folder_.is_kept()) return;
+  // Rewritten whole, since a resume takes a new line to mean that the evaluation was finished.
+  const fs::path results = folder_.checkpoints().results();
+  write_file_atomically(results, concat(fs::exists(results) ? read_file(results) : "", "{", join(stored), "}\n"));
 }
 
-void Reporter::add_scalar(const std::string& tag, double value, int64_t step) {
-  if (tensorboard_) tensorboard_->add_scalar(tag, value, step);
+void Reporter::add_scalars(const Json& scalars, int64_t step) {
+  if (!tensorboard_) return;
+  for (const auto& scalar : scalars.items()) tensorboard_->add_scalar(scalar.key(), scalar.value().get<double>(), step);
 }
 
 }  // namespace diptych

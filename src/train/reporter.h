@@ -5,6 +5,7 @@
 #include "formats/tensorboard.h"
 #include "train/run_folder.h"
 #include "train/task.h"
+#include "train/wandb.h"
 
 namespace diptych {
 
@@ -12,6 +13,7 @@ namespace diptych {
 struct EpochShape {
   int64_t steps = 0;
   int64_t samples_per_step = 0;
+  int64_t ranks = 1;
   int64_t samples = 0;  // As the log shows it: with any that do not fill a step.
 };
 
@@ -24,12 +26,13 @@ struct StepReport {
   StepOutput output;
 };
 
-// Tells of a run in open_clip's words: log lines, results.jsonl and TensorBoard.
+// Tells of a run in open_clip's words: log lines, results.jsonl, TensorBoard and Weights & Biases.
 class Reporter {
  public:
-  Reporter(const RunFolder& folder, const RunOptions& options);
+  // `wandb` may be null.
+  Reporter(const RunFolder& folder, const RunOptions& options, const EpochShape& shape, Wandb* wandb);
 
-  void start_epoch(int64_t epoch, const EpochShape& shape);
+  void start_epoch(int64_t epoch);
   void step(const StepReport& report);
   void evaluation(int64_t epoch, const Json& metrics);
 
@@ -45,12 +48,13 @@ class Reporter {
   };
 
   void watch_loader(const StepReport& report);
-  void add_scalar(const std::string& tag, double value, int64_t step);
+  void add_scalars(const Json& scalars, int64_t step);
 
   const RunFolder& folder_;
   int64_t log_every_n_steps_;
   std::optional<TensorBoardWriter> tensorboard_;
   EpochShape shape_;
+  Wandb* wandb_;
   Mean data_seconds_;  // Both since the last line.
   Mean step_seconds_;
   std::map<std::string, Mean> losses_;  // Over the epoch's logged steps.

@@ -1,145 +1,98 @@
 #include "train/run_folder.h"
 
+#include <algorithm>
+
 #include "base/log.h"
-#include "formats/tensor_file.h"
 
 namespace diptych {
-namespace {
 
-constexpr const char* kLatest = "epoch_latest.pt";
-
-fs::path root_of(const RunOptions& options) {
-  return options.keeps_logs() ? fs::path(options.logs) / options.name : fs::path();
-}
-
-// Makes a new folder in `parent` and returns its name. The jobs of a sweep start in the same second.
-std::string claim_name(const fs::path& parent, const std::string& wanted) {
-  make_directories(parent);
-  std::string name = wanted;
-  for (int number = 2; !fs::create_directory(parent / name); ++number) name = concat(wanted, "-", number);
-  return name;
-}
-
-// Empty if the file is absent or unreadable.
-std::optional<RunPosition> position_in(const fs::path& checkpoint) try {
-  return read_training_state(checkpoint).position;
-} catch (const Error&) {
-  return std::nullopt;
-}
-
-// The N of each `epoch_N.pt` in `folder`.
-std::map<int64_t, fs::path> epoch_files(const fs::path& folder) {
-  std::map<int64_t, fs::path> files;
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    const std::string stem = entry.path().stem().string();
-    if (entry.path().extension() != ".pt" || !stem.starts_with("epoch_")) continue;
-    if (const std::optional<int64_t> epoch = parse_int(stem.substr(6))) files[*epoch] = entry.path();
+RunFolder::RunFolder(RunOptions options) : options_(std::move(options)) {
+  const fs::path root = fs::path(options_.logs) / options_.name;
+  const bool is_named = options_.keeps_logs() && !options_.name.empty();
+  if (is_named && !options_.remote.folder.empty()) {
+    remote_ = std::make_unique<RemoteSync>(options_.remote, root, options_.name);
   }
-  return files;
+  const bool fetches = remote_ && options_.resume == "latest" && remote_->holds_a_run();
+  if (is_named && (fetches || fs::is_directory(root / "checkpoints"))) take(root);
+  if (fetches) remote_->fetch_newest();
+  resume_file_ = find_resume_file(options_);
 }
 
-// The one that is furthest into the run, whatever the files' times say.
-std::optional<fs::path> newest_checkpoint(const fs::path& folder) {
-  const std::map<int64_t, fs::path> epochs = epoch_files(folder);
-  fs::path latest = folder / kLatest;
-  if (fs::exists(latest) && (epochs.empty() || read_training_state(latest).position.epoch >= epochs.rbegin()->first)) {
-    return latest;
+void RunFolder::take(const fs::path& root) {
+  root_ = root;
+  make_directories(checkpoints().path());
+  lock_ = std::make_unique<File>(root_ / ".lock", File::Mode::kAppend);
+  if (!lock_->try_lock()) fail("another job is running in ", root_.string());
+  for (const fs::path& folder : {root_, checkpoints().path()}) AtomicFile::remove_abandoned(folder);
+}
+
+void RunFolder::create(const std::string& default_name) {
+  const fs::path logs = options_.logs;
+  if (options_.name.empty()) {
+    // The jobs of a sweep start in the same second.
+    options_.name = options_.keeps_logs() ? make_new_directory(logs / default_name).filename().string() : default_name;
   }
-  if (epochs.empty()) return std::nullopt;
-  return epochs.rbegin()->second;
-}
-
-void save(const fs::path& path, const Value& checkpoint) {
-  write_torch_file(path, checkpoint);
-  log::info("Saved ", path.string());
-}
-
-}  // namespace
-
-RunFolder::RunFolder(RunOptions options, const std::string& default_name) : options_(std::move(options)) {
-  if (options_.name.empty())
-    options_.name = options_.keeps_logs() ? claim_name(options_.logs, default_name) : default_name;
-  root_ = root_of(options_);
-  if (!is_kept()) return;
-  make_directories(checkpoints());
-  if (!lock_.emplace(root_ / ".lock", File::Mode::kAppend).try_lock())
-    fail("another job is running in ", root_.string());
-  AtomicFile::remove_abandoned(checkpoints());
-  check_unused();
+  if (!options_.keeps_logs()) return;
+  if (!options_.remote.folder.empty() && !remote_)
+    remote_ = std::make_unique<RemoteSync>(options_.remote, logs / name(), name());
+  const char* advice = " already holds a run. Go on with it by --resume latest, or choose another --name.";
+  const bool goes_on = options_.resume == "latest" || resumes_itself() ||
+                       (remote_ && options_.resume.starts_with(remote_->address() + "/"));
+  if (remote_ && remote_->holds_a_run() && !goes_on) fail(remote_->address(), advice);
+  // An attempt that ended before its first save leaves nothing to lose, and so does not use up its name.
+  const bool may_be_used = lock_ && goes_on;
+  if (!lock_) take(logs / name());
+  if (!may_be_used && !fs::is_empty(checkpoints().path())) fail(root_.string(), advice);
+  if (remote_) remote_->fetch_records();
   if (options_.tensorboard) make_directories(tensorboard());
   log::copy_to(root_ / "out.log");
   log::info("Writing to ", root_.string());
 }
 
-void RunFolder::check_unused() const {
-  if (options_.resume == "latest") return;
+bool RunFolder::resumes_itself() const {
+  if (!is_kept() || resume_file_.path.empty()) return false;
+  const fs::path folder = fs::absolute(resume_file_.path).parent_path();
   std::error_code ignored;
-  if (!options_.resume.empty() && fs::equivalent(fs::absolute(options_.resume).parent_path(), checkpoints(), ignored))
-    return;
-  // An attempt that failed before its first step leaves nothing worth keeping, and so does not use up its name.
-  const bool trained =
-      fs::exists(root_ / "out.log") && read_file(root_ / "out.log").find("Train Epoch: ") != std::string::npos;
-  if (trained || !fs::is_empty(checkpoints())) {
-    fail(root_.string(), " already holds a run. Go on with it by --resume latest, or choose another --name.");
-  }
+  return fs::equivalent(folder, checkpoints().path(), ignored) ||
+         fs::equivalent(resume_file_.path, checkpoints().previous(), ignored);
 }
 
 void RunFolder::write_params(std::map<std::string, std::string> params, bool replace) const {
   if (!is_kept() || (!replace && fs::exists(root_ / "params.txt"))) return;
   params["name"] = name();
   params["log_path"] = (root_ / "out.log").string();
-  params["checkpoint_path"] = checkpoints().string();
+  params["checkpoint_path"] = checkpoints().path().string();
   params["tensorboard_path"] = options_.tensorboard ? tensorboard().string() : "";
   std::string text;
   for (const auto& [key, value] : params) text += concat(key, ": ", value, '\n');
   write_file_atomically(root_ / "params.txt", text);
 }
 
-void RunFolder::rewind_to(const RunPosition& position) const {
+void RunFolder::rewind_to(const RunPosition& position) {
   if (!is_kept()) return;
-  std::vector<fs::path> later;
-  for (const auto& [epoch, path] : epoch_files(checkpoints())) {
-    if (epoch > position.epoch) later.push_back(path);
-  }
-  const std::optional<RunPosition> latest = position_in(checkpoints() / kLatest);
-  if (latest && std::pair(latest->epoch, latest->samples) > std::pair(position.epoch, position.samples)) {
-    later.push_back(checkpoints() / kLatest);
-  }
-  if (later.empty()) return;
-  const fs::path aside = root_ / claim_name(root_, log::timestamp("superseded-%Y_%m_%d-%H_%M_%S"));
-  for (const fs::path& path : later) fs::rename(path, aside / path.filename());
-  log::warning("Going back in this run. Its later checkpoints are now in ", aside.string());
+  checkpoints().rewind_to(position, resume_file_.path, resume_file_.damaged);
+  if (remote_) remote_->rewind_to(position);
+  resume_file_.download.reset();
 }
 
-bool RunFolder::save_epoch(int64_t epoch, bool is_last, const Value& checkpoint) const {
-  if (!is_kept()) return false;
-  const SaveOptions& wanted = options_.save;
-  const bool numbered = is_last || (wanted.frequency > 0 && epoch % wanted.frequency == 0);
-  if (numbered) {
-    save(epoch_file(epoch), checkpoint);
-    const std::map<int64_t, fs::path> files = epoch_files(checkpoints());
-    const auto saved = files.find(epoch);
-    if (wanted.delete_previous && saved != files.begin()) fs::remove(std::prev(saved)->second);
-  }
-  // One left by a stop in mid-epoch must not go stale, since job scripts resume from it by name.
-  const bool latest = wanted.most_recent || fs::exists(checkpoints() / kLatest);
-  if (latest) save_latest(checkpoint);
-  return numbered || latest;
+fs::path RunFolder::fall_back_to(const RunPosition& position) {
+  if (!is_kept()) return {};
+  const std::vector<fs::path> files = checkpoints().newest_first();
+  const auto last = std::ranges::find_if(files, [&](const fs::path& file) {
+    return !position.is_before(position_in(file).value_or(RunPosition{.epoch = INT64_MAX}));
+  });
+  fs::path kept = last == files.end() ? fs::path() : *last;
+  checkpoints().rewind_to(position, kept, {});
+  if (remote_) remote_->rewind_to(position);
+  return kept;
 }
 
-void RunFolder::save_latest(const Value& checkpoint) const {
-  if (is_kept()) save(checkpoints() / kLatest, checkpoint);
+void RunFolder::start_uploads() {
+  if (remote_) remote_->start();
 }
 
-std::optional<fs::path> find_checkpoint_to_resume(const RunOptions& options) {
-  if (options.resume.empty()) return std::nullopt;
-  if (options.resume != "latest") return options.resume;
-  if (options.name.empty() || root_of(options).empty()) fail_usage("--resume latest needs the run's --name and --logs");
-  const fs::path folder = root_of(options) / "checkpoints";
-  std::optional<fs::path> newest = newest_checkpoint(folder);
-  if (!newest) log::warning("There is no checkpoint in ", folder.string(), ", so this run starts from the beginning");
-  return newest;
+void RunFolder::finish_uploads() {
+  if (remote_) remote_->finish();
 }
 
 }  // namespace diptych

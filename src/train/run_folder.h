@@ -1,45 +1,53 @@
 #pragma once
 
-#include "formats/value.h"
-#include "io/file.h"
-#include "train/checkpoint.h"
-#include "train/options.h"
+#include "train/remote_sync.h"
+#include "train/resume.h"
 
 namespace diptych {
 
-// `<logs>/<name>/`, laid out as open_clip does. With `--logs none` there is no folder and nothing is written.
+// `<logs>/<name>/`, laid out as open_clip does, and its remote copy. With `--logs none` there is no folder and nothing
+// is written, which is how it is on every rank but the lead.
 class RunFolder {
  public:
-  // Makes the folder, locks it and starts `out.log`. Fails if another job is using it, or if another run's results are
-  // there and this one does not resume them. `default_name` serves if the options have none, numbered if it is taken.
-  RunFolder(RunOptions options, const std::string& default_name);
+  RunFolder() = default;
+
+  // Locks the folder if there is one yet, so that no other job saves into it after its newest checkpoint was chosen.
+  explicit RunFolder(RunOptions options);
+
+  const ResumeFile& resume_file() const { return resume_file_; }
+
+  // Makes the folder and starts `out.log`. Fails if another run's results are there and this one does not resume them.
+  // `default_name` serves if the options have none, numbered if it is taken.
+  void create(const std::string& default_name);
 
   // A job that only evaluates does not `replace` the record of how the run was trained.
   void write_params(std::map<std::string, std::string> params, bool replace) const;
 
-  // Moves the checkpoints that are further on than `position` out of the way, so that `latest` follows the new history.
-  void rewind_to(const RunPosition& position) const;
+  // Makes `position` the furthest that the run has come, here and in the remote copy.
+  void rewind_to(const RunPosition& position);
+
+  // The same for a run that has gone wrong since. Returns the newest checkpoint that is left, if any.
+  fs::path fall_back_to(const RunPosition& position);
+
+  void start_uploads();
+  void finish_uploads();
 
   const std::string& name() const { return options_.name; }
   bool is_kept() const { return !root_.empty(); }
   fs::path tensorboard() const { return root_ / "tensorboard"; }
-  fs::path results() const { return checkpoints() / "results.jsonl"; }
+  CheckpointFolder checkpoints() const { return CheckpointFolder(root_); }
 
-  // Writes what the options ask for after `epoch`, and returns whether that was anything.
-  bool save_epoch(int64_t epoch, bool is_last, const Value& checkpoint) const;
-  void save_latest(const Value& checkpoint) const;
+  // Whether the checkpoint that is resumed is one of this folder's.
+  bool resumes_itself() const;
 
  private:
-  fs::path checkpoints() const { return root_ / "checkpoints"; }
-  fs::path epoch_file(int64_t epoch) const { return checkpoints() / concat("epoch_", epoch, ".pt"); }
-  void check_unused() const;
+  void take(const fs::path& root);
 
   RunOptions options_;
   fs::path root_;
-  std::optional<File> lock_;
+  std::unique_ptr<File> lock_;
+  std::unique_ptr<RemoteSync> remote_;
+  ResumeFile resume_file_;
 };
-
-// The file that `--resume` means. Empty without that flag, and for `latest` when the run has no checkpoint yet.
-std::optional<fs::path> find_checkpoint_to_resume(const RunOptions& options);
 
 }  // namespace diptych

@@ -22,11 +22,12 @@ class Task {
 
   virtual ParameterStore& parameters() = 0;
 
-  // Adds the gradient of `loss_weight` times the loss of all `batches` together.
+  // Adds the gradient of `loss_weight` times the loss of every rank's `batches` together.
   virtual StepOutput forward_backward(std::span<const Batch> batches, double loss_weight) = 0;
   virtual void after_update() = 0;
 
-  // Whatever is due after `epoch` epochs; an empty object if nothing is.
+  // Whatever is due after `epoch` epochs.
+  virtual bool has_evaluation(int64_t epoch) const = 0;
   virtual Json evaluate(int64_t epoch) = 0;
 
   // What a checkpoint records in order to describe itself.

@@ -1,120 +1,170 @@
 #include "train/train.h"
 
-#include <ATen/Parallel.h>
-
 #include "base/log.h"
+#include "base/signals.h"
+#include "dist/launch.h"
+#include "io/s3.h"
 #include "train/contrastive_task.h"
+#include "train/settings.h"
 #include "train/trainer.h"
 
 namespace diptych {
 namespace {
 
-// Each process would train by itself, into the same folder.
-void refuse_several_ranks() {
-  for (const char* variable : {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    const std::optional<int64_t> ranks = parse_int(environment(variable));
-    if (!ranks) continue;
-    if (*ranks > 1) fail_usage("training on several ranks (", variable, "=", *ranks, ") is not built yet");
-    return;
+EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& source, const TrainingState& resumed) {
+  const int64_t per_step = options.loader.batch_size * options.optimizer.accum_freq * group.size();
+  const auto over_ranks = [&](int64_t count, const auto& work) { return spread(group, count, work); };
+  int64_t samples = samples_per_epoch(options.data, source, per_step, over_ranks);
+  // A run keeps the length that it was given by rounding up to a batch and not to a step, as version 1's were.
+  const int64_t stored = resumed.epoch_samples;
+  if (stored > per_step && stored < samples && stored > samples - per_step && samples % per_step == 0 &&
+      stored % options.loader.batch_size == 0) {
+    samples = stored;
   }
+  together(group, [&] {
+    if (samples >= per_step) return;
+    fail("the training data has ", samples, " samples, and one step takes ", per_step, ". Lower --batch-size.");
+  });
+  return {.steps = samples / per_step, .samples_per_step = per_step, .ranks = group.size(), .samples = samples};
 }
 
-void check_options(const TrainOptions& options) {
-  if (!options.has_training_data() && !options.eval.has_zero_shot() && !options.eval.has_pairs()) {
-    fail_usage("there is nothing to do. Give --train-data, --val-data or --imagenet-val.");
-  }
-  if (options.has_training_data() && options.runtime.precision == Precision::kInt8) {
-    fail_usage("--precision int8 only evaluates and embeds. Train in fp32 or amp_bf16.");
-  }
-  const bool cools_down = options.schedule.decay == Decay::kConstantCooldown;
-  if (cools_down && !options.schedule.cooldown_epochs)
-    fail_usage("--lr-scheduler const-cooldown needs --epochs-cooldown");
-  const ScheduleOptions defaults;
-  if (!cools_down && (options.schedule.cooldown_epochs || options.schedule.cooldown_end != defaults.cooldown_end ||
-                      options.schedule.cooldown_power != defaults.cooldown_power)) {
-    log::warning("The cooldown flags have no effect without --lr-scheduler const-cooldown");
-  }
-  if (options.run.tensorboard && !options.run.keeps_logs()) {
-    fail_usage("--report-to tensorboard cannot go with --logs none");
-  }
-}
+// One rank's part in a run. Everything that the user named is opened before the run's folder is made, so a mistake
+// leaves nothing behind.
+class Run {
+ public:
+  Run(Group group, TrainOptions options) : group_(std::move(group)), options_(std::move(options)) {}
 
-AdamWOptions adamw_options(const OptimizerOptions& given, const std::string& model_name) {
-  const bool vit = ascii_lower(model_name).find("vit") != std::string::npos;
-  const AdamWOptions defaults;
-  return {.lr = given.lr.value_or(defaults.lr),
-          .beta1 = given.beta1.value_or(defaults.beta1),
-          .beta2 = given.beta2.value_or(vit ? 0.98 : defaults.beta2),
-          .eps = given.eps.value_or(vit ? 1e-6 : defaults.eps),
-          .weight_decay = given.weight_decay};
-}
-
-std::string default_run_name(const TrainOptions& options, const std::string& model_name, double lr) {
-  return concat(log::timestamp("%Y_%m_%d-%H_%M_%S"), "-model_", replace_all(model_name, "/", "-"), "-lr_",
-                python_repr(lr), "-b_", options.loader.batch_size, "-j_", options.loader.workers, "-p_",
-                options.params.at("precision"));
-}
-
-// Fills in the settings that the flags left open.
-void record_choices(std::map<std::string, std::string>& params, const Clip& model, const Runtime& runtime,
-                    const AdamWOptions& adamw) {
-  params["model"] = model.description().name;
-  params["device"] = runtime.device.str();
-  params["precision"] = to_name(kPrecisionNames, runtime.precision);
-  params["threads"] = std::to_string(at::get_num_threads());
-  params["world_size"] = "1";
-  for (const auto& [key, value] :
-       {std::pair{"lr", adamw.lr}, {"beta1", adamw.beta1}, {"beta2", adamw.beta2}, {"eps", adamw.eps}}) {
-    params[key] = python_repr(value);
+  void go() {
+    for (const std::string& remark : options_.remarks) log::info(remark);
+    together(group_, [this] { check_options(options_); }, Signals::kHeeded);
+    check_same(group_, shared_flags(options_));
+    wait_for_lead(group_, [this] {
+      folder_ = RunFolder(options_.run);
+      if (options_.run.wandb.wanted) wandb_ = std::make_unique<Wandb>(options_.run.wandb);
+    });
+    open_inputs();
+    wait_for_lead(group_, [this] { open_outputs(); });
+    together(group_, [this] { reporter_ = std::make_unique<Reporter>(folder_, options_.run, shape_, wandb_.get()); });
+    try {
+      source_ ? train() : evaluate();
+    } catch (const AgreedError& error) {
+      wind_up(group_, error.status());
+      throw;
+    } catch (const Stopped& stopped) {
+      wind_up(group_, stopped.status());
+      throw;
+    } catch (const std::exception&) {
+      wind_up(Group(), 1);
+      throw;
+    }
+    wind_up(group_, 0);
   }
-}
 
-EpochShape epoch_shape(const TrainOptions& options, const Source& source) {
-  const int64_t samples = samples_per_epoch(options.data, source, options.loader.batch_size);
-  const int64_t samples_per_step = options.loader.batch_size * options.optimizer.accum_freq;
-  if (samples < samples_per_step) {
-    fail("the training data has ", samples, " samples, and one step takes ", samples_per_step, ". Lower --batch-size.");
+ private:
+  void open_inputs() {
+    const std::string path = from_lead(group_, folder_.resume_file().path.string());
+    std::optional<SharedFile> file;
+    if (!path.empty()) checkpoint_ = file.emplace(group_, path).path();
+    Runtime runtime;
+    together(
+        group_,
+        [&] {
+          if (checkpoint_) resumed_ = read_training_state(*checkpoint_);
+          if (!options_.runtime.precision) options_.runtime.precision = resumed_.precision;
+          runtime = start_runtime(options_.runtime);
+          resolved_ = resolve_model(options_.model, checkpoint_);
+          evaluator_ = std::make_unique<Evaluator>(options_.eval, options_.loader, group_);
+          if (options_.has_training_data()) source_ = open_pairs(options_.data);
+        },
+        Signals::kHeeded);
+    if (source_) shape_ = epoch_shape(group_, options_, *source_, resumed_);
+    together(group_, [&] { model_ = load_clip(resolved_, runtime, options_.seed); }, Signals::kHeeded);
+    check_same(group_,
+               concat("an epoch of ", shape_.samples, " samples\nthe model ", resolved_.description.model_cfg.dump()));
+    adamw_ = adamw_options(options_.optimizer, resolved_.description.name);
+    record_choices(options_.params, *model_, runtime, adamw_, group_.size());
   }
-  return {.steps = samples / samples_per_step, .samples_per_step = samples_per_step, .samples = samples};
-}
+
+  // A run that goes on under a new default name is still the same run; one that is given a name is the run of that
+  // name.
+  void open_outputs() {
+    folder_.create(default_run_name(options_, resolved_.description.name, adamw_.lr));
+    folder_.write_params(options_.params, /*replace=*/source_ != nullptr);
+    const bool continues = !resumed_.run_id.empty() && (options_.run.name.empty() || folder_.resumes_itself());
+    run_id_ = continues ? resumed_.run_id : folder_.name();
+    if (wandb_) wandb_->start(folder_.name(), run_id_, options_.params);
+    if (group_.size() > 1) log::info("Running on ", group_.size(), " ranks");
+    if (checkpoint_) log::info("=> resuming checkpoint '", resumed_name(), "' (epoch ", resumed_.position.epoch, ")");
+  }
+
+  std::string resumed_name() const {
+    return S3::is_address(options_.run.resume) || !group_.is_lead() ? options_.run.resume
+                                                                    : folder_.resume_file().path.string();
+  }
+
+  void evaluate() {
+    if (resolved_.weight_files.empty()) log::warning("Evaluating random weights: there is no --pretrained or --resume");
+    wait_for_lead(group_, [this] { folder_.start_uploads(); });
+    const Json metrics = evaluator_->everything(*model_, resumed_.position.epoch);
+    together(group_, [&] { reporter_->evaluation(resumed_.position.epoch, metrics); });
+  }
+
+  void train() {
+    ParameterStore& parameters = model_->parameters();
+    model_->set_recompute(options_.grad_checkpointing);
+    parameters.make_trainable(group_.size());
+    group_.broadcast(parameters.flat_values());  // A seed gives other last bits on another kind of processor.
+    parameters.values_changed();
+    task_ = std::make_unique<ContrastiveTask>(*model_, *evaluator_, options_.eval_frequency, options_.schedule.epochs,
+                                              group_);
+    trainer_ =
+        std::make_unique<Trainer>(group_, *task_, TrainingData{*source_, model_->feeding(options_.loader), shape_},
+                                  adamw_, options_, RunOutputs{folder_, *reporter_, run_id_});
+    // The state is given up, which unmaps the file.
+    together(group_, [&] {
+      if (checkpoint_)
+        in_context("cannot resume " + resumed_name(), [&] { trainer_->restore(std::exchange(resumed_, {})); });
+    });
+    trainer_->run();
+  }
+
+  // After a failure or a signal, that is what the job ends with, whatever happens here.
+  void wind_up(const Group& group, int status) {
+    wait_for_lead(group, [&] {
+      std::future<void> uploads = std::async(std::launch::async, [this] { folder_.finish_uploads(); });
+      if (wandb_) wandb_->finish(status);
+      try {
+        uploads.get();
+      } catch (const Error& error) {
+        if (status == 0) throw;
+        log::warning("The remote copy is behind: ", error.what());
+      }
+    });
+  }
+
+  Group group_;
+  TrainOptions options_;
+  RunFolder folder_;
+  std::unique_ptr<Wandb> wandb_;
+  std::optional<fs::path> checkpoint_;
+  TrainingState resumed_;
+  ResolvedModel resolved_;
+  std::unique_ptr<Evaluator> evaluator_;
+  std::unique_ptr<Source> source_;
+  EpochShape shape_;
+  std::unique_ptr<Clip> model_;
+  AdamWOptions adamw_;
+  std::string run_id_;
+  std::unique_ptr<Reporter> reporter_;
+  std::unique_ptr<Task> task_;
+  std::unique_ptr<Trainer> trainer_;  // Outlives `wind_up`: a loader that is hung cannot be ended.
+};
 
 }  // namespace
 
-// Everything that the user named is opened before the run's folder is made, so a mistake leaves nothing behind.
-void train(TrainOptions options) {
-  check_options(options);
-  refuse_several_ranks();
-  const std::optional<fs::path> checkpoint = find_checkpoint_to_resume(options.run);
-  TrainingState resumed = checkpoint ? read_training_state(*checkpoint) : TrainingState();
-  if (!options.runtime.precision) options.runtime.precision = resumed.precision;
-  const Runtime runtime = start_runtime(options.runtime);
-
-  const ResolvedModel resolved = resolve_model(options.model, checkpoint);
-  const Evaluator evaluator(options.eval, options.loader);
-  const std::unique_ptr<Source> source = options.has_training_data() ? open_pairs(options.data) : nullptr;
-  const EpochShape shape = source ? epoch_shape(options, *source) : EpochShape();
-  const std::unique_ptr<Clip> model = load_clip(resolved, runtime, options.seed);
-
-  const AdamWOptions adamw = adamw_options(options.optimizer, resolved.description.name);
-  record_choices(options.params, *model, runtime, adamw);
-  const RunFolder folder(options.run, default_run_name(options, resolved.description.name, adamw.lr));
-  folder.write_params(options.params, /*replace=*/source != nullptr);
-  Reporter reporter(folder, options.run);
-  if (checkpoint) log::info("=> resuming checkpoint '", checkpoint->string(), "' (epoch ", resumed.position.epoch, ")");
-
-  if (!source) {
-    if (resolved.weight_files.empty()) log::warning("Evaluating random weights: there is no --pretrained or --resume");
-    reporter.evaluation(resumed.position.epoch, evaluator.everything(*model, resumed.position.epoch));
-    return;
-  }
-  model->set_recompute(options.grad_checkpointing);
-  model->parameters().make_trainable();
-  ContrastiveTask task(*model, evaluator, options.eval_frequency, options.schedule.epochs);
-  Trainer trainer(task, {*source, model->feeding(options.loader), shape}, adamw, options, folder, reporter);
-  // The state is given up, which unmaps the file.
-  if (checkpoint)
-    in_context("cannot resume " + checkpoint->string(), [&] { trainer.restore(std::exchange(resumed, {})); });
-  trainer.run();
+void train(const TrainOptions& options) {
+  handle_stop_signals();
+  run_on_ranks(options.launch, [&](const Group& group) { Run(group, options).go(); });
 }
 
 }  // namespace diptych

@@ -5,9 +5,19 @@
 
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/signals.h"
+#include "dist/watch.h"
 
 namespace diptych {
 namespace {
+
+constexpr int64_t kMostSkipsInARow = 5;
+
+// One pass, and no tensor of results. Both ends are NaN if any value is.
+bool all_finite(const at::Tensor& values) {
+  const auto [least, most] = values.aminmax();
+  return std::isfinite(least.item<double>()) && std::isfinite(most.item<double>());
+}
 
 Schedule make_schedule(const ScheduleOptions& options, double peak, int64_t steps_per_epoch) {
   return {.decay = options.decay,
@@ -21,16 +31,17 @@ Schedule make_schedule(const ScheduleOptions& options, double peak, int64_t step
 
 }  // namespace
 
-Trainer::Trainer(Task& task, const TrainingData& data, const AdamWOptions& adamw, const TrainOptions& options,
-                 const RunFolder& folder, Reporter& reporter)
-    : task_(task),
+Trainer::Trainer(const Group& group, Task& task, const TrainingData& data, const AdamWOptions& adamw,
+                 const TrainOptions& options, RunOutputs outputs)
+    : group_(group),
+      task_(task),
       data_(data),
       options_(options),
-      folder_(folder),
-      reporter_(reporter),
+      outputs_(std::move(outputs)),
       schedule_(make_schedule(options.schedule, adamw.lr, data.epoch.steps)),
       last_step_(std::min(schedule_.total_steps, options.schedule.stop_after_steps.value_or(INT64_MAX))),
-      optimizer_(task.parameters(), adamw) {
+      optimizer_(task.parameters(), adamw, options.optimizer.sharded ? group : Group()),
+      saver_(group, outputs_.folder, options, [this](bool snapshot) { return checkpoint(snapshot); }) {
   if (task.parameters().runtime().precision == Precision::kFloat16) scaler_.emplace();
   if (!options.schedule.skip && schedule_.warmup_steps > schedule_.total_steps) {
     log::warning("The warm-up (", schedule_.warmup_steps, " steps) is longer than the run (", schedule_.total_steps,
@@ -40,6 +51,8 @@ Trainer::Trainer(Task& task, const TrainingData& data, const AdamWOptions& adamw
 
 void Trainer::restore(const TrainingState& state) {
   position_ = state.position;
+  first_step_ = step();
+  results_before_ = state.results_before;
   if (state.optimizer.is<Value::Dict>()) {
     in_context("the optimizer's state does not fit", [&] { optimizer_.restore(state.optimizer); });
   } else {
@@ -56,71 +69,102 @@ void Trainer::restore(const TrainingState& state) {
                  data_.epoch.samples, ". The rest of this epoch may repeat or miss some.");
   }
   if (steps_into_epoch() >= data_.epoch.steps) {
-    fail("it stopped ", position_.samples, " samples into an epoch, and an epoch now has only ", data_.epoch.samples);
+    log::warning("Less than a step is left of the checkpoint's epoch, so it ends here");
+    return;
   }
   if (state.seed != options_.seed) {
     fail("it stopped in mid-epoch, and the rest of that epoch needs its --seed ", state.seed.value_or(0));
   }
+  position_.data = data_.source.adapt(position_.data, group_.size(), options_.seed, position_.epoch);
 }
 
-void Trainer::run() {
-  if (step() >= last_step_) log::warning("Nothing to train: the run is already at step ", step(), " of ", last_step_);
-  if (step() < last_step_) folder_.rewind_to(position_);
+void Trainer::run() try {
+  defer_stop_signals();
+  run_together();
+} catch (const Stopped&) {
+  throw;
+} catch (const AgreedError&) {
+  throw;
+} catch (const std::exception& error) {
+  saver_.go_on_alone();
+  if (group_.is_lead()) try_to_save(error, /*has_state=*/!optimizer_.is_sharded() && !is_updating_);
+  throw;
+}
+
+void Trainer::run_together() try { train_all(); } catch (const Stopped& stopped) {
+  saver_.save({.step = step(), .latest = skipped_in_a_row_ == 0 && !saver_.has_saved_latest(step())});
+  saver_.wait();
+  log::info("Stopped by signal ", stopped.status() - 128, " at step ", step(), " of ", schedule_.total_steps);
+  throw;
+} catch (const AgreedError& error) {
+  try_to_save(error, /*has_state=*/true);
+  throw;
+}
+
+void Trainer::train_all() {
+  const bool has_steps = step() < last_step_;
+  if (has_steps) wait_for_lead(group_, [this] { outputs_.folder.rewind_to(position_); });
+  wait_for_lead(group_, [this] { outputs_.folder.start_uploads(); });
+  finish_interrupted_epoch();
+  if (!has_steps) log::warning("Nothing to train: the run is already at step ", step(), " of ", last_step_);
   while (step() < last_step_) {
     train_epoch();
     if (steps_into_epoch() < data_.epoch.steps) break;
-    position_ = {.epoch = position_.epoch + 1};
-    // Saving comes first, so that an evaluation that fails loses nothing.
-    has_unsaved_steps_ = !folder_.save_epoch(position_.epoch, step() == schedule_.total_steps, checkpoint());
-    try {
-      reporter_.evaluation(position_.epoch, task_.evaluate(position_.epoch));
-    } catch (const Error&) {
-      save_progress();
-      throw;
-    }
+    finish_epoch();
   }
   save_progress();
   if (step() < schedule_.total_steps) log::info("Stopped at step ", step(), " of ", schedule_.total_steps);
 }
 
+// A job may have been killed between an epoch's two files, or before its evaluation was recorded.
+void Trainer::finish_interrupted_epoch() {
+  const std::optional<int64_t> before = std::exchange(results_before_, std::nullopt);
+  if (steps_into_epoch() >= data_.epoch.steps) {
+    finish_epoch();
+    return;
+  }
+  if (position_.epoch == 0 || position_.samples > 0) return;
+  const RunFolder& folder = outputs_.folder;
+  const std::optional<int64_t> results = folder.resume_file().results;
+  if (on_any_rank(group_, before && results && *results <= *before) && task_.has_evaluation(position_.epoch)) {
+    log::info("Finishing the evaluation after epoch ", position_.epoch);
+    save_and_evaluate();
+  } else if (on_any_rank(group_,
+                         folder.resumes_itself() && !fs::exists(folder.checkpoints().numbered(position_.epoch)))) {
+    const Saver::Request request = saver_.for_epoch(step(), position_.epoch, step() == schedule_.total_steps);
+    saver_.save({.step = step(), .numbered = request.numbered});
+  }
+}
+
 void Trainer::train_epoch() {
-  reporter_.start_epoch(position_.epoch, data_.epoch);
+  outputs_.reporter.start_epoch(position_.epoch);
+  if (position_.samples == 0) position_.data = data_.source.start(group_.size());
   const int64_t steps = std::min(data_.epoch.steps - steps_into_epoch(), last_step_ - step());
-  Loader loader(data_.source, data_.loader,
-                EpochPlan{.shuffle = {.seed = options_.seed, .epoch = position_.epoch, .start = position_.data},
-                          .augment = options_.augment,
-                          .first_sample = position_.samples,
-                          .batches = steps * options_.optimizer.accum_freq});
+  feed_ = std::make_unique<Feed>(group_, data_, options_, position_, steps);
   Progress progress(concat("Epoch ", position_.epoch), schedule_.total_steps, "steps", step());
+  const auto save_in_passing = [this] {
+    const bool is_new = step() > first_step_ && !saver_.has_saved(step());
+    saver_.save({.step = step(), .latest = is_new && skipped_in_a_row_ == 0, .in_background = true});
+  };
   for (int64_t i = 0; i < steps; ++i) {
     const Stopwatch watch;
-    const std::vector<Batch> batches = next_batches(loader);
+    Feed::Step next =
+        feed_->next([this] { return saver_.is_overdue(); }, skipped_in_a_row_ == 0 ? Signals::kHeeded : Signals::kLeft);
     const double data_seconds = watch.seconds();
+    if (next.save_first) save_in_passing();
     const double lr = options_.schedule.skip ? optimizer_.lr() : schedule_.at(step());
-    StepOutput output = train_step(batches, lr);
-    reporter_.step({position_.epoch, steps_into_epoch(), lr, data_seconds, watch.seconds(), std::move(output)});
-
-    position_.samples += data_.epoch.samples_per_step;
-    position_.data = batches.back().end;
-    has_unsaved_steps_ = true;
+    StepReport report{position_.epoch, steps_into_epoch(), lr, data_seconds, 0, train_step(next.batches, lr)};
+    report.step_seconds = watch.seconds();
+    position_ = std::move(next.after);
+    is_updating_ = false;
+    outputs_.reporter.step(report);
     progress.set(step());
+    if (i + 1 < steps && saver_.is_due_at(step())) save_in_passing();
   }
+  feed_.reset();
 }
 
-// Bad data stops the run, but where it can go on once the data is mended.
-std::vector<Batch> Trainer::next_batches(Loader& loader) try {
-  std::vector<Batch> batches;
-  while (std::ssize(batches) < options_.optimizer.accum_freq) {
-    std::optional<Batch> batch = loader.next();
-    if (!batch) fail("the training data ran out");
-    batches.push_back(std::move(*batch));
-  }
-  return batches;
-} catch (const Error&) {
-  save_progress();
-  throw;
-}
-
+// The loss and the gradients are the same on every rank, and so is what is decided from them.
 StepOutput Trainer::train_step(const std::vector<Batch>& batches, double lr) {
   ParameterStore& parameters = task_.parameters();
   const std::optional<double>& max_norm = options_.optimizer.grad_clip_norm;
@@ -129,39 +173,105 @@ StepOutput Trainer::train_step(const std::vector<Batch>& batches, double lr) {
   parameters.clear_grads();
   StepOutput output = task_.forward_backward(batches, loss_scale);
   if (!std::isfinite(output.losses.back().second.item<double>())) {
-    fail("the loss is not finite at step ", step(),
-         ". No checkpoint was overwritten. Try a lower --lr or --grad-clip-norm 1.");
+    skip_update("loss");
+    return output;
   }
 
-  const double norm = max_norm || scaler_ ? parameters.grad_norm() / loss_scale : 0;
-  if (scaler_) {
-    scaler_->update(!std::isfinite(norm));
-    if (!std::isfinite(norm)) return output;
+  const double norm = max_norm ? parameters.grad_norm() / loss_scale : 0;
+  const bool overflowed = max_norm ? !std::isfinite(norm) : !all_finite(parameters.flat_grads());
+  if (scaler_) scaler_->update(overflowed);
+  if (overflowed) {
+    if (loss_scale <= 1) skip_update("gradient");  // A larger scale is still being tried out.
+    return output;
   }
+  skipped_in_a_row_ = 0;
+  last_proved_ = position_;
+  is_updating_ = true;
   const double clip = max_norm ? std::min(1.0, *max_norm / (norm + 1e-6)) : 1;
   optimizer_.step(lr, clip / loss_scale);
   task_.after_update();
   return output;
 }
 
-Value Trainer::checkpoint() const {
+void Trainer::skip_update(const char* what) {
+  log::warning("The ", what, " is not finite at step ", step(), ", so its update is skipped");
+  if (++skipped_in_a_row_ < (step() + 1 == last_step_ ? 2 : kMostSkipsInARow)) return;
+  fail_diverged(concat("the ", what, " is not finite at step ", step(), ", and ", skipped_in_a_row_,
+                       " updates in a row were skipped"));
+}
+
+// An update that went wrong shows only a step later, and a save may have come between.
+void Trainer::fail_diverged(const std::string& symptom) {
+  saver_.wait();
+  std::string kept;
+  if (last_proved_) wait_for_lead(group_, [&] { kept = outputs_.folder.fall_back_to(*last_proved_); });
+  throw AgreedError(concat(symptom, ". ", kept.empty() ? "" : concat("The last good checkpoint is ", kept, ". "),
+                           "Try a lower --lr or --grad-clip-norm 1."),
+                    1);
+}
+
+void Trainer::finish_epoch() {
+  if (position_.bad_in_epoch > 0) {
+    log::warning("Epoch ", position_.epoch, " had ", position_.bad_in_epoch, " bad samples, and the run ",
+                 position_.bad_in_run);
+  }
+  position_ = {.epoch = position_.epoch + 1, .bad_in_run = position_.bad_in_run};
+  save_and_evaluate();
+}
+
+// The save is whole before the evaluation starts, so one that fails loses nothing.
+void Trainer::save_and_evaluate() {
+  const bool evaluates = task_.has_evaluation(position_.epoch);
+  const RunFolder& folder = outputs_.folder;
+  if (evaluates && folder.is_kept()) results_before_ = folder.checkpoints().count_results();
+  Saver::Request request = saver_.for_epoch(step(), position_.epoch, step() == schedule_.total_steps);
+  request.latest |= evaluates && !request.numbered;
+  request.in_background = !evaluates && step() < last_step_;
+  if (skipped_in_a_row_ > 0) {
+    request.latest = false;
+    request.keeps_others = true;
+  }
+  saver_.save(request);
+  if (!evaluates) return;
+  const Json metrics = task_.evaluate(position_.epoch);
+  together(group_, [&] { outputs_.reporter.evaluation(position_.epoch, metrics); });
+  results_before_.reset();
+}
+
+Value Trainer::checkpoint(bool snapshot) const {
   const ParameterStore& parameters = task_.parameters();
   // The loss shows an update that went wrong only one step later, which is too late if a save comes between.
-  if (!std::isfinite(parameters.flat_values().sum().item<double>())) {
-    fail("the weights are not finite after step ", step(), ". No checkpoint was overwritten. Try a lower --lr.");
+  if (!all_finite(parameters.flat_values())) {
+    throw AgreedError(
+        concat("the weights are not finite after step ", step(), ". No checkpoint was overwritten. Try a lower --lr."),
+        1);
   }
-  return make_checkpoint(folder_.name(), parameters, task_.describe(),
+  Value optimizer = optimizer_.state(snapshot && group_.is_lead());
+  if (!group_.is_lead()) return {};
+  return make_checkpoint(outputs_.folder.name(), parameters, task_.describe(),
                          {.position = position_,
                           .step = step(),
                           .epoch_samples = data_.epoch.samples,
                           .seed = options_.seed,
                           .precision = parameters.runtime().precision,
-                          .optimizer = optimizer_.state(),
-                          .scaler = scaler_ ? scaler_->state() : Value()});
+                          .run_id = outputs_.run_id,
+                          .results_before = results_before_,
+                          .optimizer = std::move(optimizer),
+                          .scaler = scaler_ ? scaler_->state() : Value()},
+                         snapshot);
 }
 
 void Trainer::save_progress() {
-  if (std::exchange(has_unsaved_steps_, false)) folder_.save_latest(checkpoint());
+  saver_.save({.step = step(), .latest = step() > first_step_ && !saver_.has_saved(step())});
+  saver_.wait();
+}
+
+// The first failure is the one to end with.
+void Trainer::try_to_save(const std::exception& cause, bool has_state) try {
+  if (has_state && skipped_in_a_row_ == 0) save_progress();
+  saver_.wait();
+} catch (const AgreedError& error) {
+  if (std::string_view(error.what()) != cause.what()) log::warning("The last steps were not saved: ", error.what());
 }
 
 }  // namespace diptych

@@ -2,48 +2,64 @@
 
 #include "optim/adamw.h"
 #include "optim/grad_scaler.h"
-#include "train/checkpoint.h"
-#include "train/reporter.h"
+#include "train/feed.h"
+#include "train/saver.h"
 
 namespace diptych {
 
-struct TrainingData {
-  const Source& source;
-  LoaderOptions loader;
-  EpochShape epoch;
+// Where a run tells of itself. Only the lead's write anything.
+struct RunOutputs {
+  RunFolder& folder;
+  Reporter& reporter;
+  std::string run_id;
 };
 
-// The training loop: steps, then a save and an evaluation after each epoch.
+// The training loop: steps, then a save and an evaluation after each epoch. However it ends, it saves what it can.
 class Trainer {
  public:
-  // The task's parameters are trainable.
-  Trainer(Task& task, const TrainingData& data, const AdamWOptions& adamw, const TrainOptions& options,
-          const RunFolder& folder, Reporter& reporter);
+  // The task's parameters are trainable, and the same on every rank.
+  Trainer(const Group& group, Task& task, const TrainingData& data, const AdamWOptions& adamw,
+          const TrainOptions& options, RunOutputs outputs);
 
+  // Not a collective.
   void restore(const TrainingState& state);
+
   void run();
 
  private:
+  void run_together();
+  void train_all();
+  void finish_interrupted_epoch();
   void train_epoch();
-  std::vector<Batch> next_batches(Loader& loader);
   StepOutput train_step(const std::vector<Batch>& batches, double lr);
+  void skip_update(const char* what);
+  [[noreturn]] void fail_diverged(const std::string& symptom);
+  void finish_epoch();
+  void save_and_evaluate();
 
   int64_t steps_into_epoch() const { return position_.samples / data_.epoch.samples_per_step; }
   int64_t step() const { return position_.epoch * data_.epoch.steps + steps_into_epoch(); }
-  Value checkpoint() const;
+  Value checkpoint(bool snapshot) const;
   void save_progress();
+  void try_to_save(const std::exception& cause, bool has_state);
 
+  Group group_;
   Task& task_;
   TrainingData data_;
   const TrainOptions& options_;
-  const RunFolder& folder_;
-  Reporter& reporter_;
+  RunOutputs outputs_;
   Schedule schedule_;
-  int64_t last_step_;  // Where this process stops.
+  int64_t first_step_ = 0;  // Where this process starts and stops.
+  int64_t last_step_;
   AdamW optimizer_;
   std::optional<GradScaler> scaler_;
+  Saver saver_;
+  std::unique_ptr<Feed> feed_;  // Outlives the save that follows a failure: a loader that is hung cannot be ended.
   RunPosition position_;
-  bool has_unsaved_steps_ = false;
+  std::optional<int64_t> results_before_;   // As in TrainingState.
+  std::optional<RunPosition> last_proved_;  // The last state that gave a finite loss and gradient.
+  bool is_updating_ = false;                // The weights are not those of `position_`.
+  int64_t skipped_in_a_row_ = 0;            // While there are any, the weights are in doubt and overwrite nothing.
 };
 
 }  // namespace diptych

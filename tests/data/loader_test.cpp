@@ -92,6 +92,54 @@ TEST(Loader, ABadSampleFailsItsOwnBatchByName) {
   EXPECT_TRUE(fails_with([&] { loader.next(); }, "sample5: cannot decode the PNG: the file is truncated"));
 }
 
+TEST(Loader, InTrainingABadSampleIsReplacedInItsOwnSlot) {
+  const auto good = ramps(16), bad = ramps(16, nullptr, 5);
+  Loader clean(*good, with_workers(1), plan(4)), flawed(*bad, with_workers(3), plan(4));
+  std::vector<std::string> faults;
+  while (const std::optional<Batch> expected = clean.next()) {
+    const Batch batch = flawed.next().value_or(Batch());
+    ASSERT_EQ(batch.pixels, expected->pixels);  // The pictures are alike, and each slot keeps its augmentation.
+    for (int64_t i = 0; i < kBatchSize; ++i) {
+      EXPECT_EQ(std::ranges::equal(batch.tokens[i], expected->tokens[i]), expected->names[i] != "sample5");
+    }
+    std::ranges::copy(batch.faults, std::back_inserter(faults));
+  }
+  EXPECT_EQ(join(faults), "sample5: cannot decode the PNG: the file is truncated");
+  EXPECT_TRUE(fails_with([] { Loader(*ramps(1, nullptr, 0), with_workers(1), plan(1)).next(); }, "Nor could"));
+}
+
+TEST(Loader, SharesTogetherAreTheWholeOrder) {
+  const auto source = ramps(10, nullptr, 5);
+  Loader whole(*source, with_workers(2), plan(18));
+  const std::vector<std::string> expected = contents(whole);
+  for (int64_t rank = 0; rank < 3; ++rank) {
+    LoaderOptions options = with_workers(2);
+    options.share = {.index = rank, .readers = 3, .run = 2 * kBatchSize};
+    EpochPlan part = plan(6);
+    part.first_sample = rank * options.share.run;
+    part.ranks = 3;
+    Loader loader(*source, options, part);
+    const std::vector<std::string> own = contents(loader);
+    ASSERT_EQ(own.size(), 6);
+    for (size_t i = 0; i < own.size(); ++i) EXPECT_EQ(own[i], expected[i / 2 * 6 + rank * 2 + i % 2]);
+  }
+}
+
+TEST(Loader, NamesASourceThatStalls) {
+  const auto source = open_shards("pipe:sleep 1000", {});
+  EXPECT_TRUE(
+      fails_with([&] { Loader(*source, {.stall_seconds = 0.1}).next(); }, "(--stall-timeout): shard pipe:sleep 1000"));
+}
+
+TEST(Loader, ASourceThatIsSlowToGiveItsFirstSampleHasNotStalled) {
+  const Scratch scratch;
+  const std::string tar = scratch.write("a.tar", tar_of({{"a.png", fixture("ramp.png")}, {"a.txt", "a"}}));
+  const auto source = open_shards(concat("pipe:for i in $(seq 30); do cat ", tar, "; sleep 0.05; done"), {});
+  LoaderOptions options = with_workers(1);
+  options.stall_seconds = 1;
+  EXPECT_TRUE(Loader(*source, options, plan(1)).next());
+}
+
 TEST(Loader, EndsWhileItsSourceIsStalled) {
   const Scratch scratch;
   const auto source = open_shards(concat("pipe:touch ", scratch / "started", "; sleep 1000"), {});

@@ -37,7 +37,8 @@ class Shards : public ::testing::Test {
   }
 
   std::string read(const std::string& tar, const std::string& prefix = "") const {
-    const std::unique_ptr<Source> source = open_shards(prefix + scratch_.write("one.tar", tar), {});
+    const std::unique_ptr<Source> source =
+        open_shards(prefix + scratch_.write("one.tar", tar), {.reading = {.retries = 0}});
     return join(take(*source->in_order({})), "|");
   }
 
@@ -119,6 +120,50 @@ TEST_F(Shards, APositionResumesExactly) {
 TEST_F(Shards, TheOrderIsPartOfTheCheckpointFormat) {
   EXPECT_EQ(join(take(*open_shards(pattern_, {})->shuffled({.seed = 7, .epoch = 3, .start = {4, 2}}, {}), 6)),
             "4/1, 1/0, 12/2, 9/2, 7/3, 17/2");
+}
+
+TEST_F(Shards, AShardThatBreaksOffMovesNoOtherSampleIfItsCountIsKnown) {
+  const Strings whole = take(*open_shards(pattern_, {})->shuffled({}, {}), kSamples + 20);
+  scratch_.write("19.tar", read_file(scratch_ / "19.tar").substr(0, 9000));
+  scratch_.write("19_stats.json", R"({"successes": 10})");
+  const auto source = open_shards(pattern_, {});
+  const auto stream = source->shuffled({}, {});
+  int lost = 0;
+  for (int i = 0; i < kSamples; ++i) {
+    const Sample sample = stream->next().value_or(Sample());
+    if (sample.loss.empty()) {
+      EXPECT_EQ(sample.caption, whole[i]);
+      continue;
+    }
+    Random random(Draw::kReplacement, {++lost});
+    EXPECT_TRUE(whole[i].starts_with("19/") && sample.loss.find("19.tar") != std::string::npos);
+    EXPECT_FALSE(stream->spares()(random).caption.empty());
+  }
+  EXPECT_EQ(lost, 6);
+}
+
+TEST_F(Shards, ARetryMustGiveTheSameSamples) {
+  const std::string command = concat("pipe:cd ", scratch_ / "", "; mkdir tried 2>&- && head -c 5000 19.tar || cat ");
+  EXPECT_EQ(take(*open_shards(command + "19.tar", {})->in_order({})).size(), 10);
+  fs::remove(scratch_ / "tried");
+  const auto changed = open_shards(command + "00.tar", {.reading = {.retries = 1}});
+  EXPECT_TRUE(fails_with([&] { take(*changed->in_order({})); }, "gave other samples"));
+}
+
+TEST_F(Shards, OnlyStreamsAndLargeUncountedJobsAreDealtOut) {
+  const auto lanes = [](const Source& source, int64_t ranks) { return source.start(ranks).deal.lanes; };
+  ShardSource local(pattern_, {});
+  EXPECT_EQ(lanes(local, 8), 1);
+  EXPECT_EQ(lanes(local, 32), 2);
+  const Spread here = [](int64_t count, const auto& work) {
+    std::vector<int64_t> results(count);
+    for (int64_t i = 0; i < count; ++i) results[i] = work(i);
+    return results;
+  };
+  scratch_.write("__len__", "60");
+  EXPECT_EQ(local.count(here), 60);
+  EXPECT_EQ(lanes(local, 32), 1);
+  EXPECT_EQ(lanes(ShardSource("pipe:cat " + pattern_, {}), 2), 2);
 }
 
 TEST_F(Shards, FactorsWeighSources) {

@@ -1,3 +1,4 @@
+#include "io/process.h"
 #include "io/stream.h"
 #include "io/text_file.h"
 #include "support/files.h"
@@ -25,6 +26,25 @@ TEST(AtomicFile, KeepsTheOldContentUntilCommitted) {
   EXPECT_EQ(std::distance(fs::directory_iterator(scratch / ""), {}), 1);
   write_file_atomically(path, "new");
   EXPECT_EQ(read_file(path), "new");
+}
+
+TEST(DuplicateFile, KeepsItsContentWhenTheOriginalIsReplaced) {
+  const Scratch scratch;
+  for (int again = 0; again < 2; ++again) duplicate_file(scratch.write("a", "old"), scratch / "b");
+  write_file_atomically(scratch / "a", "new");
+  EXPECT_EQ(read_file(scratch / "b"), "old");
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch / ""), {}), 2);
+}
+
+TEST(Process, TakesWordsAsTheyAreAndNeverBlocksAWriter) {
+  const CommandResult result = run_command({"sh", "-c", "echo \"$0\" >&2; exit 3", "$HOME; `x`"}, 60);
+  EXPECT_EQ(std::pair(result.status, result.output), std::pair(3, "$HOME; `x`\n"s));
+  EXPECT_TRUE(fails_with([] { run_command({"sleep", "1000"}, 0.1); }, "sleep has been silent for 0.1 seconds"));
+  const Process deaf({"sleep", "1000"}, Process::Link::kInputAndOutput);
+  EXPECT_LT(deaf.offer(std::string(1 << 24, 'x')), 1 << 24);
+  Process gone({"true"}, Process::Link::kInputAndOutput);
+  EXPECT_EQ(gone.wait(), 0);
+  EXPECT_TRUE(fails_with([&] { gone.offer("x"); }, "Broken pipe"));
 }
 
 TEST(TextFile, ReadsByteOrderMarks) {

@@ -3,6 +3,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cross_entropy_loss.h>
 
+#include "support/ranks.h"
 #include "support/tensors.h"
 
 namespace diptych::testing {
@@ -18,7 +19,7 @@ TEST(ContrastiveLoss, AgreesWithAutogradHoweverItIsTiled) {
         at::cross_entropy_loss(logits, labels).add(at::cross_entropy_loss(logits.t(), labels)).div(2);
     expected.mul(3).backward();
     for (const int64_t tile_side : {1, 5, 37, 1 << 20}) {
-      const ContrastiveLoss loss(images, texts, logit_scale, tile_side);
+      const ContrastiveLoss loss(images, texts, logit_scale, {}, tile_side);
       const ContrastiveLoss::Gradients grads = loss.gradients(3);
       EXPECT_TRUE(close(loss.value(), expected));
       EXPECT_TRUE(close(grads.images, images64.grad()));
@@ -26,6 +27,24 @@ TEST(ContrastiveLoss, AgreesWithAutogradHoweverItIsTiled) {
       EXPECT_TRUE(close(grads.logit_scale, scale64.grad()));
     }
   }
+}
+
+TEST(ContrastiveLoss, IsTheSameOverRanks) {
+  const at::Tensor images = random_floats({39, 9}, 0.3), texts = random_floats({39, 9}, 0.3);
+  const at::Tensor logit_scale = random_floats({}).fill_(4.6);
+  const ContrastiveLoss whole(images, texts, logit_scale);
+  const ContrastiveLoss::Gradients expected = whole.gradients();
+  on_ranks(3, [&](const Group& group) {
+    for (const int64_t tile_side : {4, 13, 100}) {
+      const ContrastiveLoss loss(group.own_slice(images), group.own_slice(texts), logit_scale, group, tile_side);
+      const ContrastiveLoss::Gradients grads = loss.gradients();
+      group.sum(grads.logit_scale);
+      EXPECT_TRUE(close(loss.value(), whole.value()));
+      EXPECT_TRUE(close(group.gather(grads.images), expected.images));
+      EXPECT_TRUE(close(group.gather(grads.texts), expected.texts));
+      EXPECT_TRUE(close(grads.logit_scale, expected.logit_scale));
+    }
+  });
 }
 
 }  // namespace diptych::testing

@@ -1,21 +1,16 @@
 import http.server
-import io
 import json
-import tarfile
 import threading
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import open_clip
 import pytest
 import torch
 from helpers import TINY
 from huggingface_hub.constants import HF_HOME
-from PIL import Image
+from jobs import caption, jpeg, picture, write_data, write_shard
 from safetensors.torch import save_file
-
-WORDS = "a red dog runs on the green grass under two old trees while it's raining 3 cats, café".split()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,16 +20,6 @@ def private_cache(tmp_path_factory):
         patch.setenv("HF_HOME", HF_HOME)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
-
-
-def picture(seed, size):
-    coarse = np.random.default_rng(seed).integers(0, 256, (5, 5, 3), dtype=np.uint8)
-    return Image.fromarray(coarse).resize(size, Image.BICUBIC)
-
-
-def caption(seed):
-    """From one word to more than a tiny model's context."""
-    return " ".join(np.random.default_rng(seed).choice(WORDS, 1 + seed * 7 % 24)) + f" {seed}"
 
 
 @pytest.fixture(scope="session")
@@ -62,16 +47,28 @@ def shards(tmp_path_factory):
     """0.tar to 2.tar with 16 samples each, and the same compressed."""
     folder = tmp_path_factory.mktemp("shards")
     for shard in range(3):
-        for name, mode in [(f"{shard}.tar", "w"), (f"{shard}.tar.gz", "w:gz")]:
-            with tarfile.open(folder / name, mode) as tar:
-                for i in range(16 * shard, 16 * shard + 16):
-                    jpeg = io.BytesIO()
-                    picture(i, (50, 40)).save(jpeg, "JPEG")
-                    for field, data in {"jpg": jpeg.getvalue(), "txt": caption(i).encode()}.items():
-                        member = tarfile.TarInfo(f"é{i:03}.{field}")
-                        member.size = len(data)
-                        tar.addfile(member, io.BytesIO(data))
+        members = {}
+        for i in range(16 * shard, 16 * shard + 16):
+            members |= {f"é{i:03}.jpg": jpeg(i), f"é{i:03}.txt": caption(i).encode()}
+        write_shard(folder / f"{shard}.tar", members)
+        write_shard(folder / f"{shard}.tar.gz", members, "w:gz")
     return folder
+
+
+@pytest.fixture(scope="session")
+def flawed(tmp_path_factory):
+    """160 samples, five of them corrupt, as a table and as 16 shards."""
+    folder = tmp_path_factory.mktemp("flawed")
+    pattern = write_data(folder, [10] * 16, corrupt={3, 41, 42, 99, 150})
+    return {"table": folder / "pairs.csv", "shards": pattern, "pipe": f"pipe:cat {pattern}"}
+
+
+@pytest.fixture
+def train(tiny, tmp_path):
+    """A training command that logs every step to `tmp_path / "run"`, and lacks only its data."""
+    flags = ("--batch-size", 8, "--epochs", 1, "--warmup", 2, "--lr", 1e-3, "--workers", 2, "--threads", 1)
+    logs = ("--logs", tmp_path, "--name", "run", "--log-every-n-steps", 1, "--report-to", "tensorboard")
+    return ("train", *tiny.flags, *flags, *logs)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,14 @@
 import json
+import lzma
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 import torch
 from helpers import (
     BIN,
+    ROOT,
     TINY,
     assert_same_weights,
     checkpoint,
@@ -16,6 +19,7 @@ from helpers import (
     train_both,
     update_error,
 )
+from jobs import losses, write_data
 
 
 @pytest.fixture
@@ -101,19 +105,38 @@ def test_a_checkpoint_describes_itself(job, tiny, pairs, tmp_path):
     assert "trained with another config" in error_of("eval", *flags)
 
 
-def test_format_version_1(job, tmp_path):
+def test_format_version_2(job, tmp_path):
     """What docs/formats.md promises. A later version must still read this."""
     run(*job, "--epochs", 2, "--stop-after-steps", 5, "--seed", 9)
     saved = checkpoint(tmp_path / "run", "latest")
     assert list(saved) == ["epoch", "name", "state_dict", "optimizer", "diptych"] and saved["epoch"] == 1
     own = saved["diptych"]
-    assert list(own) == ["format_version", "model", "model_cfg", "preprocess_cfg", "precision", "step", "data"]
-    assert (own["format_version"], own["model_cfg"], own["step"]) == (1, TINY, 5)
-    assert own["data"] == {"seed": 9, "epoch_samples": 16, "samples": 4, "window": 0, "offset": 4}
+    assert list(own)[:6] == ["format_version", "model", "model_cfg", "preprocess_cfg", "precision", "step"]
+    assert (own["format_version"], own["model_cfg"], own["step"]) == (2, TINY, 5)
+    assert list(own)[6:] == ["data", "run_id", "results_before"] and (own["run_id"], own["results_before"]) == (
+        "run",
+        None,
+    )
+    place = {"samples": 4, "window": 0, "offset": 4, "other_lanes": [], "pass": 0, "shards_read": []}
+    assert own["data"] == {"seed": 9, "epoch_samples": 16, **place, "bad_in_epoch": 0, "bad_samples": 0}
     assert "needs its --seed 9" in error_of(*job, "--resume", "latest")
-    own["format_version"] = 2
+    own["format_version"] = 3
     torch.save(saved, tmp_path / "newer.pt")
-    assert "format version 2" in error_of(*job, "--resume", tmp_path / "newer.pt", "--name", "b")
+    assert "format version 3" in error_of(*job, "--resume", tmp_path / "newer.pt", "--name", "b")
+
+
+@pytest.mark.parametrize("split", ["--batch-size 2", "--batch-size 1 --nproc 2"])
+def test_a_checkpoint_of_version_1_goes_on_where_it_was(split, tmp_path):
+    """It was written after 7 steps of these flags, at a rate of 0, so that each loss tells which samples it came from."""
+    (tmp_path / "old.pt").write_bytes(lzma.decompress((ROOT / "tests/fixtures/version_1.pt.xz").read_bytes()))
+    flags = ("--train-data", write_data(tmp_path / "data", [3] * 14), "--accum-freq", 2, "--lr", 0, "--epochs", 1)
+    flags += ("--logs", tmp_path, "--log-every-n-steps", 1, "--report-to", "tensorboard")
+    run("train", *flags, *split.split(), "--resume", tmp_path / "old.pt", "--name", "resumed")
+    run("train", *flags, "--batch-size", 2, "--pretrained", tmp_path / "old.pt", "--name", "unbroken")
+    unbroken = losses(tmp_path / "unbroken")
+    assert np.diff(sorted(unbroken)).min() > 1e-4
+    assert losses(tmp_path / "resumed") == pytest.approx(unbroken[7:10], abs=1e-5)  # Its epochs had 10 steps, not 11.
+    assert checkpoint(tmp_path / "resumed", 1)["optimizer"]["state"][0]["step"] == 10
 
 
 @pytest.mark.parametrize(
@@ -173,7 +196,7 @@ def test_latest_follows_a_run_that_went_back(job, tmp_path):
     run(*job, "--epochs", 3, "--save-most-recent")
     run(*job, "--epochs", 3, "--resume", tmp_path / "run/checkpoints/epoch_1.pt", "--stop-after-steps", 6)
     kept = sorted(path.name for path in tmp_path.glob("run/superseded-*/*"))
-    assert kept == ["epoch_2.pt", "epoch_3.pt", "epoch_latest.pt"]
+    assert kept == ["epoch_2.pt", "epoch_3.pt", "epoch_latest.pt", "previous.pt"]
     assert "Start epoch 1" in run(*job, "--epochs", 3, "--resume", "latest").stderr
 
 

@@ -64,7 +64,9 @@ EMBED = "embed --model tiny.json --pretrained good.pt --output x.npy "
         ("models tiny.json --profile --precision int8", 2, "int8"),
         (TRAIN + "--siglip", 2, "--siglip: this flag is not built yet"),
         (TRAIN + "--opt timm/lion", 2, "--opt"),
-        (TRAIN + "--report-to wandb", 2, "wandb is not built yet"),
+        (TRAIN + "--report-to mlflow", 2, "'mlflow' is not one of tensorboard, wandb"),
+        (TRAIN + "--dist-backend nccl", 2, "'nccl' is not available"),
+        (TRAIN + "--remote-sync /backup --logs logs", 2, "such as s3://bucket/runs"),
         (TRAIN + "--aug-cfg flip=1", 2, "unknown key 'flip'"),
         (TRAIN + "--aug-cfg use_timm=True re_prob=0.2", 2, "re_prob"),
         (TRAIN + "--lr-scheduler const-cooldown", 2, "--epochs-cooldown"),
@@ -119,7 +121,6 @@ def test_a_job_is_not_quietly_run_on_less_than_it_was_given(mistakes):
     job = (*TRAIN.split(), "--epochs", 1)
     assert "--device cpu" in error_of(*job, env={"SLURM_JOB_GPUS": "0,1"}, cwd=mistakes)
     run(*job, "--device", "cpu", env={"SLURM_JOB_GPUS": "0,1"}, cwd=mistakes)
-    assert "several ranks" in error_of(*job, env={"WORLD_SIZE": "2"}, status=2, cwd=mistakes)
 
 
 def test_every_flag_of_open_clip_is_known_with_its_default(mistakes, tmp_path):

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+
+#include "data/shard_reader.h"
+
+// How many samples local shards hold.
+namespace diptych {
+
+// Of all of them, from `sizes.json` or `__len__` beside them.
+std::optional<int64_t> listed_total(std::span<const std::string> addresses);
+
+// Of one, from `sizes.json` or img2dataset's `_stats.json` beside it. Empty if these cannot be read.
+std::optional<int64_t> listed_count(const std::string& address);
+
+struct SampleCount {
+  int64_t samples;
+  bool is_whole = true;  // If not, the shard breaks off after these.
+};
+
+// Of one, from `_stats.json`, or else by reading through it. That result is cached, as docs/formats.md describes.
+SampleCount count_samples(const std::string& address, Annotation annotation);
+
+}  // namespace diptych

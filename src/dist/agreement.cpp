@@ -1,0 +1,135 @@
+#include "dist/agreement.h"
+
+#include <algorithm>
+#include <future>
+
+#include "base/signals.h"
+#include "device/transfer.h"
+#include "dist/watch.h"
+
+namespace diptych {
+namespace {
+
+constexpr uint64_t kBytesPerBroadcast = 64 << 20;
+constexpr uint64_t kBytesCompared = 1 << 16;
+
+at::Tensor as_tensor(std::string& bytes) {
+  return to_device({reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()}, std::ssize(bytes), at::kCPU);
+}
+
+// Its size and a hash of its end, where an archive keeps its checksums. -1 if it cannot be read.
+std::vector<int64_t> fingerprint(const fs::path& path) try {
+  const uint64_t size = File(path).size();
+  const uint64_t count = std::min(size, kBytesCompared);
+  return {static_cast<int64_t>(size),
+          static_cast<int64_t>(std::hash<std::string>()(read_file_range(path, size - count, count)))};
+} catch (const Error&) {
+  return {-1, -1};
+}
+
+}  // namespace
+
+std::vector<std::vector<int64_t>> gather_numbers(const Group& group, const std::vector<int64_t>& numbers) {
+  const std::vector<int64_t> all = to_vector<int64_t>(group.gather(to_device(numbers, at::kCPU)));
+  std::vector<std::vector<int64_t>> by_rank;
+  for (auto first = all.begin(); first != all.end(); first += std::ssize(numbers)) {
+    by_rank.emplace_back(first, first + std::ssize(numbers));
+  }
+  return by_rank;
+}
+
+std::vector<std::string> gather_texts(const Group& group, const std::string& text) {
+  std::string framed = concat(text.size(), " ", text);
+  const std::vector<uint8_t> bytes = to_vector<uint8_t>(group.gather_uneven(as_tensor(framed)));
+  std::vector<std::string> texts;
+  for (std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size()); !rest.empty();) {
+    const size_t space = rest.find(' ');
+    texts.emplace_back(rest.substr(space + 1, parse_int(rest.substr(0, space)).value_or(0)));
+    rest.remove_prefix(space + 1 + texts.back().size());
+  }
+  return texts;
+}
+
+std::string from_lead(const Group& group, const std::string& text) {
+  return gather_texts(group, group.is_lead() ? text : "")[0];
+}
+
+bool on_any_rank(const Group& group, bool is_so) {
+  return std::ranges::max(gather_numbers(group, {is_so ? 1 : 0}))[0] != 0;
+}
+
+void together(const Group& group, const std::function<void()>& work, Signals signals) {
+  together(group, 0, [&] { return work(), std::vector<int64_t>(); }, signals);
+}
+
+std::vector<std::vector<int64_t>> together(const Group& group, size_t count,
+                                           const std::function<std::vector<int64_t>()>& work, Signals signals) {
+  std::vector<int64_t> numbers;
+  std::string message;
+  int64_t status = 0;
+  try {
+    numbers = work();
+  } catch (const LostRank&) {
+    throw;
+  } catch (const std::exception& error) {
+    message = describe(error);
+    status = dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
+  }
+  numbers.resize(count);
+  numbers.insert(numbers.begin(), {signals == Signals::kHeeded ? stop_signal() : 0, status});
+  std::vector<std::vector<int64_t>> all = gather_numbers(group, numbers);
+  if (const int64_t signal = std::ranges::max(all)[0]) throw Stopped(static_cast<int>(signal));
+  for (int64_t rank = 0; rank < group.size(); ++rank) {
+    if (const auto failure = static_cast<int>(all[rank][1])) {
+      throw AgreedError(concat(rank == 0 ? "" : concat("rank ", rank, ": "), gather_texts(group, message)[rank]),
+                        failure);
+    }
+    all[rank].erase(all[rank].begin(), all[rank].begin() + 2);
+  }
+  return all;
+}
+
+void wait_for_lead(const Group& group, const std::function<void()>& work) {
+  std::future<void> done = std::async(std::launch::async, group.is_lead() ? work : [] {});
+  while (on_any_rank(group, done.wait_for(std::chrono::seconds(1)) != std::future_status::ready)) {
+  }
+  together(group, [&] { done.get(); });
+}
+
+std::vector<int64_t> spread(const Group& group, int64_t count, const std::function<int64_t(int64_t)>& work) {
+  std::vector<int64_t> results;
+  while (std::ssize(results) < count) {
+    const int64_t own = std::ssize(results) + group.rank();
+    for (const auto& numbers :
+         together(group, 1, [&] { return std::vector{own < count ? work(own) : 0}; }, Signals::kHeeded)) {
+      results.push_back(numbers[0]);
+    }
+  }
+  results.resize(count);
+  return results;
+}
+
+void check_same(const Group& group, const std::string& settings) {
+  const std::string leads = from_lead(group, settings);
+  together(group, [&] {
+    const std::vector<std::string_view> own = split_lines(settings), other = split_lines(leads);
+    const auto [here, there] = std::ranges::mismatch(own, other);
+    if (here != own.end() && there != other.end()) fail_usage("it has ", *here, ", and rank 0 has ", *there);
+  });
+}
+
+SharedFile::SharedFile(const Group& group, fs::path path) : path_(std::move(path)) {
+  const auto found = gather_numbers(group, fingerprint(path_));
+  if (found[0][0] < 0 || std::ranges::count(found, found[0]) == group.size()) return;
+  if (found[group.rank()] != found[0]) copy_ = File::in_memory();
+  const auto size = static_cast<uint64_t>(found[0][0]);
+  for (uint64_t done = 0; done < size; done += kBytesPerBroadcast) {
+    const uint64_t count = std::min(kBytesPerBroadcast, size - done);
+    std::string bytes = group.is_lead() ? read_file_range(path_, done, count) : std::string(count, '\0');
+    group.broadcast(as_tensor(bytes));
+    if (copy_) copy_->write(bytes);
+  }
+  if (copy_) path_ = copy_->path();
+}
+
+}  // namespace diptych

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <span>
+
+#include "base/error.h"
+#include "dist/group.h"
+#include "io/file.h"
+
+// How ranks come to the same decision. All of these are collectives.
+namespace diptych {
+
+// Thrown on every rank at the same point, so they can still work together, to save for one.
+class AgreedError : public Error {
+ public:
+  AgreedError(const std::string& message, int status) : Error(message), status_(status) {}
+  int status() const { return status_; }
+
+ private:
+  int status_;
+};
+
+// Likewise, when any rank has had a signal.
+class Stopped : public Exit {
+ public:
+  explicit Stopped(int signal) : Exit(128 + signal) {}
+};
+
+// [rank][number]. Each rank gives as many.
+std::vector<std::vector<int64_t>> gather_numbers(const Group& group, const std::vector<int64_t>& numbers);
+std::vector<std::string> gather_texts(const Group& group, const std::string& text);
+std::string from_lead(const Group& group, const std::string& text);
+bool on_any_rank(const Group& group, bool is_so);
+
+enum class Signals : uint8_t { kLeft, kHeeded };
+
+// Runs `work`, which has no collectives. If it fails on any rank, throws the lowest such rank's error as an
+// AgreedError. If signals are heeded and any rank has had one, throws Stopped whatever happened.
+void together(const Group& group, const std::function<void()>& work, Signals signals = Signals::kLeft);
+
+// The same for work that gives `count` numbers, which are gathered in the same exchange.
+std::vector<std::vector<int64_t>> together(const Group& group, size_t count,
+                                           const std::function<std::vector<int64_t>()>& work,
+                                           Signals signals = Signals::kLeft);
+
+// Runs `work` on the lead alone. The others do not count the wait as a stall, so `work` must bound its own.
+void wait_for_lead(const Group& group, const std::function<void()>& work);
+
+// Gives `work(0)` to `work(count - 1)` to every rank, with each worked out by one of them.
+std::vector<int64_t> spread(const Group& group, int64_t count, const std::function<int64_t(int64_t)>& work);
+
+// Fails unless every rank gives the same `settings`, one a line, and names the first that differs.
+void check_same(const Group& group, const std::string& settings);
+
+// The lead's file on every rank. If any does not find it at the same path, those ranks get a copy in memory.
+class SharedFile {
+ public:
+  SharedFile(const Group& group, fs::path path);
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+  std::unique_ptr<File> copy_;
+};
+
+}  // namespace diptych

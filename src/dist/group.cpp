@@ -1,0 +1,138 @@
+#include "dist/group.h"
+
+#include <ATen/ops/cat.h>
+
+#include <future>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "base/patience.h"
+#include "device/transfer.h"
+#include "dist/watch.h"
+
+namespace diptych {
+namespace {
+
+// A backend gathers through a buffer as large as the result, so a model's worth goes in pieces of 64 MB.
+constexpr int64_t kValuesPerGather = 1 << 24;
+
+// A rank that waits for its own data gives up first, and so can say what it was waiting for.
+constexpr double kExtraSeconds = 5;
+
+// Calls `work(own, all)` for each piece of `slice`, with the same piece of every slice of `whole` if that is defined.
+template <class Work>
+void for_each_piece(const at::Tensor& slice, const at::Tensor& whole, int64_t ranks, const Work& work) {
+  const int64_t length = std::max<int64_t>(1, kValuesPerGather / ranks);
+  for (int64_t first = 0; first < slice.size(0); first += length) {
+    std::vector<at::Tensor> own{slice.slice(0, first, first + length)};
+    std::vector<std::vector<at::Tensor>> all;
+    if (whole.defined()) all.push_back(whole.view({ranks, -1}).slice(1, first, first + length).unbind());
+    work(own, all);
+  }
+}
+
+std::vector<int64_t> with_rows(const at::Tensor& tensor, int64_t rows) {
+  std::vector<int64_t> shape = tensor.sizes().vec();
+  shape[0] = rows;
+  return shape;
+}
+
+}  // namespace
+
+struct Group::Link {
+  c10::intrusive_ptr<c10d::Backend> backend;
+  std::shared_ptr<Watch> watch;
+  double stall_seconds;
+};
+
+Group::Group(c10::intrusive_ptr<c10d::Backend> backend, std::shared_ptr<Watch> watch, double stall_seconds)
+    : link_(std::make_shared<Link>(std::move(backend), std::move(watch), stall_seconds)),
+      rank_(link_->backend->getRank()),
+      size_(link_->backend->getSize()) {
+  // `wait` keeps the time instead, since the backend's clock runs on while a job is suspended.
+  link_->backend->setTimeout(std::chrono::weeks(3));
+}
+
+std::function<void()> Group::start_sum(const at::Tensor& tensor) const {
+  if (size_ == 1) return [] {};
+  std::vector<at::Tensor> tensors{tensor};
+  return [group = *this, work = link_->backend->allreduce(tensors)] { group.wait(work); };
+}
+
+void Group::max(const at::Tensor& tensor) const {
+  std::vector<at::Tensor> tensors{tensor};
+  if (size_ > 1) wait(link_->backend->allreduce(tensors, {.reduceOp = c10d::ReduceOp::MAX}));
+}
+
+void Group::broadcast(const at::Tensor& tensor) const {
+  std::vector<at::Tensor> tensors{tensor};
+  if (size_ > 1) wait(link_->backend->broadcast(tensors));
+}
+
+at::Tensor Group::gather(const at::Tensor& rows) const {
+  if (size_ == 1) return rows;
+  at::Tensor own = rows.contiguous();
+  at::Tensor all = rows.new_empty(with_rows(rows, size_ * rows.size(0)));
+  if (all.numel() > 0) wait(link_->backend->_allgather_base(all, own));
+  return all;
+}
+
+at::Tensor Group::gather_uneven(const at::Tensor& rows) const {
+  if (size_ == 1) return rows;
+  const std::vector<int64_t> counts = to_vector<int64_t>(gather(to_device(std::vector{rows.size(0)}, rows.device())));
+  const int64_t most = std::ranges::max(counts);
+  const at::Tensor padded = rows.new_zeros(with_rows(rows, most));
+  padded.narrow(0, 0, rows.size(0)).copy_(rows);
+  const at::Tensor all = gather(padded);
+  std::vector<at::Tensor> parts(size_);
+  for (int64_t rank = 0; rank < size_; ++rank) parts[rank] = all.narrow(0, rank * most, counts[rank]);
+  return at::cat(parts);
+}
+
+at::Tensor Group::own_slice(const at::Tensor& rows) const {
+  TORCH_CHECK(rows.size(0) % size_ == 0, rows.size(0), " rows do not divide among ", size_, " ranks");
+  return rows.narrow(0, rank_ * (rows.size(0) / size_), rows.size(0) / size_);
+}
+
+void Group::share_slices(const at::Tensor& rows) const {
+  if (size_ == 1) return;
+  for_each_piece(own_slice(rows), rows, size_,
+                 [this](auto& own, auto& all) { wait(link_->backend->allgather(all, own)); });
+}
+
+at::Tensor Group::collect_slices(const at::Tensor& slice) const {
+  if (size_ == 1) return slice;
+  const at::Tensor whole = is_lead() ? slice.new_empty(size_ * slice.size(0)) : at::Tensor();
+  for_each_piece(slice, whole, size_, [this](auto& own, auto& all) { wait(link_->backend->gather(all, own)); });
+  return whole;
+}
+
+void Group::check() const {
+  if (size_ > 1) link_->watch->check();
+}
+
+void Group::wait(const c10::intrusive_ptr<c10d::Work>& work) const {
+  Watch& watch = *link_->watch;
+  const auto ended = std::make_shared<std::promise<void>>();
+  work->getFuture()->addCallback([ended](c10::ivalue::Future& /*result*/) { ended->set_value(); });
+  const std::future<void> end = ended->get_future();
+  watch.set_waiting(true);
+  for (Patience patience(link_->stall_seconds + kExtraSeconds);
+       end.wait_for(Patience::kNap) != std::future_status::ready;) {
+    watch.check();
+    if (!patience.runs_out()) continue;
+    throw LostRank(watch.raise(Watch::Trouble::kTimeout, concat("rank ", rank_, " has waited for more than ",
+                                                                link_->stall_seconds, " seconds (--stall-timeout)")));
+  }
+  try {
+    work->wait();
+  } catch (const std::exception& error) {
+    // Gloo's own message starts with its source file, and goes on with advice for its developers.
+    const std::string text = describe(error);
+    const std::string_view reason = std::string_view(text).substr(text.starts_with('[') ? text.find("] ") + 1 : 0);
+    throw LostRank(watch.raise(Watch::Trouble::kBrokenLink,
+                               concat("rank ", rank_, " lost a connection (", trim(split(reason, ". ")[0]), ")")));
+  }
+  watch.set_waiting(false);
+}
+
+}  // namespace diptych

@@ -1,0 +1,72 @@
+#include "dist/launch.h"
+
+#include <ATen/Parallel.h>
+#include <sched.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/signals.h"
+#include "dist/agreement.h"
+#include "dist/local_ranks.h"
+#include "dist/network.h"
+#include "dist/rendezvous.h"
+#include "dist/watch.h"
+
+namespace diptych {
+namespace {
+
+// While they start there is nothing to save, so a signal need only reach the others if they meet this soon.
+constexpr unsigned kSecondsToPassASignalOn = 10;
+
+// Ranks that may run on the same cores would each start a thread for every one.
+void share_cores(const Group& group) {
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof(cores), &cores);
+  const std::string place = host_name() + std::string(reinterpret_cast<const char*>(&cores), sizeof(cores));
+  const std::vector<int64_t> own{static_cast<int64_t>(std::hash<std::string>()(place))};
+  const auto sharing = static_cast<int>(std::ranges::count(gather_numbers(group, own), own));
+  if (environment("OMP_NUM_THREADS").empty()) at::set_num_threads(std::max(1, at::get_num_threads() / sharing));
+}
+
+// Returns the exit status that the ranks have agreed on.
+int run_job(const Group& group, const Placement& placement, const std::function<void(const Group&)>& job) try {
+  job(group);
+  return 0;
+} catch (const AgreedError& error) {
+  if (placement.local_rank == 0) log::fatal(error.what());
+  return error.status();
+} catch (const Stopped& stopped) {
+  return stopped.status();
+}
+
+int run_among_others(const Placement& placement, double stall_seconds, const std::function<void(const Group&)>& job) {
+  defer_stop_signals(kSecondsToPassASignalOn);
+  const Meeting meeting = meet(placement, stall_seconds);
+  try {
+    share_cores(meeting.group);
+    const int status = run_job(meeting.group, placement, job);
+    together(meeting.group, [] {});  // A launcher may end them all as soon as one has gone.
+    meeting.watch->close();
+    return status;
+  } catch (const LostRank& error) {
+    log::fatal(error.what());
+  } catch (const std::exception& error) {
+    log::fatal(concat("rank ", placement.rank, ": ", describe(error)));
+    meeting.watch->raise(Watch::Trouble::kOwnError, describe(error));
+  }
+  std::_Exit(1);  // The backend's destructor would wait for collectives that can no longer end.
+}
+
+}  // namespace
+
+void run_on_ranks(const LaunchOptions& options, const std::function<void(const Group&)>& job) {
+  Placement placement = find_placement(options);
+  if (options.nproc > 1) placement = fork_ranks(placement, options);
+  log::set_rank(placement.rank);
+  const int status =
+      placement.ranks == 1 ? run_job(Group(), placement, job) : run_among_others(placement, options.stall_seconds, job);
+  if (status != 0) throw Exit(status);
+}
+
+}  // namespace diptych

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace diptych {
+
+struct LaunchOptions {
+  int64_t nproc = 1;  // Ranks to start in this process's place.
+  std::string url;    // Empty, or "env://", leaves it to the environment.
+  double stall_seconds = 600;
+};
+
+}  // namespace diptych

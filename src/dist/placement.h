@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "dist/options.h"
+
+namespace diptych {
+
+// A process's place in its job.
+struct Placement {
+  int64_t rank = 0;
+  int64_t ranks = 1;
+  int64_t local_rank = 0;  // On its machine.
+
+  // Where the ranks meet: a store that rank 0 serves, unless the launcher does.
+  std::string host;
+  uint16_t port = 0;
+  bool launcher_serves = false;
+  std::optional<int> listener;  // A socket that is bound there already.
+  std::string attempt;          // Tells a launcher's restarts apart.
+};
+
+// From the variables of torchrun, Open MPI, MPICH and Slurm. Fails if there are several ranks and no place to meet.
+Placement find_placement(const LaunchOptions& options);
+
+// The first of a Slurm host list such as `gpu[07-12,15],login1`.
+std::string first_host(std::string_view list);
+
+}  // namespace diptych

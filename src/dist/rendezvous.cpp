@@ -1,0 +1,115 @@
+#include "dist/rendezvous.h"
+
+#include <c10/util/Logging.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <iostream>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "base/patience.h"
+#include "dist/network.h"
+#include "dist/watch.h"
+
+namespace diptych {
+namespace {
+
+using Store = c10::intrusive_ptr<c10d::Store>;
+using c10d::ProcessGroupGloo;
+
+constexpr double kLeastSecondsToMeet = 10;
+
+std::chrono::milliseconds as_time(double seconds) { return std::chrono::milliseconds(std::llround(1000 * seconds)); }
+
+Store connect(const Placement& placement, bool serves, double seconds) {
+  c10d::TCPStoreOptions options{
+      .port = placement.port, .isServer = serves, .waitWorkers = false, .timeout = as_time(seconds)};
+  // By itself the store would listen on every interface.
+  if (serves && names_loopback(placement.host)) {
+    options.masterListenFd =
+        placement.listener ? *placement.listener : listen_on(placement.host, placement.port).descriptor;
+  }
+  options.useLibUV = false;  // Not every LibTorch is built with it.
+  const Store store = c10::make_intrusive<c10d::TCPStore>(placement.host, options);
+  return c10::make_intrusive<c10d::PrefixStore>("diptych/" + placement.attempt, store);
+}
+
+// Each rank's machine, once all have come.
+std::vector<std::string> wait_for_all(c10d::Store& store, const Placement& placement, double seconds) {
+  const std::string own = concat(placement.rank, " ", host_name(), "\n");
+  store.append("ranks", {own.begin(), own.end()});
+  store.add("arrived", 1);
+  for (Patience patience(seconds); store.add("arrived", 0) < placement.ranks && !patience.runs_out();) {
+    std::this_thread::sleep_for(Patience::kNap);
+  }
+  std::vector<std::string> hosts(placement.ranks);
+  const std::string lines = store.get_to_str("ranks");
+  for (const std::string_view line : split_lines(lines)) {
+    const int64_t rank = parse_int(line.substr(0, line.find(' '))).value_or(0);
+    if (rank >= placement.ranks || !hosts[rank].empty())
+      fail("there is another rank ", rank, ", perhaps of another job");
+    hosts[rank] = line.substr(line.find(' ') + 1);
+  }
+  std::vector<std::string> absent;
+  for (size_t rank = 0; rank < hosts.size(); ++rank) {
+    if (hosts[rank].empty()) absent.push_back(std::to_string(rank));
+  }
+  if (!absent.empty()) fail("rank ", join_some(absent, 8), " has not come in ", seconds, " seconds (--stall-timeout)");
+  return hosts;
+}
+
+// That of the interface that leads to rank 0, so that naming its InfiniBand address chooses that network.
+std::optional<std::string> own_address(const std::string& lead, const std::vector<std::string>& hosts) {
+  std::optional<std::string> own = address_towards(lead);
+  // Debian gives a machine's own name a loopback address, which other machines cannot reach.
+  const auto other =
+      std::ranges::find_if(hosts, [own_name = host_name()](const auto& host) { return host != own_name; });
+  if (own && names_loopback(*own) && !names_loopback(lead) && other != hosts.end()) return address_towards(*other);
+  return own;
+}
+
+c10::intrusive_ptr<ProcessGroupGloo::Options> gloo_options(const std::optional<std::string>& own, double seconds) {
+  auto options = ProcessGroupGloo::Options::create(as_time(seconds));
+  const std::string interfaces = environment("GLOO_SOCKET_IFNAME");
+  if (!interfaces.empty()) {
+    for (const std::string_view name : split(interfaces, ",")) {
+      options->devices.push_back(ProcessGroupGloo::createDeviceForInterface(std::string(name)));
+    }
+  } else if (own) {
+    options->devices.push_back(ProcessGroupGloo::createDeviceForHostname(*own));
+  } else {
+    options->devices.push_back(ProcessGroupGloo::createDefaultDevice());
+  }
+  options->threads = 2 * static_cast<int>(options->devices.size());
+  return options;
+}
+
+c10::intrusive_ptr<c10d::Backend> connect_gloo(const Store& store, const Placement& placement,
+                                               const std::vector<std::string>& hosts, double seconds) {
+  // Gloo announces itself on standard output, which is for results.
+  const auto restore = c10::make_scope_exit([output = std::cout.rdbuf(nullptr)] { std::cout.rdbuf(output); });
+  return c10::make_intrusive<ProcessGroupGloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", store), placement.rank,
+                                               placement.ranks,
+                                               gloo_options(own_address(placement.host, hosts), seconds));
+}
+
+}  // namespace
+
+Meeting meet(const Placement& placement, double stall_seconds) try {
+  // c10d logs a stack trace for each broken connection, and the error that follows says more.
+  if (environment("TORCH_CPP_LOG_LEVEL").empty()) FLAGS_caffe2_log_level = 3;
+  const double seconds = std::max(stall_seconds, kLeastSecondsToMeet);
+  const Store store = connect(placement, placement.rank == 0 && !placement.launcher_serves, seconds);
+  std::vector<std::string> hosts = wait_for_all(*store, placement, seconds);
+  const auto gloo = connect_gloo(store, placement, hosts, seconds);
+  const Store listening = connect(placement, /*serves=*/false, seconds);
+  const auto watch = std::make_shared<Watch>(listening, store, placement.rank, std::move(hosts));
+  return {Group(gloo, watch, stall_seconds), watch};
+} catch (const std::exception& error) {
+  fail("rank ", placement.rank, " cannot meet the others at rank 0's address ", placement.host, ":", placement.port,
+       ": ", describe(error));
+}
+
+}  // namespace diptych

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "dist/group.h"
+#include "dist/placement.h"
+
+namespace diptych {
+
+struct Meeting {
+  Group group;
+  std::shared_ptr<Watch> watch;
+};
+
+// Connects several ranks over Gloo. Fails, naming the absent ones, if they have not all come in time.
+Meeting meet(const Placement& placement, double stall_seconds);
+
+}  // namespace diptych

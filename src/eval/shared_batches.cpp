@@ -1,0 +1,26 @@
+#include "eval/shared_batches.h"
+
+#include "base/signals.h"
+#include "dist/agreement.h"
+
+namespace diptych {
+
+void for_each_batch(const Group& group, const Source& source, LoaderOptions options,
+                    const std::vector<at::Tensor>& empty,
+                    const std::function<std::vector<at::Tensor>(const Batch&)>& work,
+                    const std::function<void(const std::vector<at::Tensor>&)>& take) {
+  options.share = {.index = group.rank(), .readers = group.size(), .run = options.batch_size};
+  Loader loader(source, options);
+  while (true) {
+    std::vector<at::Tensor> results = empty;
+    const auto own_part = [&] {
+      if (const std::optional<Batch> batch = loader.next([] { return stop_signal() != 0; })) results = work(*batch);
+    };
+    together(group, own_part, Signals::kHeeded);
+    for (at::Tensor& result : results) result = group.gather_uneven(result);
+    if (results[0].size(0) == 0) return;
+    take(results);
+  }
+}
+
+}  // namespace diptych

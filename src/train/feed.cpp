@@ -1,0 +1,111 @@
+#include "train/feed.h"
+
+#include "base/log.h"
+#include "base/signals.h"
+
+namespace diptych {
+namespace {
+
+// Bad samples come in bursts, so the start of a long epoch is judged as if it were this far on.
+constexpr int64_t kLeastSamplesJudged = 1'000'000;
+constexpr size_t kFaultsRemembered = 10'000;
+
+// Ranks that are neighbours share a lane. Each takes one run of it for a step.
+Loader open_loader(const Group& group, const TrainingData& data, const TrainOptions& options, const RunPosition& start,
+                   int64_t steps) {
+  const int64_t readers = group.size() / start.data.deal.lanes;
+  const int64_t run = data.epoch.samples_per_step / group.size();
+  LoaderOptions loader = data.loader;
+  loader.share = {.index = group.rank() % readers, .readers = readers, .run = run};
+  const Shuffle shuffle{options.seed, start.epoch, start.data.lanes.at(group.rank() / readers), start.data.deal};
+  return {data.source, loader,
+          EpochPlan{.shuffle = shuffle,
+                    .augment = options.augment,
+                    .first_sample = start.samples + group.rank() * run,
+                    .batches = steps * options.optimizer.accum_freq,
+                    .ranks = group.size()}};
+}
+
+}  // namespace
+
+Feed::Feed(const Group& group, const TrainingData& data, const TrainOptions& options, const RunPosition& start,
+           int64_t steps)
+    : group_(group),
+      options_(options),
+      epoch_(data.epoch),
+      position_(start),
+      loader_(open_loader(group, data, options, start, steps)) {}
+
+Feed::Step Feed::next(const std::function<bool()>& wants_save, Signals signals) {
+  enum Number : uint8_t { kSave, kBad, kWindow, kOffset, kNumbers };
+  Step step;
+  const auto own_part = [&]() -> std::vector<int64_t> {
+    step.batches = fetch(signals);
+    int64_t bad = 0;
+    for (const Batch& batch : step.batches) bad += std::ssize(batch.faults);
+    return {wants_save() ? 1 : 0, bad, step.batches.back().end.window, step.batches.back().end.offset};
+  };
+  const std::vector<std::vector<int64_t>> ranks = together(group_, kNumbers, own_part, signals);
+
+  int64_t bad = 0;
+  const int64_t readers = group_.size() / position_.data.deal.lanes;
+  for (int64_t rank = 0; rank < group_.size(); ++rank) {
+    step.save_first |= ranks[rank][kSave] != 0;
+    bad += ranks[rank][kBad];
+    const Position reached{ranks[rank][kWindow], ranks[rank][kOffset]};
+    Position& lane = position_.data.lanes[rank / readers];
+    if (rank % readers == 0) lane = reached;
+    if (lane == reached) continue;
+    throw AgreedError(concat("ranks ", rank - rank % readers, " and ", rank,
+                             " read the same shards, and have got different samples from them. A shard may have failed "
+                             "on one alone; a resume puts them in step again."),
+                      1);
+  }
+  position_.samples += epoch_.samples_per_step;
+  position_.bad_in_epoch += bad;
+  position_.bad_in_run += bad;
+  if (bad > 0) check_budget(name_faults(step.batches));
+  step.after = position_;
+  return step;
+}
+
+std::vector<Batch> Feed::fetch(Signals signals) {
+  const auto gives_up = [&] {
+    group_.check();
+    return signals == Signals::kHeeded && stop_signal() != 0;
+  };
+  std::vector<Batch> batches;
+  while (std::ssize(batches) < options_.optimizer.accum_freq) {
+    std::optional<Batch> batch = loader_.next(gives_up);
+    if (!batch) fail("the training data ran out");
+    batches.push_back(std::move(*batch));
+  }
+  return batches;
+}
+
+// Returns one of them.
+std::string Feed::name_faults(const std::vector<Batch>& batches) {
+  std::set<std::string> own;
+  for (const Batch& batch : batches) own.insert(batch.faults.begin(), batch.faults.end());
+  if (named_.size() > kFaultsRemembered) named_.clear();
+  std::string last;
+  for (const std::string& faults : gather_texts(group_, join(own, {"\0", 1}))) {
+    for (const std::string_view fault : split(faults, {"\0", 1})) {
+      if (fault.empty()) continue;
+      last = fault;
+      if (named_.insert(last).second) log::warning("Replacing what cannot be read: ", fault);
+    }
+  }
+  return last;
+}
+
+void Feed::check_budget(const std::string& last_fault) const {
+  const int64_t judged = std::min(epoch_.samples, std::max(position_.samples, kLeastSamplesJudged));
+  if (static_cast<double>(position_.bad_in_epoch) <= options_.max_bad_fraction * static_cast<double>(judged)) return;
+  throw AgreedError(concat("this epoch has had ", position_.bad_in_epoch, " bad samples, more than --max-bad-fraction ",
+                           options_.max_bad_fraction, " of ", judged,
+                           ". Mend the data or raise that flag, and resume. The last was ", last_fault),
+                    1);
+}
+
+}  // namespace diptych

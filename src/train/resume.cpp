@@ -1,0 +1,71 @@
+#include "train/resume.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "io/s3.h"
+
+namespace diptych {
+namespace {
+
+ResumeFile newest_whole(const CheckpointFolder& folder) {
+  ResumeFile found{.results = folder.count_results()};
+  std::string first_damage;
+  for (const fs::path& path : folder.newest_first()) {
+    const std::string damage = damage_in(path);
+    if (damage.empty()) {
+      if (!first_damage.empty()) log::warning("Falling back to ", path.string(), ": ", first_damage);
+      found.path = path;
+      return found;
+    }
+    if (found.damaged.empty()) first_damage = damage;
+    found.damaged.push_back(path);
+  }
+  if (!found.damaged.empty()) fail("no checkpoint in ", folder.path().string(), " is whole: ", first_damage);
+  return found;
+}
+
+// Job scripts name the newest state as `epoch_latest.pt`, or by `ls -t checkpoints/* | head -1`, which gives any file.
+bool stands_for_newest(const fs::path& file, const CheckpointFolder& folder) {
+  if (file.filename() == CheckpointFolder::kLatest) return true;
+  if (const std::optional<int64_t> epoch = CheckpointFolder::epoch_in(file)) {
+    const auto is_later = [&](const fs::path& other) { return CheckpointFolder::epoch_in(other) > epoch; };
+    return std::ranges::none_of(folder.newest_first(), is_later) && !damage_in(file).empty();
+  }
+  const bool named_as_weights =
+      std::ranges::count(std::array{".pt", ".pth", ".bin", ".safetensors"}, file.extension()) > 0;
+  return !named_as_weights && !damage_in(file).empty();
+}
+
+ResumeFile find_named(const fs::path& file) {
+  const std::optional<CheckpointFolder> folder =
+      fs::is_regular_file(file) ? CheckpointFolder::around(file) : std::nullopt;
+  if (!folder) return {.path = file};
+  if (!stands_for_newest(file, *folder)) return {.path = file, .results = folder->count_results()};
+  ResumeFile found = newest_whole(*folder);
+  if (found.path.empty()) fail(file.string(), " is not a checkpoint, and there is none beside it");
+  if (found.path.filename() != file.filename() && found.damaged.empty()) {
+    log::warning(file.string(), file.extension() == ".pt" ? " is out of date" : " is not a checkpoint",
+                 ", so this resumes the newest one there: ", found.path.string());
+  }
+  return found;
+}
+
+}  // namespace
+
+ResumeFile find_resume_file(const RunOptions& options) {
+  if (options.resume.empty()) return {};
+  if (S3::is_address(options.resume)) {
+    const std::shared_ptr<File> download = S3(options.remote.stall_seconds).download_to_memory(options.resume);
+    return {.path = download->path(), .download = download};
+  }
+  if (options.resume != "latest") return find_named(options.resume);
+  const CheckpointFolder folder(fs::path(options.logs) / options.name);
+  ResumeFile found = newest_whole(folder);
+  if (found.path.empty()) {
+    log::warning("There is no checkpoint in ", folder.path().string(), ", so this run starts from the beginning");
+  }
+  return found;
+}
+
+}  // namespace diptych

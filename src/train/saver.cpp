@@ -1,0 +1,76 @@
+#include "train/saver.h"
+
+#include <thread>
+
+#include "base/patience.h"
+#include "dist/agreement.h"
+
+namespace diptych {
+namespace {
+
+// A sync shows no progress, and a short --stall-timeout must not cost a save that is only slow.
+constexpr double kLeastSecondsToWrite = 600;
+
+}  // namespace
+
+Saver::Saver(Group group, const RunFolder& folder, const TrainOptions& options, MakeCheckpoint make)
+    : group_(std::move(group)),
+      folder_(folder),
+      options_(options.run.save),
+      keeps_logs_(options.run.keeps_logs()),
+      seconds_to_write_(std::max(options.launch.stall_seconds, kLeastSecondsToWrite)),
+      make_(std::move(make)) {}
+
+Saver::Request Saver::for_epoch(int64_t step, int64_t epoch, bool is_last) const {
+  const bool has_latest = on_any_rank(group_, folder_.is_kept() && fs::exists(folder_.checkpoints().latest()));
+  Request request{.step = step, .latest = options_.most_recent || has_latest || latest_step_};
+  if (is_last || (options_.frequency > 0 && epoch % options_.frequency == 0)) request.numbered = epoch;
+  request.latest |= is_due_at(step) && !request.numbered;
+  return request;
+}
+
+bool Saver::is_overdue() const {
+  if (writing_.valid()) {
+    if (writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
+      return since_saved_.seconds() > seconds_to_write_;
+    writing_.get();
+  }
+  return folder_.is_kept() && options_.every_minutes > 0 && since_saved_.seconds() >= 60 * options_.every_minutes;
+}
+
+void Saver::save(const Request& request) {
+  if (!keeps_logs_ || (!request.latest && !request.numbered)) return;
+  wait();
+  Value checkpoint = make_(request.in_background);
+  saved_step_ = request.step;
+  if (request.latest) latest_step_ = request.step;
+  since_saved_.restart();
+  if (folder_.is_kept()) {
+    const bool deletes = options_.delete_previous && !request.keeps_others;
+    std::packaged_task<void()> write(
+        [request, deletes, files = folder_.checkpoints(), held = std::move(checkpoint)]() mutable {
+          const Value written = std::exchange(held, {});
+          // The latest first: a script that finds none there would start the run again.
+          if (request.latest) files.save_latest(written);
+          if (request.numbered) files.save_numbered(*request.numbered, written, deletes);
+        });
+    writing_ = write.get_future();
+    std::thread(std::move(write)).detach();  // A hung disk must not keep the process from ending.
+  }
+  if (!request.in_background) wait();
+}
+
+void Saver::wait() {
+  wait_for_lead(group_, [this] {
+    if (!writing_.valid()) return;
+    for (Patience patience(seconds_to_write_); writing_.wait_for(Patience::kNap) != std::future_status::ready;) {
+      if (!patience.runs_out()) continue;
+      writing_ = {};
+      fail("a save to ", folder_.checkpoints().path().string(), " has taken more than ", seconds_to_write_,
+           " seconds (--stall-timeout)");
+    }
+    writing_.get();
+  });
+}
+
+}  // namespace diptych

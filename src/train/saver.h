@@ -1,0 +1,59 @@
+#pragma once
+
+#include <future>
+
+#include "base/stopwatch.h"
+#include "dist/group.h"
+#include "train/run_folder.h"
+
+namespace diptych {
+
+// Decides which files a state goes to, and has the lead write them on a thread. Every rank calls it alike.
+class Saver {
+ public:
+  // On the lead, the checkpoint; a `snapshot` is one that training may go on beside. Called on every rank.
+  using MakeCheckpoint = std::function<Value(bool snapshot)>;
+
+  struct Request {
+    int64_t step;
+    bool latest = false;
+    std::optional<int64_t> numbered;
+    bool keeps_others = false;  // Whatever --delete-previous-checkpoint says.
+    bool in_background = false;
+  };
+
+  Saver(Group group, const RunFolder& folder, const TrainOptions& options, MakeCheckpoint make);
+
+  // What the options ask for at the end of an epoch. A latest one that is there must not go stale, since job scripts
+  // resume from it by name.
+  Request for_epoch(int64_t step, int64_t epoch, bool is_last) const;
+
+  bool is_due_at(int64_t step) const { return options_.every_n_steps > 0 && step % options_.every_n_steps == 0; }
+
+  // By the lead's clock. Not a collective. Fails if the last write has.
+  bool is_overdue() const;
+
+  // Waits for the last write first. A failure is an AgreedError.
+  void save(const Request& request);
+  void wait();
+
+  bool has_saved(int64_t step) const { return saved_step_ == step; }
+  bool has_saved_latest(int64_t step) const { return latest_step_ == step; }
+
+  // From now on the lead does without the others.
+  void go_on_alone() { group_ = {}; }
+
+ private:
+  Group group_;
+  const RunFolder& folder_;
+  SaveOptions options_;
+  bool keeps_logs_;
+  double seconds_to_write_;
+  MakeCheckpoint make_;
+  std::optional<int64_t> saved_step_;
+  std::optional<int64_t> latest_step_;
+  Stopwatch since_saved_;
+  std::shared_future<void> writing_;
+};
+
+}  // namespace diptych

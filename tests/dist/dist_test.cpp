@@ -1,0 +1,79 @@
+#include <ATen/ops/arange.h>
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "dist/agreement.h"
+#include "models/clip.h"
+#include "ops/autograd.h"
+#include "params/gradient_sum.h"
+#include "support/files.h"
+#include "support/ranks.h"
+
+namespace diptych::testing {
+
+TEST(Placement, TheFirstHostOfASlurmList) {
+  EXPECT_EQ(first_host("gnodee[2-5],gnoded1"), "gnodee2");
+  EXPECT_EQ(first_host("r[07,09]n[001-032]-ib"), "r07n001-ib");
+  EXPECT_EQ(first_host("login-1,gpu[1-2]"), "login-1");
+}
+
+TEST(Group, SlicesLargerThanOnePieceArriveWhole) {
+  on_ranks(3, [](const Group& group) {
+    const at::Tensor expected = at::arange(3 * 6'000'000, at::kInt);
+    const at::Tensor rows = expected.new_zeros(expected.sizes());
+    group.own_slice(rows).copy_(group.own_slice(expected));
+    const at::Tensor collected = group.collect_slices(group.own_slice(rows));
+    EXPECT_TRUE(group.is_lead() ? collected.equal(expected) : !collected.defined());
+    group.share_slices(rows);
+    EXPECT_TRUE(rows.equal(expected));
+  });
+}
+
+TEST(Agreement, EveryRankHearsOfOnesError) {
+  on_ranks(3, [](const Group& group) {
+    EXPECT_EQ(join(gather_texts(group, std::string(group.rank(), '7')), "|"), "|7|77");
+    EXPECT_EQ(join(spread(group, 4, [&](int64_t i) { return 10 * i + group.rank(); })), "0, 11, 22, 30");
+    const auto fail_on_two = [&] {
+      if (group.rank() > 0) fail("no file ", group.rank());
+    };
+    EXPECT_TRUE(fails_with([&] { together(group, fail_on_two); }, "rank 1: no file 1"));
+  });
+}
+
+TEST(GradientSum, SendsEachTowerWhileItsBackwardPassRuns) {
+  ModelDescription description{.model_cfg = Json::parse(R"({"embed_dim": 8,
+      "vision_cfg": {"image_size": 8, "patch_size": 4, "width": 16, "head_width": 8, "layers": 3},
+      "text_cfg": {"context_length": 8, "width": 16, "heads": 2, "layers": 2}})")};
+  description.config = parse_clip_config(description.model_cfg);
+  on_ranks(2, [&](const Group& group) {
+    const std::unique_ptr<Clip> model = load_clip({.description = description}, {}, /*seed=*/0);
+    ParameterStore& store = model->parameters();
+    store.make_trainable(group.size());
+    GradientSum sum(store, group, /*bucket_values=*/1);
+    Batch batch{
+        .image_size = {8, 8}, .pixels = std::vector<uint8_t>(size_t{8} * 8 * 3, 90 * group.rank()), .names = {"a"}};
+    batch.tokens.push_back(model->tokenizer().encode(concat("rank ", group.rank())));
+    const auto back_through = [](const at::Tensor& output) {
+      ops::backpropagate(output, output.new_ones(output.sizes()));
+    };
+    const auto both_towers = [&] {
+      back_through(model->encode_texts(batch.tokens));
+      const int64_t after_texts = sum.buckets_sent();
+      back_through(model->encode_images(batch));
+      return std::pair(after_texts, sum.buckets_sent());
+    };
+
+    store.clear_grads();
+    EXPECT_EQ(both_towers(), std::pair(0L, 0L));
+    const at::Tensor expected = store.flat_grads().mul(2);
+    group.sum(expected);
+    sum.start();
+    EXPECT_EQ(both_towers(), std::pair(1L + 2 * 4, 1L + 5 * 4));  // The table of tokens, and four matrices a block.
+    EXPECT_THROW(store.flat_grads(), c10::Error);
+    sum.finish();
+    EXPECT_LT(store.flat_grads().sub(expected).norm().div(expected.norm()).item<double>(), 1e-6);
+  });
+}
+
+}  // namespace diptych::testing

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <iostream>
+#include <thread>
+
+#include "dist/network.h"
+#include "dist/rendezvous.h"
+#include "dist/watch.h"
+
+namespace diptych::testing {
+
+// Runs `work(group)` on a thread for each rank, over Gloo on loopback.
+template <class Work>
+void on_ranks(int64_t ranks, const Work& work) {
+  std::streambuf* const output = std::cout.rdbuf();
+  const Listener listener = listen_on("127.0.0.1", 0);
+  std::vector<std::thread> threads(ranks);
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    threads[rank] = std::thread([&, rank] {
+      const Meeting meeting = meet(
+          {.rank = rank, .ranks = ranks, .host = "127.0.0.1", .port = listener.port, .listener = listener.descriptor},
+          60);
+      work(meeting.group);
+      meeting.watch->close();
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  std::cout.rdbuf(output);  // Each meeting swaps it for a moment.
+}
+
+}  // namespace diptych::testing
