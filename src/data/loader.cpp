@@ -23,6 +23,14 @@ std::string read_bytes(EncodedImage image) {
 
 size_t bytes_per_image(Size size) { return size_t{3} * size.width * size.height; }
 
+std::unique_ptr<SampleStream> open_samples(const Source& source, const LoaderOptions& options,
+                                           const std::optional<EpochPlan>& plan, const std::stop_token& stop) {
+  if (!plan) return take_share(source.in_order(stop), options.share);
+  Shuffle shuffle = plan->shuffle;
+  shuffle.wanted = plan->batches * options.batch_size * options.share.readers;
+  return take_share(source.shuffled(shuffle, stop), options.share);
+}
+
 }  // namespace
 
 Loader::Loader(const Source& source, const LoaderOptions& options, const std::optional<EpochPlan>& plan)
@@ -31,8 +39,7 @@ Loader::Loader(const Source& source, const LoaderOptions& options, const std::op
       plan_(plan),
       // Two batches ahead, and enough slots besides for every worker to have one.
       max_pending_(2 + options.workers / options.batch_size),
-      stream_(take_share(plan ? source.shuffled(plan->shuffle, stop_.get_token()) : source.in_order(stop_.get_token()),
-                         options.share)) {
+      stream_(open_samples(source, options, plan, stop_.get_token())) {
   try {
     for (int64_t i = 0; i < std::max<int64_t>(1, options.workers); ++i) workers_.emplace_back([this] { work(); });
   } catch (const std::system_error& error) {
@@ -124,6 +131,8 @@ void Loader::work() {
     ++finished_samples_;
     if (--job->pending->in_progress == 0 && job->pending->closed) batch_ready_.notify_one();
   }
+  // The stream may have a read of its own under way, which `stop` then waits for as it does for a worker's.
+  if (++leaving_workers_ == std::max<int64_t>(1, options_.workers)) stream_.reset();
   const std::scoped_lock lock(mutex_);
   ++finished_workers_;
   batch_ready_.notify_one();

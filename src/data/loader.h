@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
@@ -99,6 +100,7 @@ class Loader {
   size_t finished_workers_ = 0;
   std::string stall_;
 
+  std::atomic<int64_t> leaving_workers_ = 0;
   std::vector<std::thread> workers_;
 };
 

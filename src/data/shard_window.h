@@ -26,6 +26,9 @@ class ShardWindow {
   std::optional<Sample> next();
   Spares spares() const;
 
+  // The samples that it has left, once it has read them all.
+  std::optional<int64_t> left() const { return shards_.empty() ? std::optional(std::ssize(pool_)) : std::nullopt; }
+
  private:
   struct Shard {
     std::unique_ptr<ShardReader> reader;  // Null once it has broken off.

@@ -1,6 +1,7 @@
 #include "data/shards.h"
 
 #include <algorithm>
+#include <future>
 #include <span>
 
 #include "base/error.h"
@@ -63,24 +64,31 @@ class ShardSource::Shuffled : public SampleStream {
 
   // A window whose shards give no samples is an error, so this ends.
   std::optional<Sample> next() override {
-    while (true) {
-      if (!window_) window_ = open_window();
-      if (std::optional<Sample> sample = window_->next()) {
-        ++position_.offset;
-        return sample;
-      }
-      position_ = {.window = position_.window + shuffle_.deal.lanes, .offset = 0};
+    std::optional<Sample> sample = window_ ? window_->next() : std::nullopt;
+    while (!sample) {
+      if (window_) position_ = {.window = position_.window + shuffle_.deal.lanes, .offset = 0};
       window_.reset();
+      std::tie(window_, sample) = coming_.valid() ? coming_.get() : open_window(position_);
     }
+    ++position_.offset;
+    ++given_;
+    // Opening a window takes seconds, and among many ranks some would be doing it, and holding all up, in every step.
+    if (const auto left = window_->left(); left && !coming_.valid() && given_ + *left < shuffle_.wanted) {
+      coming_ = std::async(std::launch::async, &Shuffled::open_window, this,
+                           Position{position_.window + shuffle_.deal.lanes});
+    }
+    return sample;
   }
 
   Position position() const override { return position_; }
   Spares spares() const override { return window_->spares(); }
 
  private:
-  std::unique_ptr<ShardWindow> open_window() const {
+  using Opened = std::pair<std::unique_ptr<ShardWindow>, std::optional<Sample>>;  // With the sample at the position.
+
+  Opened open_window(Position position) const {
     std::vector<std::string> shards;
-    for (const int64_t shard : source_.order_.window(shuffle_.seed, shuffle_.epoch, shuffle_.deal, position_.window)) {
+    for (const int64_t shard : source_.order_.window(shuffle_.seed, shuffle_.epoch, shuffle_.deal, position.window)) {
       shards.push_back(source_.addresses_.at(shard));
     }
     ReadOptions reading = source_.reading_;
@@ -88,17 +96,20 @@ class ShardSource::Shuffled : public SampleStream {
     const auto count = [&counts = source_.counts_](const std::string& address) {
       return counts.contains(address) ? counts.at(address) : listed_count(address);
     };
-    const std::initializer_list<int64_t> key{shuffle_.seed, shuffle_.epoch, position_.window};
+    const std::initializer_list<int64_t> key{shuffle_.seed, shuffle_.epoch, position.window};
     auto window = std::make_unique<ShardWindow>(shards, reading, count, key, stop_);
-    for (int64_t given = 0; given < position_.offset && window->next();) ++given;
-    return window;
+    for (int64_t given = 0; given < position.offset && window->next();) ++given;
+    std::optional<Sample> first = window->next();
+    return {std::move(window), std::move(first)};
   }
 
   const ShardSource& source_;
   Shuffle shuffle_;
   std::stop_token stop_;
   Position position_;
+  int64_t given_ = 0;
   std::unique_ptr<ShardWindow> window_;
+  std::future<Opened> coming_;
 };
 
 ShardSource::ShardSource(const std::string& pattern, const ShardOptions& options) : reading_(options.reading) {

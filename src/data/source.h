@@ -61,6 +61,7 @@ struct Shuffle {
   int64_t epoch = 0;
   Position start;
   Deal deal;
+  int64_t wanted = 0;  // The samples that will be taken. A stream may read ahead for these, and no further.
 };
 
 // Samples one after another. Used by one thread at a time.

@@ -166,6 +166,17 @@ TEST_F(Shards, OnlyStreamsAndLargeUncountedJobsAreDealtOut) {
   EXPECT_EQ(lanes(ShardSource("pipe:cat " + pattern_, {}), 2), 2);
 }
 
+TEST_F(Shards, TheNextWindowOpensEarlyIfItWillBeNeeded) {
+  const auto source = open_shards(concat("pipe:printf x >> ", scratch_ / "opened", "; cat ", pattern_), {});
+  const Strings expected = take(*source->shuffled({}, {}), 2 * kSamples);
+  EXPECT_EQ(take(*source->shuffled({.wanted = int64_t{2} * kSamples}, {}), 2 * kSamples), expected);
+  for (const auto& [wanted, opened] : {std::pair{5, 7}, {kSamples, 14}}) {
+    fs::remove(scratch_ / "opened");
+    source->shuffled({.wanted = wanted}, {})->next();
+    EXPECT_EQ(fs::file_size(scratch_ / "opened"), opened);
+  }
+}
+
 TEST_F(Shards, FactorsWeighSources) {
   const auto source =
       open_shards(scratch_ / "00.tar::" + scratch_ / "01.tar", {.resampled = true, .upsampling_factors = {1, 3}});

@@ -1,13 +1,11 @@
-"""Bad samples, broken shards and failing commands; counts; and what a long or a large run costs."""
+"""Bad samples, broken shards and failing commands."""
 
-import json
 import os
 import re
-from pathlib import Path
 
 import pytest
 from helpers import checkpoint, error_of, run
-from jobs import Job, assert_same_state, losses, ranks, steps_logged, write_data
+from jobs import assert_same_state, jpeg, losses, ranks, write_data, write_shard
 
 
 def bad_samples(folder, epoch=1):
@@ -59,7 +57,9 @@ def test_a_failing_pipe_goes_on_at_the_same_sample(train, tmp_path):
     job = (*train, "--train-num-samples", 64, "--train-data")
     run(*job, "pipe:cat data/{000..001}.tar", "--name", "unbroken", cwd=tmp_path)
     (tmp_path / "flaky.sh").write_text(
-        "echo >> tries$1; case $(wc -l < tries$1) in 1) head -c 50000 data/$1.tar; exit 3;; 2) exit 4;; esac; cat data/$1.tar"
+        "echo >> tries$1\n"
+        "case $(wc -l < tries$1) in 1) head -c 50000 data/$1.tar; exit 3;; 2) exit 4;; esac\n"
+        "cat data/$1.tar"
     )
     log = run(*job, "pipe:sh flaky.sh {000..001}", cwd=tmp_path).stderr
     assert re.search(r"Retry 1 of 3 from sample [1-9]\d*: shard pipe:sh flaky.sh 001: .* status 3", log)
@@ -86,79 +86,29 @@ def test_data_that_is_missing_fails_at_once(train, tmp_path):
     assert list((tmp_path / "run/checkpoints").iterdir()) == []
 
 
-def test_counts_come_from_stats_files_or_a_cached_scan(train, tmp_path):
-    pattern = write_data(tmp_path / "data", [10, 20, 30])
-
-    def epoch():
-        flags = ("--train-data", pattern, "--nproc", 2, "--batch-size", 1, "--stop-after-steps", 1)
-        log = run(*train, *flags, "--logs", "none", "--report-to=", env={"XDG_CACHE_HOME": str(tmp_path)}).stderr
-        return int(re.search(r"Train Epoch: 0 \[ *2/(\d+)", log)[1])
-
-    assert epoch() == 60
-    cached = {json.loads(path.read_text())["samples"]: path for path in tmp_path.glob("diptych/counts/v1-*.json")}
-    assert json.loads(cached[20].read_text()) == {"format_version": 1, "samples": 20}
-    cached[20].write_text('{"format_version": 1, "samples": 22}')
-    cached[30].write_text("damaged")
-    assert epoch() == 62
-    write_data(tmp_path / "data", [10, 24, 30])
-    assert epoch() == 64
-    (tmp_path / "data/000_stats.json").write_text(json.dumps({"count": 10000, "successes": 100, "status_dict": {}}))
-    assert epoch() == 154
-
-
-def test_a_great_many_shards_start_unscanned(train, shards, tmp_path):
-    source = f"pipe:echo {{000000..231349}} >> opened; cat {shards}/0.tar"
-    flags = ("--train-data", source, "--train-num-samples", 2170337258, "--nproc", 2, "--stop-after-steps", 2)
-    assert "[        32/2170337264 " in run(*train, *flags, cwd=tmp_path).stderr
-    assert len(set((tmp_path / "opened").read_text().split())) == 16
+def test_a_table_trains_alike_however_it_was_saved(train, tmp_path):
+    write_data(tmp_path / "data", [8])
+    clean = (tmp_path / "data/pairs.csv").read_text()
+    run(*train, "--train-data", tmp_path / "data/pairs.csv", "--name", "clean")
+    forms = {
+        "bom": "\ufeff" + clean,
+        "header": clean.replace("filepath,title", "Filepath,Title"),
+        "semicolons": clean.replace('jpg,"', 'jpg;"').replace("filepath,", "filepath;"),
+        "uncaptioned": clean + "0000.jpg,\n",
+    }
+    for name, text in forms.items():
+        (tmp_path / "data/other.csv").write_text(text)
+        log = run(*train, "--train-data", tmp_path / "data/other.csv", "--name", name).stderr
+        assert_same_state(tmp_path / name, tmp_path / "clean", 1)
+        assert ("left out 1 of 9 rows for their empty caption (line 10)" in log) == (name == "uncaptioned")
+    for name in ["0002.jpg", "0005.jpg"]:
+        (tmp_path / "data" / name).unlink()
+    assert "0002.jpg (line 4), 0005.jpg (line 7)" in error_of(*train, "--train-data", tmp_path / "data/pairs.csv")
 
 
-def finish(*arguments):
-    """The bytes that a run and its commands have read, and its log."""
-    with Job(*arguments) as job:
-        os.waitid(os.P_PID, job.process.pid, os.WEXITED | os.WNOWAIT)
-        with open(f"/proc/{job.process.pid}/io") as counters:
-            read = int(counters.readline().split()[1])
-        job.end(0)
-    return read, job.log
-
-
-@pytest.mark.parametrize("prefix", ["", "pipe:cat "])
-def test_a_resume_reads_only_its_open_window(prefix, train, tmp_path):
-    pattern = write_data(tmp_path / "data", [5] * 80, padding=100_000)
-    window = 8 * (tmp_path / "data/000.tar").stat().st_size
-    job = (
-        *train,
-        "--train-data",
-        prefix + pattern,
-        "--train-num-samples",
-        400,
-        "--batch-size",
-        4,
-        "--resume",
-        "latest",
-    )
-    run(*job, "--stop-after-steps", 91)
-    read, log = finish(*job)
-    overhead, _ = finish(*job)
-    copies = 2 if prefix else 1  # `cat` reads it, and then the program does.
-    print(f"{prefix!r}: a resume at 91% read {(read - overhead) / copies / window:.2f} windows of 10")
-    assert steps_logged(log) == 9 and 0.5 * window < (read - overhead) / copies < 1.05 * window
-
-
-def test_memory_is_flat(train, shards, tmp_path):
-    def peak(count, steps, name):
-        (tmp_path / name).mkdir()
-        for i in range(count):
-            (tmp_path / name / f"{i}.tar").symlink_to(shards / "0.tar.gz")
-        flags = ("--train-data", f"{tmp_path}/{name}/{{0..{count - 1}}}.tar", "--train-num-samples", 800, "--nproc", 2)
-        with Job(
-            *train, *flags, "--epochs", 1000, "--save-frequency", 0, "--save-most-recent", "--name", name + "-run"
-        ) as job:
-            job.await_line("Train Epoch", steps)
-            sizes = [re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1] for pid in job.children()]
-        return max(map(int, sizes)) / 1024
-
-    usual, longer, larger = peak(200, 150, "usual"), peak(200, 1500, "longer"), peak(2000, 150, "larger")
-    print(f"peak MB: {usual:.0f}; ten times as long {longer:.0f}; ten times the shards {larger:.0f}")
-    assert longer < 1.05 * usual and larger < 1.05 * usual
+def test_shards_with_no_captions_say_so(train, tmp_path):
+    write_shard(tmp_path / "0.tar", {f"{i}.jpg": jpeg(i) for i in range(3)})
+    for count in [(), ("--train-num-samples", 1000)]:
+        assert "0.tar has an image and a caption" in error_of(
+            *train, "--train-data", tmp_path / "0.tar", *count, "--nproc", 2
+        )

@@ -43,7 +43,9 @@ def test_each_resumes_the_others_checkpoint(tiny, pairs, tmp_path):
     torch.save(wrapped, tmp_path / "wrapped.pt")
     run("train", *flags, "--resume", tmp_path / "wrapped.pt", "--logs", tmp_path, "--name", "we")
     run_open_clip(*peer_flags(flags), "--resume", ours / "checkpoints/epoch_3.pt", "--logs", tmp_path, "--name", "they")
-    for name, origin in [("we", theirs), ("they", ours)]:
+    two = ("--nproc", 2, "--batch-size", 8, "--shard-optimizer", "--logs", tmp_path, "--name", "two")
+    run("train", *flags, "--resume", theirs / "checkpoints/epoch_3.pt", *two)
+    for name, origin in [("we", theirs), ("they", ours), ("two", theirs)]:
         assert not (tmp_path / name / "checkpoints/epoch_3.pt").exists()
         weights = [checkpoint(*at)["state_dict"] for at in [(tmp_path / name, 6), (origin, 6), (origin, 3)]]
         assert update_error(*weights) < 1e-3
@@ -127,7 +129,7 @@ def test_format_version_2(job, tmp_path):
 
 @pytest.mark.parametrize("split", ["--batch-size 2", "--batch-size 1 --nproc 2"])
 def test_a_checkpoint_of_version_1_goes_on_where_it_was(split, tmp_path):
-    """It was written after 7 steps of these flags, at a rate of 0, so that each loss tells which samples it came from."""
+    """It was written after 7 steps of these flags. At a rate of 0, each loss tells which samples it came from."""
     (tmp_path / "old.pt").write_bytes(lzma.decompress((ROOT / "tests/fixtures/version_1.pt.xz").read_bytes()))
     flags = ("--train-data", write_data(tmp_path / "data", [3] * 14), "--accum-freq", 2, "--lr", 0, "--epochs", 1)
     flags += ("--logs", tmp_path, "--log-every-n-steps", 1, "--report-to", "tensorboard")
