@@ -13,6 +13,9 @@
 namespace diptych {
 namespace {
 
+// One rank of some other job may be running this by itself.
+constexpr double kSecondsToMeet = 60;
+
 std::unique_ptr<Clip> load(const InferenceOptions& options) {
   const Runtime runtime = start_runtime(options.runtime);
   return load_clip(resolve_model(options.model), runtime);
@@ -20,7 +23,7 @@ std::unique_ptr<Clip> load(const InferenceOptions& options) {
 
 }  // namespace
 
-void evaluate_on_ranks(const LaunchOptions& launch, const InferenceOptions& options, const EvalSets& sets,
+void evaluate_on_ranks(LaunchOptions launch, const InferenceOptions& options, const EvalSets& sets,
                        const std::string& command, const std::function<void(const Json&)>& report) {
   const auto evaluate = [&](const Group& group) {
     std::unique_ptr<Evaluator> evaluator;
@@ -32,13 +35,19 @@ void evaluate_on_ranks(const LaunchOptions& launch, const InferenceOptions& opti
     const Json metrics = evaluator->everything(*model, /*epoch=*/0);
     if (group.is_lead()) report(metrics);
   };
-  bool is_sweep = false;
-  run_on_ranks(launch, [&](const Group& group) {
-    is_sweep = on_any_rank(group, from_lead(group, command) != command);
-    if (!is_sweep) evaluate(group);
-  });
+  launch.most_seconds_to_meet = kSecondsToMeet;
+  bool is_shared = false;
+  try {
+    run_on_ranks(launch, [&](const Group& group) {
+      is_shared = !on_any_rank(group, from_lead(group, command) != command);
+      if (is_shared) evaluate(group);
+    });
+  } catch (const Error& error) {
+    if (is_shared || launch.nproc > 1 || !launch.url.empty()) throw;
+    log::own_warning("Evaluating alone: ", error.what());
+  }
   log::set_rank(0);
-  if (is_sweep) evaluate(Group());
+  if (!is_shared) evaluate(Group());
 }
 
 void embed_images(const InferenceOptions& options, const std::vector<std::string>& addresses, const TableOptions& table,

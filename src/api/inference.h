@@ -17,8 +17,8 @@ struct InferenceOptions {
 };
 
 // Spreads the work over the ranks, and gives the result to `report` on the first. If they were not all started with the
-// same `command`, as in a sweep under one srun, each works and reports by itself.
-void evaluate_on_ranks(const LaunchOptions& launch, const InferenceOptions& options, const EvalSets& sets,
+// same `command`, as in a sweep under one srun, or cannot meet, each works and reports by itself.
+void evaluate_on_ranks(LaunchOptions launch, const InferenceOptions& options, const EvalSets& sets,
                        const std::string& command, const std::function<void(const Json&)>& report);
 
 // Each writes unit-length rows to `output`, an .npy file, and their names to the .txt file beside it.

@@ -29,11 +29,9 @@ void parse_report_to(const std::string& word, RunOptions& run) {
   }
 }
 
-// A script's `--resume $(ls -t ...)` has no value the first time.
-void parse_resume(const Words& words, TrainOptions& options) {
-  if (!words.empty()) options.run.resume = words[0];
-  if (options.run.resume.empty())
-    options.remarks.emplace_back("--resume names no file, so this run starts from the beginning");
+void parse_resume(const Words& words, RunOptions& run) {
+  run.resume = join(words);
+  run.resume_is_blank = run.resume.empty();
 }
 
 void add_data_flags(Flags& flags, TrainOptions& options) {
@@ -91,7 +89,7 @@ void add_run_flags(Flags& flags, TrainOptions& options) {
   flags.add("--logs", run.logs, "The folder of runs; 'none' writes nothing");
   flags.add("--name", run.name, "This run's folder in it; by default the time and the main settings");
   flags.add_custom(
-      "--resume", Flags::Arity::kAtMostOne, [&options](const Words& words) { parse_resume(words, options); }, "None",
+      "--resume", Flags::Arity::kAtMostOne, [&run](const Words& words) { parse_resume(words, run); }, "None",
       "A checkpoint, or 'latest' for this run's newest");
   flags.add("--save-frequency", run.save.frequency, "Epochs between checkpoints; the last is always saved", kEpochs);
   flags.add("--save-every-n-steps", run.save.every_n_steps, "Steps between saves to epoch_latest.pt; 0 is never",

@@ -40,9 +40,10 @@ int run_job(const Group& group, const Placement& placement, const std::function<
   return stopped.status();
 }
 
-int run_among_others(const Placement& placement, double stall_seconds, const std::function<void(const Group&)>& job) {
+int run_among_others(const Placement& placement, const LaunchOptions& options,
+                     const std::function<void(const Group&)>& job) {
   defer_stop_signals(kSecondsToPassASignalOn);
-  const Meeting meeting = meet(placement, stall_seconds);
+  const Meeting meeting = meet(placement, options);
   try {
     share_cores(meeting.group);
     const int status = run_job(meeting.group, placement, job);
@@ -65,7 +66,7 @@ void run_on_ranks(const LaunchOptions& options, const std::function<void(const G
   if (options.nproc > 1) placement = fork_ranks(placement, options);
   log::set_rank(placement.rank);
   const int status =
-      placement.ranks == 1 ? run_job(Group(), placement, job) : run_among_others(placement, options.stall_seconds, job);
+      placement.ranks == 1 ? run_job(Group(), placement, job) : run_among_others(placement, options, job);
   if (status != 0) throw Exit(status);
 }
 

@@ -17,8 +17,8 @@ using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 Addresses look_up(const std::string& host, uint16_t port, int type) {
   const addrinfo hints{.ai_socktype = type};
   addrinfo* found = nullptr;
-  getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
-  return {found, freeaddrinfo};
+  const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
+  return {error == 0 ? found : nullptr, freeaddrinfo};
 }
 
 // The socket's own address and port, as text.

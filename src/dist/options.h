@@ -9,6 +9,7 @@ struct LaunchOptions {
   int64_t nproc = 1;  // Ranks to start in this process's place.
   std::string url;    // Empty, or "env://", leaves it to the environment.
   double stall_seconds = 600;
+  double most_seconds_to_meet = 1e6;
 };
 
 }  // namespace diptych

@@ -1,5 +1,7 @@
 #include "dist/placement.h"
 
+#include <unistd.h>
+
 #include <array>
 
 #include "base/error.h"
@@ -35,6 +37,9 @@ std::optional<int64_t> number_in(const char* variable) {
   if (!text.empty() && number.value_or(-1) < 0) fail_usage(variable, " is '", text, "', and must be a whole number");
   return number;
 }
+
+// A shell from `srun --pty` is one task of a step whose others run no such command.
+bool is_slurm_shell() { return !environment("SLURM_PTY_PORT").empty() && isatty(STDIN_FILENO) != 0; }
 
 // Nodes need not go by their host names. The controller is asked only if this one does not, since every rank would ask.
 std::string slurm_address(const std::string& node) {
@@ -93,6 +98,7 @@ void find_store(Placement& placement, const std::string& url, bool one_machine) 
 Placement find_placement(const LaunchOptions& options) {
   for (const Launcher& launcher : kLaunchers) {
     if (environment(launcher.rank).empty() || environment(launcher.ranks).empty()) continue;
+    if (&launcher == &kLaunchers.back() && is_slurm_shell()) break;
     Placement placement{.rank = number_in(launcher.rank).value_or(0),
                         .ranks = number_in(launcher.ranks).value_or(1),
                         .local_rank = number_in(launcher.local_rank).value_or(0)};

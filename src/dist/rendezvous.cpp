@@ -9,6 +9,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "base/log.h"
 #include "base/patience.h"
 #include "dist/network.h"
 #include "dist/watch.h"
@@ -32,8 +33,17 @@ Store connect(const Placement& placement, bool serves, double seconds) {
         placement.listener ? *placement.listener : listen_on(placement.host, placement.port).descriptor;
   }
   options.useLibUV = false;  // Not every LibTorch is built with it.
-  const Store store = c10::make_intrusive<c10d::TCPStore>(placement.host, options);
-  return c10::make_intrusive<c10d::PrefixStore>("diptych/" + placement.attempt, store);
+  return c10::make_intrusive<c10d::TCPStore>(placement.host, options);
+}
+
+// A launcher's store outlives the job, and a script under it may run several commands one after another.
+std::string claim_prefix(c10d::Store& store, const Placement& placement) {
+  const std::string attempt = "diptych/" + placement.attempt;
+  return concat(attempt, "/", store.add(concat(attempt, "/commands of ", placement.rank), 1));
+}
+
+Store under(const std::string& prefix, const Store& store) {
+  return c10::make_intrusive<c10d::PrefixStore>(prefix, store);
 }
 
 // Each rank's machine, once all have come.
@@ -41,8 +51,12 @@ std::vector<std::string> wait_for_all(c10d::Store& store, const Placement& place
   const std::string own = concat(placement.rank, " ", host_name(), "\n");
   store.append("ranks", {own.begin(), own.end()});
   store.add("arrived", 1);
+  Patience silence(kLeastSecondsToMeet);
   for (Patience patience(seconds); store.add("arrived", 0) < placement.ranks && !patience.runs_out();) {
     std::this_thread::sleep_for(Patience::kNap);
+    if (!silence.runs_out()) continue;
+    log::info("Waiting for the other ranks: ", store.add("arrived", 0), " of ", placement.ranks, " have come");
+    silence.renew();
   }
   std::vector<std::string> hosts(placement.ranks);
   const std::string lines = store.get_to_str("ranks");
@@ -90,23 +104,24 @@ c10::intrusive_ptr<c10d::Backend> connect_gloo(const Store& store, const Placeme
                                                const std::vector<std::string>& hosts, double seconds) {
   // Gloo announces itself on standard output, which is for results.
   const auto restore = c10::make_scope_exit([output = std::cout.rdbuf(nullptr)] { std::cout.rdbuf(output); });
-  return c10::make_intrusive<ProcessGroupGloo>(c10::make_intrusive<c10d::PrefixStore>("gloo", store), placement.rank,
-                                               placement.ranks,
+  return c10::make_intrusive<ProcessGroupGloo>(under("gloo", store), placement.rank, placement.ranks,
                                                gloo_options(own_address(placement.host, hosts), seconds));
 }
 
 }  // namespace
 
-Meeting meet(const Placement& placement, double stall_seconds) try {
+Meeting meet(const Placement& placement, const LaunchOptions& options) try {
   // c10d logs a stack trace for each broken connection, and the error that follows says more.
   if (environment("TORCH_CPP_LOG_LEVEL").empty()) FLAGS_caffe2_log_level = 3;
-  const double seconds = std::max(stall_seconds, kLeastSecondsToMeet);
-  const Store store = connect(placement, placement.rank == 0 && !placement.launcher_serves, seconds);
+  const double seconds = std::clamp(options.stall_seconds, kLeastSecondsToMeet, options.most_seconds_to_meet);
+  const Store whole = connect(placement, placement.rank == 0 && !placement.launcher_serves, seconds);
+  const std::string prefix = claim_prefix(*whole, placement);
+  const Store store = under(prefix, whole);
   std::vector<std::string> hosts = wait_for_all(*store, placement, seconds);
   const auto gloo = connect_gloo(store, placement, hosts, seconds);
-  const Store listening = connect(placement, /*serves=*/false, seconds);
+  const Store listening = under(prefix, connect(placement, /*serves=*/false, seconds));
   const auto watch = std::make_shared<Watch>(listening, store, placement.rank, std::move(hosts));
-  return {Group(gloo, watch, stall_seconds), watch};
+  return {Group(gloo, watch, options.stall_seconds), watch};
 } catch (const std::exception& error) {
   fail("rank ", placement.rank, " cannot meet the others at rank 0's address ", placement.host, ":", placement.port,
        ": ", describe(error));

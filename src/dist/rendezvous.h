@@ -11,6 +11,6 @@ struct Meeting {
 };
 
 // Connects several ranks over Gloo. Fails, naming the absent ones, if they have not all come in time.
-Meeting meet(const Placement& placement, double stall_seconds);
+Meeting meet(const Placement& placement, const LaunchOptions& options);
 
 }  // namespace diptych

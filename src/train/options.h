@@ -54,7 +54,8 @@ struct WandbOptions {
 struct RunOptions {
   std::string logs = "./logs/";  // "none" writes nothing.
   std::string name;
-  std::string resume;  // A file, or "latest".
+  std::string resume;            // A file, or "latest".
+  bool resume_is_blank = false;  // As from a script's `--resume $(ls -t ...)` before there is a checkpoint.
   SaveOptions save;
   int64_t log_every_n_steps = 100;
   bool tensorboard = false;

@@ -54,6 +54,7 @@ ResumeFile find_named(const fs::path& file) {
 }  // namespace
 
 ResumeFile find_resume_file(const RunOptions& options) {
+  if (options.resume_is_blank) log::warning("--resume names no file, so this run starts from the beginning");
   if (options.resume.empty()) return {};
   if (S3::is_address(options.resume)) {
     const std::shared_ptr<File> download = S3(options.remote.stall_seconds).download_to_memory(options.resume);

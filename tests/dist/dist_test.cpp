@@ -69,7 +69,7 @@ TEST(GradientSum, SendsEachTowerWhileItsBackwardPassRuns) {
     const at::Tensor expected = store.flat_grads().mul(2);
     group.sum(expected);
     sum.start();
-    EXPECT_EQ(both_towers(), std::pair(1L + 2 * 4, 1L + 5 * 4));  // The table of tokens, and four matrices a block.
+    EXPECT_EQ(both_towers(), std::pair(9L, 21L));  // The table of tokens, and four matrices a block.
     EXPECT_THROW(store.flat_grads(), c10::Error);
     sum.finish();
     EXPECT_LT(store.flat_grads().sub(expected).norm().div(expected.norm()).item<double>(), 1e-6);

@@ -210,7 +210,7 @@ def test_the_recipes_find_the_newest_state(train, pairs, tmp_path):
     for step, trained in [(2, 2), (4, 2), (9, 5), (16, 7)]:
         resume = newest(f"{tmp_path}/*model_*/checkpoints/*")
         log = run(*job, "--name=", "--resume", *resume, "--stop-after-steps", step).stderr
-        assert steps_logged(log) == trained
+        assert steps_logged(log) == trained and ("WARNING | --resume names no file" in log) == (step == 2)
         assert ("results.jsonl is not a checkpoint, so this resumes the newest" in log) == (step == 9)
     (last,) = tmp_path.glob("*model_*/checkpoints/epoch_4.pt")
     assert_same_state(last.parents[1], tmp_path / "unbroken", 4)

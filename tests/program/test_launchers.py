@@ -26,7 +26,8 @@ def test_launchers_give_the_same_run(launcher, train, flawed, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--no-python"]
     torchrun[3:3] = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
     nproc = 2 if "--nproc" in launcher else 1
-    command = [*(torchrun if launcher == "torchrun" else mpirun), BIN / "diptych", *job, "--nproc", nproc]
+    twice = ["sh", "-c", '"$0" "$@" --stop-after-steps 3 && "$0" "$@" --resume latest']
+    command = [*(torchrun + twice if launcher == "torchrun" else mpirun), BIN / "diptych", *job, "--nproc", nproc]
     result = subprocess.run(list(map(str, command)), env=os.environ, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0 and f"Running on {2 * nproc} ranks" in result.stderr, result.stderr
     run(*job, "--nproc", 2 * nproc, "--name", "alone")

@@ -1,8 +1,10 @@
 """One result, however it is split."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -159,6 +161,11 @@ def test_a_sweep_of_evaluations_stays_apart(tiny, tmp_path):
         assert list(pool.map(count, range(2))) == [5, 6]
 
 
+def test_an_evaluation_that_finds_no_other_rank_works_alone(tiny, pairs):
+    result = run("eval", *tiny.flags, "--val-data", pairs.table, env={"WORLD_SIZE": "8", "RANK": "3"})
+    assert json.loads(result.stdout)["num_samples"] == 16 and "Evaluating alone" in result.stderr
+
+
 def test_the_log_is_that_of_the_whole_job(train, pairs, tmp_path):
     flags = ("--nproc", 2, "--batch-size", 4, "--horovod", "--ddp-static-graph", "--local-loss", "--gather-with-grad")
     log = run(*train, "--train-data", pairs.table, *flags, "--dist-backend", "gloo").stderr
@@ -207,6 +214,16 @@ def test_ranks_must_agree(train, pairs):
 def test_a_broken_launch_says_what_is_missing(variables, message, train, pairs):
     env = dict(pair.split("=") for pair in variables.split())
     assert message in error_of(*train, "--train-data", pairs.table, env=env, status=2)
+
+
+def test_a_slurm_shell_is_one_rank(train, pairs):
+    step = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "SLURM_PTY_PORT": "1"}
+    ends = os.openpty()
+    with open(ends[0]), open(ends[1]) as terminal:
+        run(*train, "--train-data", pairs.table, env=step, stdin=terminal)
+    assert "no place to meet" in error_of(
+        *train, "--train-data", pairs.table, env=step, stdin=subprocess.DEVNULL, status=2
+    )
 
 
 def test_a_batch_script_is_one_rank(train, pairs):

@@ -19,7 +19,7 @@ void on_ranks(int64_t ranks, const Work& work) {
     threads[rank] = std::thread([&, rank] {
       const Meeting meeting = meet(
           {.rank = rank, .ranks = ranks, .host = "127.0.0.1", .port = listener.port, .listener = listener.descriptor},
-          60);
+          {.stall_seconds = 60});
       work(meeting.group);
       meeting.watch->close();
     });
