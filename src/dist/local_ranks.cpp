@@ -17,6 +17,8 @@
 namespace diptych {
 namespace {
 
+constexpr double kLeastSecondsToSave = 600;
+
 struct Child {
   int64_t rank;
   bool is_frozen = false;
@@ -25,7 +27,7 @@ struct Child {
 class Supervisor {
  public:
   Supervisor(std::map<pid_t, Child> children, double stall_seconds)
-      : children_(std::move(children)), patience_(stall_seconds) {}
+      : children_(std::move(children)), patience_(std::max(stall_seconds, kLeastSecondsToSave)) {}
 
   // After one has failed, the others get their time to save and to say why.
   int run(const sigset_t& signals) {

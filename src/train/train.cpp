@@ -15,10 +15,11 @@ EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& 
   const int64_t per_step = options.loader.batch_size * options.optimizer.accum_freq * group.size();
   const auto over_ranks = [&](int64_t count, const auto& work) { return spread(group, count, work); };
   int64_t samples = samples_per_epoch(options.data, source, per_step, over_ranks);
-  // A run keeps the length that it was given by rounding up to a batch and not to a step, as version 1's were.
+  // Version 1 rounded shards up to a batch and not to a step. A run that began so keeps its length, and its schedule.
   const int64_t stored = resumed.epoch_samples;
-  if (stored > per_step && stored < samples && stored > samples - per_step && samples % per_step == 0 &&
-      stored % options.loader.batch_size == 0) {
+  const bool rounded_to_a_batch = options.optimizer.accum_freq > 1 && stored % options.loader.batch_size == 0;
+  if (dynamic_cast<ShardSource*>(&source) != nullptr && rounded_to_a_batch && stored > per_step && stored < samples &&
+      stored > samples - per_step) {
     samples = stored;
   }
   together(group, [&] {

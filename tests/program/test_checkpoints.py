@@ -82,6 +82,12 @@ def test_a_bad_sample_stops_the_run_where_it_can_go_on(job, make_pairs, tmp_path
     )
 
 
+def test_a_table_that_has_grown_gives_longer_epochs(job, make_pairs):
+    job = (*job, "--batch-size", 2, "--accum-freq", 2)
+    run(*job, "--train-data", make_pairs(14).table, "--epochs", 1)
+    assert "[16/16 (100%)]" in run(*job, "--epochs", 2, "--resume", "latest").stderr
+
+
 def test_a_checkpoint_describes_itself(job, tiny, pairs, tmp_path):
     settings = ("--force-quick-gelu", "--image-mean", 0.1, 0.2, 0.3, "--image-resize-mode", "squash")
     run(*job, *settings, "--epochs", 1, "--precision", "bf16")
