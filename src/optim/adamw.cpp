@@ -97,12 +97,13 @@ void AdamW::step(double lr, double grad_scale) {
   store_.values_changed();
 }
 
-Value AdamW::state(bool snapshot) const {
-  const auto whole = [&](const at::Tensor& slice) {
-    return snapshot && !is_sharded() ? slice.clone() : owners_.collect_slices(slice);
+Value AdamW::state(bool snapshot) {
+  const auto whole = [&](const at::Tensor& slice, at::Tensor& copy) {
+    if (!snapshot || is_sharded()) return owners_.collect_slices(slice);
+    return copy = copy.defined() ? copy.copy_(slice) : slice.clone();
   };
-  const at::Tensor exp_avg = whole(exp_avg_);
-  const at::Tensor exp_avg_sq = whole(exp_avg_sq_);
+  const at::Tensor exp_avg = whole(exp_avg_, snapshots_[0]);
+  const at::Tensor exp_avg_sq = whole(exp_avg_sq_, snapshots_[1]);
   if (!owners_.is_lead()) return {};
   const HostTensor step = to_host(at::scalar_tensor(steps_, at::kFloat));
   Value::Dict moments;

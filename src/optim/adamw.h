@@ -22,8 +22,8 @@ class AdamW {
   double lr() const { return groups_[1].options.lr; }
 
   // What `torch.optim.AdamW.state_dict()` gives, on the first of the owners, who must all call this. Unless it is a
-  // `snapshot`, the tensors may view the live state.
-  Value state(bool snapshot) const;
+  // `snapshot`, the tensors may view the live state; a snapshot lasts until the next.
+  Value state(bool snapshot);
 
   bool is_sharded() const { return owners_.size() > 1; }
 
@@ -44,6 +44,7 @@ class AdamW {
   std::array<ParameterGroup, 2> groups_;
   at::Tensor exp_avg_;  // Both of this rank's slice.
   at::Tensor exp_avg_sq_;
+  std::array<at::Tensor, 2> snapshots_;  // Kept, since new ones would fall into the holes of the heap and grow it.
   int64_t first_owned_;
   int64_t steps_ = 0;
 };

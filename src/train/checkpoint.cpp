@@ -78,8 +78,7 @@ TrainingState parse(const Value& checkpoint) {
 }  // namespace
 
 Value make_checkpoint(const std::string& run_name, const ParameterStore& parameters, Value::Dict description,
-                      const TrainingState& state, bool snapshot) {
-  const at::Tensor values = snapshot ? parameters.flat_values().clone() : parameters.flat_values();
+                      const TrainingState& state, const at::Tensor& values) {
   Value::Dict weights;
   for (const auto& parameter : parameters.all()) {
     weights.push_back({parameter->name(), to_host(ParameterStore::view(values, *parameter))});

@@ -35,9 +35,9 @@ struct TrainingState {
   Value scaler;
 };
 
-// `description` is what the task records of its model. Unless it is a `snapshot`, the result views the live weights.
+// `description` is what the task records of its model. The result views `values`: the flat weights, or a copy.
 Value make_checkpoint(const std::string& run_name, const ParameterStore& parameters, Value::Dict description,
-                      const TrainingState& state, bool snapshot);
+                      const TrainingState& state, const at::Tensor& values);
 
 // Takes open_clip's checkpoints and bare weights too. Does not read the tensors; loading the model verifies them.
 TrainingState read_training_state(const fs::path& path);

@@ -238,7 +238,7 @@ void Trainer::save_and_evaluate() {
   results_before_.reset();
 }
 
-Value Trainer::checkpoint(bool snapshot) const {
+Value Trainer::checkpoint(bool snapshot) {
   const ParameterStore& parameters = task_.parameters();
   // The loss shows an update that went wrong only one step later, which is too late if a save comes between.
   if (!all_finite(parameters.flat_values())) {
@@ -248,6 +248,8 @@ Value Trainer::checkpoint(bool snapshot) const {
   }
   Value optimizer = optimizer_.state(snapshot && group_.is_lead());
   if (!group_.is_lead()) return {};
+  const at::Tensor& live = parameters.flat_values();
+  if (snapshot) snapshot_ = snapshot_.defined() ? snapshot_.copy_(live) : live.clone();
   return make_checkpoint(outputs_.folder.name(), parameters, task_.describe(),
                          {.position = position_,
                           .step = step(),
@@ -258,7 +260,7 @@ Value Trainer::checkpoint(bool snapshot) const {
                           .results_before = results_before_,
                           .optimizer = std::move(optimizer),
                           .scaler = scaler_ ? scaler_->state() : Value()},
-                         snapshot);
+                         snapshot ? snapshot_ : live);
 }
 
 void Trainer::save_progress() {

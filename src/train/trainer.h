@@ -39,7 +39,7 @@ class Trainer {
 
   int64_t steps_into_epoch() const { return position_.samples / data_.epoch.samples_per_step; }
   int64_t step() const { return position_.epoch * data_.epoch.steps + steps_into_epoch(); }
-  Value checkpoint(bool snapshot) const;
+  Value checkpoint(bool snapshot);
   void save_progress();
   void try_to_save(const std::exception& cause, bool has_state);
 
@@ -53,6 +53,7 @@ class Trainer {
   int64_t last_step_;
   AdamW optimizer_;
   std::optional<GradScaler> scaler_;
+  at::Tensor snapshot_;  // Of the weights, for each save in turn.
   Saver saver_;
   std::unique_ptr<Feed> feed_;  // Outlives the save that follows a failure: a loader that is hung cannot be ended.
   RunPosition position_;
