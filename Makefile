@@ -1,5 +1,5 @@
 # Every target sets up what it needs, under .deps/ and build/, without root.
-.PHONY: build demo test bench lint format sanitize clean
+.PHONY: build demo python test bench offline-bundle lint format sanitize clean
 .DELETE_ON_ERROR:
 
 ENV := $(CURDIR)/.deps/env
@@ -7,6 +7,15 @@ LINT := $(CURDIR)/.deps/lint
 # A compiler needs about 2 GB, and login nodes are shared.
 JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n : 8)))
 
+# Much of the tests' time is spent waiting. Giving other flags runs them one at a time.
+PYTEST_FLAGS ?= -n 3 --dist loadfile
+DEVICE ?= cpu
+# With DEVICE=cuda, the Python whose PyTorch is linked.
+CUDA_PYTHON ?= .deps/cuda/bin/python
+# That of the machine which gets the offline bundle.
+BUNDLE_PYTHON ?= 3.12
+
+OWN_PATH := $(PATH)
 export PATH := $(ENV)/bin:$(PATH)
 export PYTHONNOUSERSITE := 1
 # Lets checkouts in different folders share compiled objects.
@@ -17,24 +26,49 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_f
 unexport PYTHONPATH PYTHONHOME LD_LIBRARY_PATH CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH
 
 CONFIGURE = $(ENV)/bin/cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(ENV)" -DDIPTYCH_TESTS=ON \
+	-DPython_EXECUTABLE="$(ENV)/bin/python" \
 	-DCMAKE_C_COMPILER="$(ENV)/bin/gcc" -DCMAKE_CXX_COMPILER="$(ENV)/bin/g++" \
 	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache"
-SOURCES = $(shell find bench include src tests -name '*.cpp' -o -name '*.h')
+SOURCES = $(shell find bench include src tests -name '*.cpp' -o -name '*.cu' -o -name '*.h')
+NEED_INPUTS = @test -n "$(PHOTOS)" -a -n "$(CAPTIONS)" || { echo "usage: make $@ PHOTOS=folder CAPTIONS=file" >&2; exit 2; }
 
+ifeq ($(DEVICE),cpu)
 build: build/build.ninja
 	$(ENV)/bin/cmake --build build -j $(JOBS)
+else ifeq ($(DEVICE),cuda)
+# With the system's compiler, since conda's would bring in the environment's LibTorch.
+build: .deps/libraries/.created $(filter .deps/%,$(CUDA_PYTHON))
+	CXX="$$(PATH="$(OWN_PATH)" command -v $(CXX))"; export CXX CUDAHOSTCXX="$$CXX"; \
+		PATH="$(OWN_PATH):$(ENV)/bin" scripts/build_cuda.sh $(CUDA_PYTHON) .deps/libraries $(JOBS)
+else
+build:
+	@echo "error: DEVICE is cpu or cuda. For any other, see docs/devices.md." >&2; exit 2
+endif
+
+# The package, as a user installs it, but from the objects that are built already.
+python: build/build.ninja
+	test -e build/python || $(ENV)/bin/python -m venv --system-site-packages build/python
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) build/python/bin/python -m pip install --quiet --no-build-isolation --no-deps \
+		--config-settings=build-dir=build .
+
+offline-bundle: .deps/libraries/.created
+	$(NEED_INPUTS)
+	mkdir -p build
+	scripts/make_bundle.sh build/offline-bundle.tar.xz .deps/libraries "$(PHOTOS)" "$(CAPTIONS)" $(BUNDLE_PYTHON)
 
 demo: build
 	@examples/fashion_mnist/run.sh build/bin/diptych build/demo
 
 test: build .deps/services/.created
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target tests
+	$(MAKE) python
 	build/bin/core_tests --gtest_brief=1
 	build/bin/torch_tests --gtest_brief=1
+	build/bin/cuda_tests --gtest_brief=1
 	$(ENV)/bin/python -m pytest $(PYTEST_FLAGS)
 
 bench: build .deps/peers/.created
-	@test -n "$(PHOTOS)" -a -n "$(CAPTIONS)" || { echo "usage: make bench PHOTOS=folder CAPTIONS=file" >&2; exit 2; }
+	$(NEED_INPUTS)
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target bench_worker
 	.deps/peers/bin/python bench/main.py --photos "$(PHOTOS)" --captions "$(CAPTIONS)" $(BENCH_FLAGS)
 
@@ -65,6 +99,14 @@ build/sanitize/build.ninja: .deps/env/.created
 .deps/env/.created: environment.yml
 	scripts/create_env.sh $< $(@D)
 	touch $@
+
+.deps/libraries/.created: scripts/copy_libraries.py .deps/env/.created
+	$(ENV)/bin/python $< $(ENV) $(@D)
+	touch $@
+
+.deps/cuda/bin/python: | .deps/env/.created
+	$(ENV)/bin/python -m venv --clear .deps/cuda
+	$@ -m pip install --quiet 'torch==2.11.*' || { rm -rf .deps/cuda; exit 1; }
 
 .deps/lint/.created: .ci/environment.yml
 	scripts/create_env.sh $< $(@D)

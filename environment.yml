@@ -25,6 +25,7 @@ dependencies:
   - cli11=2.7
   - nlohmann_json=3.12
   - gtest=1.18
+  - scikit-build-core=1.1
   # The peers that tests and benchmarks compare against
   - python=3.12
   - pytorch=2.10.0=cpu_mkl*
@@ -40,3 +41,4 @@ dependencies:
   - transformers=5.17
   - huggingface_hub=1.32
   - pytest=9.1
+  - pytest-xdist=3.8

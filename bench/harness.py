@@ -18,8 +18,13 @@ from typing import Any, Self
 import torch
 
 ROOT = Path(__file__).resolve().parents[1]
-DIPTYCH = ROOT / "build/bin/diptych"
+BIN = Path(os.environ.get("DIPTYCH_BIN", ROOT / "build/bin"))
+DIPTYCH = BIN / "diptych"
 PAUSE_SECONDS = 0.3  # Longer than the thread pools spin before they sleep.
+
+
+Job = dict[str, Any]
+Work = Callable[[], torch.Tensor]
 
 
 @dataclass
@@ -29,6 +34,8 @@ class Setting:
     model: str
     rounds: int
     folder: Path  # Keeps weights and converted models between runs.
+    device: str = "cpu"
+    precision: str = "fp32"
 
 
 class Process:
@@ -67,7 +74,7 @@ class Process:
 
 
 class Worker(Process):
-    """worker.cpp or peer.py. A request with a `task` sets a job up, one with an `output` runs it and saves its result,
+    """worker.cpp, or a peer in `serve`. A request with a `task` sets a job up, one with an `output` runs it and saves its result,
     and an empty one times it."""
 
     def ask(self, **request: Any) -> dict[str, float]:
@@ -81,14 +88,34 @@ class Worker(Process):
             self.ask(**job)
         with tempfile.TemporaryDirectory() as scratch:
             self.operations = self.ask(output=f"{scratch}/result.pt").get("operations", 0)
+            self.errors.seek(0)
+            if "its plain form takes its place" in (log := self.errors.read()):
+                sys.exit(f"error: a fused operator was replaced. Nothing was timed.\n{log[-3000:]}")
             return torch.load(f"{scratch}/result.pt")["result"]
 
     def rate(self, items: float) -> Callable[[], float]:
         return lambda: items / self.ask()["seconds"]
 
 
+def serve(*tasks: Callable[[Job], Work]) -> None:
+    """A peer's end of `Worker`."""
+    by_name = {task.__name__: task for task in tasks}
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # The engines print.
+    torch.set_grad_enabled(False)
+    for request in map(json.loads, sys.stdin):
+        start = time.perf_counter()
+        if "task" in request:
+            work = by_name[request["task"]](request)
+        elif "output" in request:
+            torch.save({"result": work()}, request["output"])
+        else:
+            work()
+        print(json.dumps({"seconds": time.perf_counter() - start}), file=answers, flush=True)
+
+
 def ours(one_core: bool = False) -> Worker:
-    return Worker([ROOT / "build/bin/bench_worker"], one_core)
+    return Worker([BIN / "bench_worker"], one_core)
 
 
 def peer(name: str, one_core: bool = False) -> Worker:

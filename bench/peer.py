@@ -1,9 +1,6 @@
 """A peer's side of the benchmark: peer.py ENGINE. It takes the same requests as worker.cpp."""
 
-import json
-import os
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,11 +9,9 @@ from typing import Any
 import open_clip
 import torch
 from engines import THREADS, Tower, make_encoder
+from harness import Job, Work, serve
 from open_clip_train.data import CsvDataset
 from PIL import Image
-
-Job = dict[str, Any]
-Work = Callable[[], torch.Tensor]
 
 
 def embedding(job: Job, kind: str, inputs: Callable[[Any], torch.Tensor]) -> Work:
@@ -82,21 +77,5 @@ def loss(job: Job) -> Work:
     return work
 
 
-def main() -> None:
-    tasks = {task.__name__: task for task in [embed_images, embed_texts, classifier, load, tokenize, loss]}
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # The engines print.
-    torch.set_grad_enabled(False)
-    for request in map(json.loads, sys.stdin):
-        start = time.perf_counter()
-        if "task" in request:
-            work = tasks[request["task"]](request)
-        elif "output" in request:
-            torch.save({"result": work()}, request["output"])
-        else:
-            work()
-        print(json.dumps({"seconds": time.perf_counter() - start}), file=answers, flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    serve(embed_images, embed_texts, classifier, load, tokenize, loss)

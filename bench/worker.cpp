@@ -18,6 +18,7 @@
 #include "losses/contrastive.h"
 #include "ops/profiler.h"
 #include "ops/to_patches.h"
+#include "optim/updater.h"
 #include "peak.h"
 #include "train/contrastive_task.h"
 
@@ -28,7 +29,8 @@ namespace {
 using Work = std::function<at::Tensor()>;
 
 std::shared_ptr<Clip> model_of(const Json& job) {
-  const Runtime runtime{.precision = from_name(kPrecisionNames, job.value("precision", "fp32"))};
+  const Runtime runtime =
+      start_runtime({job.value("device", "cpu"), from_name(kPrecisionNames, job.value("precision", "fp32"))});
   return load_clip(resolve_model({.model = job.at("model"), .pretrained = job.at("weights")}), runtime);
 }
 
@@ -63,7 +65,45 @@ Work embed_texts(const Json& job) {
 
 Work classifier(const Json& job) {
   return [model = model_of(job), prompts = Prompts{job.at("names"), job.at("templates")}] {
-    return build_classifier(*model, prompts);
+    return build_classifier(*model, prompts).cpu();
+  };
+}
+
+Batch first_batch(const Clip& model, const Json& job) {
+  const std::unique_ptr<Source> pairs = open_pairs({.address = job.at("table")});
+  const LoaderOptions options{.batch_size = job.at("batch_size"), .pixel_mode = PixelMode::kRaw};
+  return Loader(*pairs, model.feeding(options)).next().value_or(Batch());
+}
+
+// These two repeat one batch. They end on the host, and so wait for the device.
+Work train_steps(const Json& job) {
+  const std::shared_ptr<Clip> model = model_of(job);
+  model->parameters().make_trainable();
+  const auto updater = std::make_shared<Updater>(model->parameters(), AdamWOptions{.eps = 1e-6});
+  return [model, updater, job, batch = first_batch(*model, job)] {
+    const at::AutoGradMode gradients(true);
+    const Evaluator no_evaluation({}, {});
+    ContrastiveTask task(*model, no_evaluation, {}, 0);
+    std::vector<at::Tensor> losses(job.at("repeats").get<size_t>());
+    for (at::Tensor& loss : losses) {
+      model->parameters().clear_grads();
+      loss = task.forward_backward({&batch, 1}, updater->loss_scale()).loss().view(1);
+      updater->update(loss[0], job.at("lr"));
+      task.after_update();
+    }
+    for (const Updater::Outcome outcome : updater->take_outcomes()) {
+      if (outcome != Updater::Outcome::kTaken) fail("an update was skipped");
+    }
+    return at::cat(losses).cpu();
+  };
+}
+
+Work embed_batch(const Json& job) {
+  const std::shared_ptr<Clip> model = model_of(job);
+  return [model, repeats = job.at("repeats").get<int>(), batch = first_batch(*model, job)] {
+    at::Tensor rows;
+    for (int i = 0; i < repeats; ++i) rows = model->encode_images(batch).cpu();
+    return rows;
   };
 }
 
@@ -71,12 +111,10 @@ Work classifier(const Json& job) {
 Work forward_backward(const Json& job) {
   const std::shared_ptr<Clip> model = model_of(job);
   model->parameters().make_trainable();
-  return [model, job] {
+  return [model, batch = first_batch(*model, job)] {
     const at::AutoGradMode gradients(true);
-    const std::unique_ptr<Source> pairs = open_pairs({.address = job.at("table")});
-    const Batch batch = Loader(*pairs, model->feeding({.batch_size = job.at("batch_size")})).next().value_or(Batch());
     const Evaluator no_evaluation({}, {});
-    return ContrastiveTask(*model, no_evaluation, {}, 0).forward_backward({&batch, 1}, 1).losses.back().second;
+    return ContrastiveTask(*model, no_evaluation, {}, 0).forward_backward({&batch, 1}, at::scalar_tensor(1)).loss();
   };
 }
 
@@ -128,7 +166,7 @@ Work add_layer_norm(const Json& job) {
 Work loss(const Json& job) {
   return [in = inputs_of(job)] {
     const ContrastiveLoss loss(in[0], in[1], in[2]);
-    const ContrastiveLoss::Gradients grads = loss.gradients(static_cast<double>(in[0].size(0)));
+    const ContrastiveLoss::Gradients grads = loss.gradients(at::scalar_tensor(in[0].size(0)));
     return at::cat({loss.value().view(1), grads.images[-1], grads.texts[-1]});
   };
 }
@@ -154,6 +192,8 @@ Work prepare(const Json& job) {
   const std::map<std::string, Work (*)(const Json&)> tasks{{"embed_images", embed_images},
                                                            {"embed_texts", embed_texts},
                                                            {"classifier", classifier},
+                                                           {"train_steps", train_steps},
+                                                           {"embed_batch", embed_batch},
                                                            {"forward_backward", forward_backward},
                                                            {"load", load},
                                                            {"tokenize", tokenize},

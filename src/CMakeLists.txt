@@ -8,6 +8,7 @@ function(diptych_sources variable)
 endfunction()
 
 # ---- The parts that do not use LibTorch ----
+set(THREADS_PREFER_PTHREAD_FLAG ON)  # A later package sets it, and a second configuration would then rebuild everything.
 find_package(Threads REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(hwy 1.0 REQUIRED)
@@ -43,16 +44,16 @@ if(NOT DIPTYCH_WITH_TORCH)
 endif()
 
 # ---- The library. An object library, because nothing refers to the files that register operators. ----
-find_package(Torch 2.10 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)  # at::parallel_for is inline OpenMP.
 
 diptych_sources(library_sources device ops dist params models optim losses eval train api)
+list(FILTER library_sources EXCLUDE REGEX "/src/(device|dist|ops)/cuda/[^/]*$")
 add_library(diptych OBJECT ${library_sources})
 target_include_directories(diptych PUBLIC ../include)
 # Refuses the headers that declare every operator at once, which take several times as long to compile.
 target_compile_definitions(diptych PRIVATE TORCH_ASSERT_ONLY_METHOD_OPERATORS)
 target_precompile_headers(diptych PRIVATE <ATen/core/Tensor.h> <torch/library.h> <nlohmann/json.hpp> <filesystem>)
-target_link_libraries(diptych PUBLIC diptych_core torch OpenMP::OpenMP_CXX)
+target_link_libraries(diptych PUBLIC diptych_core diptych_torch OpenMP::OpenMP_CXX)
 
 # See dist/gloo_declarations.h. The folder is searched last, so Gloo's own headers win where there are any.
 set(gloo_stand_ins "${CMAKE_CURRENT_BINARY_DIR}/gloo_stand_ins")
@@ -61,12 +62,39 @@ foreach(header algorithm common/error context rendezvous/store transport/device)
 endforeach()
 target_compile_options(diptych PRIVATE "-idirafter${gloo_stand_ins}")
 
-# ---- The program ----
-find_package(CLI11 2.1 REQUIRED)
-diptych_sources(cli_sources cli)
-add_executable(diptych_cli ${cli_sources})
-set_target_properties(diptych_cli PROPERTIES OUTPUT_NAME diptych)
-target_link_libraries(diptych_cli PRIVATE diptych CLI11::CLI11)
+if(DIPTYCH_CUDA)
+  file(GLOB cuda_kernels CONFIGURE_DEPENDS kernels/cuda/*.cu)
+  add_library(diptych_cuda_kernels STATIC ${cuda_kernels})
+  target_include_directories(diptych_cuda_kernels PRIVATE .)
+  diptych_sources(cuda_sources device/cuda dist/cuda ops/cuda)
+  target_sources(diptych PRIVATE ${cuda_sources})
+  target_link_libraries(diptych PUBLIC diptych_cuda_kernels diptych_torch_cuda)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  set_property(SOURCE api/doctor.cpp PROPERTY COMPILE_DEFINITIONS
+    "DIPTYCH_CUDA_BUILD=\"nvcc ${CMAKE_CUDA_COMPILER_VERSION} for ${architectures}\"")
+endif()
 
+# ---- The two fronts ----
+find_package(CLI11 2.1 REQUIRED)
+diptych_sources(command_sources cli)
+list(FILTER command_sources EXCLUDE REGEX "/main.cpp$")
+add_library(diptych_commands OBJECT ${command_sources})
+target_link_libraries(diptych_commands PUBLIC diptych PRIVATE CLI11::CLI11)
+
+add_executable(diptych_cli cli/main.cpp)
+set_target_properties(diptych_cli PROPERTIES OUTPUT_NAME diptych)
+target_link_libraries(diptych_cli PRIVATE diptych_commands diptych)
 install(TARGETS diptych_cli)
 install(FILES ../NOTICE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
+
+if(SKBUILD OR DIPTYCH_TESTS)
+  # Stores and process groups pass between this module and PyTorch's, so it needs the pybind11 that PyTorch brings.
+  if(NOT EXISTS "${TORCH_ROOT}/include/pybind11")
+    message(FATAL_ERROR "The PyTorch in ${TORCH_ROOT} has no pybind11 headers. Install those that it was built with.")
+  endif()
+  Python_add_library(_native MODULE WITH_SOABI EXCLUDE_FROM_ALL python/module.cpp)
+  target_link_libraries(_native PRIVATE diptych_commands diptych)
+  file(CONFIGURE OUTPUT torch_version.txt CONTENT "${TORCH_VERSION}")
+  install(TARGETS _native DESTINATION diptych COMPONENT python EXCLUDE_FROM_ALL)
+  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt" DESTINATION diptych COMPONENT python EXCLUDE_FROM_ALL)
+endif()

@@ -14,6 +14,12 @@ fs::path with_its_folder(const fs::path& path) {
 
 }  // namespace
 
+at::Tensor finite_on_host(const at::Tensor& embeddings) {
+  at::Tensor rows = embeddings.cpu();
+  if (!std::isfinite(rows.sum().item<double>())) fail("the model's embeddings are not finite");
+  return rows;
+}
+
 EmbeddingWriter::EmbeddingWriter(const fs::path& path, int64_t columns, const fs::path& input)
     : path_(path), rows_(with_its_folder(path), columns) {
   const fs::path names = fs::path(path).replace_extension(".txt");
@@ -21,8 +27,7 @@ EmbeddingWriter::EmbeddingWriter(const fs::path& path, int64_t columns, const fs
 }
 
 void EmbeddingWriter::append(const at::Tensor& rows, std::span<const std::string> names) {
-  if (!std::isfinite(rows.sum().item<double>())) fail("the model's embeddings are not finite");
-  rows_.append(to_vector<float>(rows));
+  rows_.append(to_vector<float>(finite_on_host(rows)));
   count_ += rows.size(0);
   std::string lines;
   for (const std::string& name : names) lines += replace_all(replace_all(name, "\n", "\\n"), "\r", "\\r") + '\n';

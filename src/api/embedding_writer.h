@@ -8,6 +8,9 @@
 
 namespace diptych {
 
+// Fails unless they are finite.
+at::Tensor finite_on_host(const at::Tensor& embeddings);
+
 // Writes rows to X.npy and a line for each to X.txt. Neither file changes before `commit`.
 class EmbeddingWriter {
  public:

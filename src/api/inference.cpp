@@ -16,8 +16,8 @@ namespace {
 // One rank of some other job may be running this by itself.
 constexpr double kSecondsToMeet = 60;
 
-std::unique_ptr<Clip> load(const InferenceOptions& options) {
-  const Runtime runtime = start_runtime(options.runtime);
+std::unique_ptr<Clip> load(const InferenceOptions& options, const Group& group = {}) {
+  const Runtime runtime = start_runtime(options.runtime, group.local_rank());
   return load_clip(resolve_model(options.model), runtime);
 }
 
@@ -30,8 +30,9 @@ void evaluate_on_ranks(LaunchOptions launch, const InferenceOptions& options, co
     std::unique_ptr<Clip> model;
     together(group, [&] {
       evaluator = std::make_unique<Evaluator>(sets, options.loader, group);
-      model = load(options);
+      model = load(options, group);
     });
+    connect_devices(group, model->parameters().runtime().device, launch.backend);
     const Json metrics = evaluator->everything(*model, /*epoch=*/0);
     if (group.is_lead()) report(metrics);
   };

@@ -3,10 +3,12 @@
 #include <ATen/Parallel.h>
 
 #include "base/stopwatch.h"
+#include "device/devices.h"
+#include "device/transfer.h"
 #include "models/catalogue.h"
 #include "models/cost.h"
 #include "ops/profiler.h"
-#include "optim/adamw.h"
+#include "optim/updater.h"
 #include "train/contrastive_task.h"
 
 namespace diptych {
@@ -33,11 +35,11 @@ void print_costs(std::ostream& out, const std::vector<ModelDescription>& models)
   }
 }
 
-Batch random_batch(const ClipConfig& config, int64_t size, int64_t caption_tokens) {
+Batch random_batch(const ClipConfig& config, int64_t size, int64_t caption_tokens, c10::Device device) {
   Random random(Draw::kAugmentation, {});
   Batch batch{.image_size = config.vision.image_size, .names = std::vector<std::string>(size)};
-  batch.pixels.resize(size * batch.image_size.height * batch.image_size.width * 3);
-  for (uint8_t& value : batch.pixels) value = random.below(256);
+  batch.pixels = allocate_pixels(size * batch.image_size.height * batch.image_size.width * 3, device);
+  for (uint8_t& value : batch.pixels.bytes) value = random.below(256);
   for (std::vector<int32_t> caption(caption_tokens); batch.tokens.size() < size;) {
     for (int32_t& id : caption) id = static_cast<int32_t>(random.below(Tokenizer::kStartOfText));
     caption.back() = Tokenizer::kEndOfText;
@@ -95,23 +97,25 @@ void print_profile(std::ostream& out, const InferenceOptions& options) {
   model->parameters().make_trainable();
   const Evaluator no_evaluation({}, {});
   ContrastiveTask task(*model, no_evaluation, {}, /*last_epoch=*/0);
-  AdamW optimizer(model->parameters(), {});
+  Updater updater(model->parameters(), {});
 
   const ClipConfig& config = model->description().config;
   const int64_t tokens = std::min(kUsualCaptionTokens, config.text.context_length);
-  const Batch batch = random_batch(config, options.loader.batch_size, tokens);
+  const Batch batch = random_batch(config, options.loader.batch_size, tokens, runtime.device);
   const auto step = [&] {
     model->parameters().clear_grads();
-    task.forward_backward({&batch, 1}, /*loss_weight=*/1);
-    optimizer.step(optimizer.lr(), /*grad_scale=*/1);
+    updater.update(task.forward_backward({&batch, 1}, updater.loss_scale()).loss(), updater.optimizer().lr());
     task.after_update();
   };
   step();  // The first also waits for its memory.
+  synchronize(runtime.device);
   const Stopwatch watch;
-  const std::map<std::string, ops::Usage> usage = ops::profile(step);
+  const std::map<std::string, ops::Usage> usage = ops::profile(step, runtime.device);
   const double seconds = watch.seconds();
-  out << "\nA training step in " << to_name(kPrecisionNames, runtime.precision) << " on " << at::get_num_threads()
-      << " threads, with " << batch.size() << " images and captions of " << tokens
+  out << "\nA training step in " << to_name(kPrecisionNames, runtime.precision) << " on "
+      << (runtime.device.is_cpu() ? concat(at::get_num_threads(), " threads")
+                                  : concat(runtime.device, ", waiting after each operator"))
+      << ", with " << batch.size() << " images and captions of " << tokens
       << " tokens: " << string_printf("%.2f samples/s\n\n", static_cast<double>(batch.size()) / seconds);
   print_usage(out, usage, seconds);
 }

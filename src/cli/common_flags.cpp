@@ -42,25 +42,26 @@ void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime,
 
 void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loader) {
   flags.section("Execution");
-  flags.add("--device", runtime.device, "cpu");
-  flags.add_choice("--precision", runtime.precision, kPrecisionNames, "fp32 by default");
+  flags.add("--device", runtime.device,
+            "cpu, cuda[:N], npu[:N] or another of PyTorch's; by default the best one present");
+  flags.add_choice("--precision", runtime.precision, kPrecisionNames,
+                   "By default fp32 on a CPU, and amp on an accelerator");
   flags.add("--batch-size", loader.batch_size, "Samples in a batch", {1, 1 << 24});
   flags.add("--threads", runtime.threads, "Threads that compute; by default one for each of the rank's cores",
             kThreads);
 }
 
-void add_launch_flags(Flags& flags, LaunchOptions& launch) {
+void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runtime) {
   flags.section("Ranks");
   flags.add("--nproc", launch.nproc, "Ranks to start on this machine; srun, mpirun and torchrun need no flag",
             kThreads);
   flags.add("--dist-url", launch.url, "Where the ranks meet, if not by their environment: tcp://HOST:PORT");
   flags.add_custom(
       "--dist-backend", Flags::Arity::kOne,
-      [](const Words& words) {
-        if (words[0] != "gloo" && words[0] != "None")
-          fail("'", words[0], "' is not available: this build runs on the CPU, over gloo");
-      },
-      "None", "gloo");
+      [&launch](const Words& words) { launch.backend = words[0] == "None" ? "" : words[0]; }, "None",
+      "gloo, nccl, hccl or another of PyTorch's; by default the device's own");
+  flags.add_switch("--no-set-device-rank", runtime.ignores_local_rank,
+                   "Take --device as it is, whatever the local rank");
   flags.add("--stall-timeout", launch.stall_seconds, "Seconds to wait for a rank or for data before ending the job",
             {1, 1e6});
 }

@@ -13,7 +13,7 @@ void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loa
 // Those, the preprocessing, and how the model is run.
 void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime, LoaderOptions& loader);
 
-void add_launch_flags(Flags& flags, LaunchOptions& launch);
+void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runtime);
 void add_table_flags(Flags& flags, TableOptions& table);
 
 // The evaluation sets that open_clip has, and how pairs are read.

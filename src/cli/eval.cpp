@@ -20,7 +20,7 @@ void run_eval(std::span<const std::string> arguments) {
             "A file with one prompt a line, {} for the name; by default ImageNet's");
   add_eval_flags(flags, sets);
   add_model_flags(flags, options.model, options.runtime, options.loader);
-  add_launch_flags(flags, launch);
+  add_launch_flags(flags, launch, options.runtime);
   if (!flags.parse(arguments)) return;
 
   if (!sets.has_zero_shot() && !sets.has_pairs()) fail_usage("give --imagenet-val, --zeroshot-data or --val-data");

@@ -13,7 +13,7 @@ struct NotNeeded {
 constexpr const char* kExactLoss = "the loss is always the exact global one, in memory linear in the batch";
 constexpr const char* kCompiled = "the model is compiled code with fused operators already";
 
-constexpr std::array<NotNeeded, 9> kNotNeeded{{
+constexpr std::array<NotNeeded, 8> kNotNeeded{{
     {"--local-loss", kExactLoss},
     {"--gather-with-grad", kExactLoss},
     {"--torchcompile", kCompiled},
@@ -22,7 +22,6 @@ constexpr std::array<NotNeeded, 9> kNotNeeded{{
     {"--log-local", "rank 0 logs for all, and the others write their own warnings to standard error"},
     {"--horovod", "ranks are found from the launcher's variables, mpirun's among them"},
     {"--ddp-static-graph", "gradients are always summed in one fixed order, during the backward pass"},
-    {"--no-set-device-rank", "every rank runs on the CPU"},
 }};
 
 struct NotBuilt {

@@ -131,7 +131,7 @@ void run_train(std::span<const std::string> arguments) {
   add_optimizer_flags(flags, options);
   add_schedule_flags(flags, options.schedule);
   add_run_flags(flags, options);
-  add_launch_flags(flags, options.launch);
+  add_launch_flags(flags, options.launch, options.runtime);
   add_inert_flags(flags, options.remarks);
   if (!flags.parse(arguments)) return;
 

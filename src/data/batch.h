@@ -1,5 +1,7 @@
 #pragma once
 
+#include <any>
+#include <span>
 #include <vector>
 
 #include "data/source.h"
@@ -8,11 +10,23 @@
 
 namespace diptych {
 
+// Bytes in whatever memory their reader takes them from fastest. Copies share them.
+struct PixelBuffer {
+  // In ordinary memory, and not cleared.
+  static PixelBuffer allocate(size_t size) {
+    const std::shared_ptr<uint8_t[]> memory(new uint8_t[size]);
+    return {{memory.get(), size}, memory};
+  }
+
+  std::span<uint8_t> bytes;
+  std::any owner;
+};
+
 struct Batch {
   int64_t size() const { return std::ssize(names); }
 
   Size image_size;
-  std::vector<uint8_t> pixels;  // [size, height, width, 3]
+  PixelBuffer pixels;  // [size, height, width, 3]
   PackedTokens tokens;
   std::vector<int64_t> labels;
   std::vector<uint64_t> image_ids;  // Equal for equal image files.

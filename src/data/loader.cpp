@@ -114,7 +114,7 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
     batch.image_ids.push_back(slot.image_id);
     if (!slot.fault.empty()) batch.faults.push_back(slot.fault);
   }
-  batch.pixels.resize(batch.size() * bytes_per_image(batch.image_size));
+  batch.pixels.bytes = batch.pixels.bytes.first(batch.size() * bytes_per_image(batch.image_size));
   return std::move(batch);
 }
 
@@ -152,7 +152,8 @@ std::optional<Loader::Job> Loader::take_job() {
   std::exception_ptr read_error;
   try {
     if (!plan_ || taken_ < plan_->batches * options_.batch_size) {
-      pending.batch.pixels.resize(options_.batch_size * bytes_per_image(pending.batch.image_size));
+      if (slot == 0)
+        pending.batch.pixels = options_.allocate(options_.batch_size * bytes_per_image(pending.batch.image_size));
       sample = stream_->next();
     }
   } catch (...) {
@@ -220,7 +221,7 @@ void Loader::prepare(Sample& sample, const Job& job) const {
     image = preprocess(image, options_.preprocess);
     slot.image_id = std::hash<std::string>()(bytes);
   }
-  std::ranges::copy(image.pixels, job.pending->batch.pixels.data() + job.slot * image.pixels.size());
+  std::ranges::copy(image.pixels, job.pending->batch.pixels.bytes.data() + job.slot * image.pixels.size());
 }
 
 }  // namespace diptych

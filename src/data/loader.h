@@ -23,6 +23,7 @@ struct LoaderOptions {
   Tokenizer tokenizer;
   Share share;
   double stall_seconds = 600;  // The longest wait in which no sample is read or decoded.
+  std::function<PixelBuffer(size_t)> allocate = PixelBuffer::allocate;  // Called on the loader's threads.
 };
 
 // The part of a training epoch that is still to come.

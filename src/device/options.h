@@ -23,8 +23,9 @@ inline constexpr Names<Precision, 9> kPrecisionNames{{{"fp32", Precision::kFloat
 
 struct RuntimeOptions {
   std::optional<std::string> device;   // If empty: the best one present.
-  std::optional<Precision> precision;  // If empty: fp32 on a CPU.
+  std::optional<Precision> precision;  // If empty: fp32 on a CPU, and amp on an accelerator.
   std::optional<int64_t> threads;      // If empty: OMP_NUM_THREADS, or one for each core.
+  bool ignores_local_rank = false;
 };
 
 }  // namespace diptych

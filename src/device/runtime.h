@@ -15,7 +15,11 @@ struct Runtime {
   c10::ScalarType compute_type() const;
 };
 
-// Chooses the device and sets the number of threads. Never puts a CPU in the place of a device that was asked for.
-Runtime start_runtime(const RuntimeOptions& options);
+// See `choose_device`. It changes no setting of the process, which may be a user's.
+Runtime choose_runtime(const RuntimeOptions& options, std::optional<int64_t> local_rank = std::nullopt);
+
+// For a command: also sets the number of threads, makes the device the current one, and has its libraries use
+// algorithms that give the same bits in every run.
+Runtime start_runtime(const RuntimeOptions& options, std::optional<int64_t> local_rank = std::nullopt);
 
 }  // namespace diptych

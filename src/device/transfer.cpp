@@ -1,9 +1,14 @@
 #include "device/transfer.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
-#include <ATen/ops/tensor.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/Event.h>
+#include <c10/core/StreamGuard.h>
 
 #include <algorithm>
+#include <mutex>
+#include <unordered_map>
 
 #include "base/error.h"
 
@@ -14,6 +19,50 @@ namespace {
 constexpr std::array<at::ScalarType, kDTypes.size()> kScalarTypes{at::kFloat, at::kDouble, at::kHalf,  at::kBFloat16,
                                                                   at::kLong,  at::kInt,    at::kShort, at::kChar,
                                                                   at::kByte,  at::kBool};
+
+// What an accelerator offers for copies. A plug-in need not have either, and says so only by throwing.
+struct Route {
+  bool has_pinned_memory = false;
+  std::optional<c10::Stream> side_stream;
+};
+
+Route find_route(c10::Device device) {
+  Route route;
+  try {
+    route.has_pinned_memory = at::empty(1, at::TensorOptions(at::kByte).pinned_memory(true)).defined();
+    route.side_stream = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device);
+  } catch (const c10::Error&) {
+    route.side_stream.reset();
+  }
+  return route;
+}
+
+const Route& route_to(c10::Device device) {
+  static std::mutex mutex;
+  static std::unordered_map<c10::Device, Route> routes;
+  const std::scoped_lock lock(mutex);
+  if (!routes.contains(device)) routes[device] = find_route(device);
+  return routes[device];
+}
+
+// The allocator of pinned memory does not hand a block out again until the copies from it have ended.
+at::Tensor staging(int64_t size, at::ScalarType type, c10::Device device) {
+  if (device.is_cpu()) return at::empty(size, type);
+  const c10::DeviceGuard current(device);  // Or a loader's thread would open device 0.
+  return at::empty(size, at::TensorOptions(type).pinned_memory(route_to(device).has_pinned_memory));
+}
+
+at::Tensor send(const at::Tensor& staged, c10::Device device) {
+  if (device.is_cpu()) return staged;
+  return staged.to(device, staged.scalar_type(), /*non_blocking=*/route_to(device).has_pinned_memory);
+}
+
+template <class Out, class In>
+at::Tensor send_values(std::span<const In> values, c10::Device device) {
+  const at::Tensor staged = staging(std::ssize(values), c10::CppTypeToScalarType<Out>::value, device);
+  std::ranges::copy(values, staged.data_ptr<Out>());
+  return send(staged, device);
+}
 
 }  // namespace
 
@@ -41,16 +90,46 @@ HostTensor to_host(const at::Tensor& tensor) {
           .owner = host};
 }
 
-at::Tensor to_device(std::span<const int64_t> values, c10::Device device) {
-  return at::tensor(at::ArrayRef(values.data(), values.size()), at::kLong).to(device);
+const at::Tensor& copy_to_host(const at::Tensor& tensor, at::Tensor& buffer) {
+  if (!buffer.defined()) buffer = at::empty(tensor.sizes(), tensor.scalar_type());
+  return buffer.copy_(tensor);
+}
+
+at::Tensor view_of(std::span<uint8_t> bytes) { return at::from_blob(bytes.data(), std::ssize(bytes), at::kByte); }
+
+at::Tensor to_device(std::span<const int64_t> values, c10::Device device, at::ScalarType type) {
+  return type == at::kInt ? send_values<int32_t>(values, device) : send_values<int64_t>(values, device);
 }
 
 at::Tensor to_device(std::span<const int32_t> values, c10::Device device) {
-  return at::tensor(at::ArrayRef(values.data(), values.size()), at::kInt).to(device, at::kLong);
+  return send_values<int64_t>(values, device);
 }
 
-at::Tensor to_device(std::span<const uint8_t> pixels, at::IntArrayRef shape, c10::Device device) {
-  return at::from_blob(const_cast<uint8_t*>(pixels.data()), shape, at::kByte).to(device);
+PixelBuffer allocate_pixels(size_t size, c10::Device device) {
+  if (device.is_cpu()) return PixelBuffer::allocate(size);
+  const at::Tensor staged = staging(static_cast<int64_t>(size), at::kByte, device);
+  return {{staged.data_ptr<uint8_t>(), size}, staged};
+}
+
+at::Tensor to_device(const PixelBuffer& pixels, at::IntArrayRef shape, c10::Device device) {
+  const auto* staged = std::any_cast<at::Tensor>(&pixels.owner);
+  if (staged == nullptr) return view_of(pixels.bytes).view(shape).to(device);
+  const at::Tensor used = staged->narrow(0, 0, std::ssize(pixels.bytes)).view(shape);
+  const std::optional<c10::Stream>& side = route_to(device).side_stream;
+  if (!side) return send(used, device);
+
+  at::Tensor sent;
+  c10::Event arrival(device.type());
+  {
+    const c10::StreamGuard on_the_side(*side);
+    sent = send(used, device);
+    arrival.record(*side);
+  }
+  const c10::impl::VirtualGuardImpl streams(device.type());
+  const c10::Stream main = streams.getStream(device);
+  arrival.block(main);
+  streams.recordDataPtrOnStream(sent.storage().data_ptr(), main);  // Or the next batch could overwrite this one.
+  return sent;
 }
 
 }  // namespace diptych

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "data/batch.h"
 #include "formats/host_tensor.h"
 
 // Between host memory and tensors.
@@ -15,12 +16,21 @@ at::Tensor to_tensor(const HostTensor& host);
 // A view of `tensor` if it is contiguous and on the CPU, and otherwise of a copy.
 HostTensor to_host(const at::Tensor& tensor);
 
-// Copies.
-at::Tensor to_device(std::span<const int64_t> values, c10::Device device);
-at::Tensor to_device(std::span<const int32_t> values, c10::Device device);
+// Copies `tensor` to `buffer` on the CPU. A buffer that is undefined is made, and any other is used again.
+const at::Tensor& copy_to_host(const at::Tensor& tensor, at::Tensor& buffer);
 
-// On a CPU the result shares `pixels`, which must then outlive it.
-at::Tensor to_device(std::span<const uint8_t> pixels, at::IntArrayRef shape, c10::Device device);
+// A CPU tensor that shares `bytes`, which must outlive it.
+at::Tensor view_of(std::span<uint8_t> bytes);
+
+// None of the following waits for an accelerator: each goes through pinned memory.
+at::Tensor to_device(std::span<const int64_t> values, c10::Device device, at::ScalarType type = at::kLong);
+at::Tensor to_device(std::span<const int32_t> values, c10::Device device);  // As int64.
+
+// Memory for pixels that are bound for `device`. Any thread may ask.
+PixelBuffer allocate_pixels(size_t size, c10::Device device);
+
+// They travel on a stream of their own, beside the work that is queued. On a CPU the result shares `pixels`.
+at::Tensor to_device(const PixelBuffer& pixels, at::IntArrayRef shape, c10::Device device);
 
 template <class T>
 std::vector<T> to_vector(const at::Tensor& tensor) {

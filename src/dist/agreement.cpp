@@ -13,9 +13,7 @@ namespace {
 constexpr uint64_t kBytesPerBroadcast = 64 << 20;
 constexpr uint64_t kBytesCompared = 1 << 16;
 
-at::Tensor as_tensor(std::string& bytes) {
-  return to_device({reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()}, std::ssize(bytes), at::kCPU);
-}
+at::Tensor as_tensor(std::string& bytes) { return view_of({reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}); }
 
 // Its size and a hash of its end, where an archive keeps its checksums. -1 if it cannot be read.
 std::vector<int64_t> fingerprint(const fs::path& path) try {
@@ -115,6 +113,18 @@ void check_same(const Group& group, const std::string& settings) {
     const std::vector<std::string_view> own = split_lines(settings), other = split_lines(leads);
     const auto [here, there] = std::ranges::mismatch(own, other);
     if (here != own.end() && there != other.end()) fail_usage("it has ", *here, ", and rank 0 has ", *there);
+  });
+}
+
+void connect_devices(const Group& group, c10::Device device, const std::string& backend) {
+  check_same(group, "the device " + c10::DeviceTypeName(device.type(), /*lower_case=*/true));
+  together(group, [&] { group.connect(device, backend); });
+  if (device.is_cpu()) return;
+  const at::Tensor count = to_device(std::vector<int64_t>{1}, device).to(at::kFloat);
+  group.sum(count);
+  together(group, [&] {
+    if (count.item<int64_t>() == group.size()) return;
+    fail("the backend for ", device, " counts ", count.item<float>(), " ranks, and there are ", group.size());
   });
 }
 

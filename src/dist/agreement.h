@@ -51,6 +51,9 @@ std::vector<int64_t> spread(const Group& group, int64_t count, const std::functi
 // Fails unless every rank gives the same `settings`, one a line, and names the first that differs.
 void check_same(const Group& group, const std::string& settings);
 
+// Connects the ranks' devices, which must be of one kind, and tries the connection out.
+void connect_devices(const Group& group, c10::Device device, const std::string& backend);
+
 // The lead's file on every rank. If any does not find it at the same path, those ranks get a copy in memory.
 class SharedFile {
  public:

@@ -7,6 +7,7 @@
 
 #include "base/patience.h"
 #include "device/transfer.h"
+#include "dist/backends.h"
 #include "dist/watch.h"
 
 namespace diptych {
@@ -17,6 +18,7 @@ constexpr int64_t kValuesPerGather = 1 << 24;
 
 // A rank that waits for its own data gives up first, and so can say what it was waiting for.
 constexpr double kExtraSeconds = 5;
+constexpr double kExtraSecondsForDevices = 60;  // Their backends give up last, since they cannot say who is to blame.
 
 // Calls `work(own, all)` for each piece of `slice`, with the same piece of every slice of `whole` if that is defined.
 template <class Work>
@@ -38,47 +40,61 @@ std::vector<int64_t> with_rows(const at::Tensor& tensor, int64_t rows) {
 
 }  // namespace
 
-struct Group::Link {
-  c10::intrusive_ptr<c10d::Backend> backend;
-  std::shared_ptr<Watch> watch;
-  double stall_seconds;
-};
+Group::Group(std::shared_ptr<Link> link)
+    : link_(std::move(link)), rank_(link_->gloo->getRank()), size_(link_->gloo->getSize()) {
+  // `wait_for_gloo` keeps the time instead, since the backend's clock runs on while a job is suspended.
+  link_->gloo->setTimeout(std::chrono::weeks(3));
+}
 
-Group::Group(c10::intrusive_ptr<c10d::Backend> backend, std::shared_ptr<Watch> watch, double stall_seconds)
-    : link_(std::make_shared<Link>(std::move(backend), std::move(watch), stall_seconds)),
-      rank_(link_->backend->getRank()),
-      size_(link_->backend->getSize()) {
-  // `wait` keeps the time instead, since the backend's clock runs on while a job is suspended.
-  link_->backend->setTimeout(std::chrono::weeks(3));
+void Group::connect(c10::Device device, const std::string& backend) const {
+  if (device.is_cpu() && !backend.empty() && backend != "gloo") {
+    fail_usage("--dist-backend: '", backend, "' is not available on the CPU, which uses gloo");
+  }
+  if (size_ == 1 || device.is_cpu()) return;
+  if (backend == "gloo" && !device.is_cuda()) fail_usage("--dist-backend: gloo cannot carry tensors on ", device);
+  link_->for_devices = backend == "gloo" ? link_->gloo
+                                         : make_backend({backend, device, link_->open_store(), rank_, size_,
+                                                         link_->stall_seconds + kExtraSecondsForDevices});
+  if (backend != "gloo") link_->watch->exit_if_unheeded();
+}
+
+template <class Collective>
+std::function<void()> Group::start(const at::Tensor& tensor, const Collective& collective) const {
+  if (size_ == 1) return [] {};
+  const c10::intrusive_ptr<c10d::Backend>& backend = tensor.is_cpu() ? link_->gloo : link_->for_devices;
+  TORCH_CHECK(backend, "the ranks are not connected on ", tensor.device());
+  const c10::intrusive_ptr<c10d::Work> work = collective(*backend);
+  if (backend == link_->gloo) return [group = *this, work] { group.wait_for_gloo(work); };
+  return [work] { work->wait(); };
 }
 
 std::function<void()> Group::start_sum(const at::Tensor& tensor) const {
-  if (size_ == 1) return [] {};
   std::vector<at::Tensor> tensors{tensor};
-  return [group = *this, work = link_->backend->allreduce(tensors)] { group.wait(work); };
+  return start(tensor, [&](c10d::Backend& backend) { return backend.allreduce(tensors); });
 }
 
 void Group::max(const at::Tensor& tensor) const {
   std::vector<at::Tensor> tensors{tensor};
-  if (size_ > 1) wait(link_->backend->allreduce(tensors, {.reduceOp = c10d::ReduceOp::MAX}));
+  start(tensor,
+        [&](c10d::Backend& backend) { return backend.allreduce(tensors, {.reduceOp = c10d::ReduceOp::MAX}); })();
 }
 
 void Group::broadcast(const at::Tensor& tensor) const {
   std::vector<at::Tensor> tensors{tensor};
-  if (size_ > 1) wait(link_->backend->broadcast(tensors));
+  start(tensor, [&](c10d::Backend& backend) { return backend.broadcast(tensors); })();
 }
 
 at::Tensor Group::gather(const at::Tensor& rows) const {
   if (size_ == 1) return rows;
   at::Tensor own = rows.contiguous();
   at::Tensor all = rows.new_empty(with_rows(rows, size_ * rows.size(0)));
-  if (all.numel() > 0) wait(link_->backend->_allgather_base(all, own));
+  if (all.numel() > 0) start(own, [&](c10d::Backend& backend) { return backend._allgather_base(all, own); })();
   return all;
 }
 
 at::Tensor Group::gather_uneven(const at::Tensor& rows) const {
   if (size_ == 1) return rows;
-  const std::vector<int64_t> counts = to_vector<int64_t>(gather(to_device(std::vector{rows.size(0)}, rows.device())));
+  const std::vector<int64_t> counts = to_vector<int64_t>(gather(to_device(std::vector{rows.size(0)}, at::kCPU)));
   const int64_t most = std::ranges::max(counts);
   const at::Tensor padded = rows.new_zeros(with_rows(rows, most));
   padded.narrow(0, 0, rows.size(0)).copy_(rows);
@@ -95,14 +111,16 @@ at::Tensor Group::own_slice(const at::Tensor& rows) const {
 
 void Group::share_slices(const at::Tensor& rows) const {
   if (size_ == 1) return;
-  for_each_piece(own_slice(rows), rows, size_,
-                 [this](auto& own, auto& all) { wait(link_->backend->allgather(all, own)); });
+  for_each_piece(own_slice(rows), rows, size_, [&](auto& own, auto& all) {
+    start(rows, [&](c10d::Backend& backend) { return backend.allgather(all, own); })();
+  });
 }
 
 at::Tensor Group::collect_slices(const at::Tensor& slice) const {
-  if (size_ == 1) return slice;
-  const at::Tensor whole = is_lead() ? slice.new_empty(size_ * slice.size(0)) : at::Tensor();
-  for_each_piece(slice, whole, size_, [this](auto& own, auto& all) { wait(link_->backend->gather(all, own)); });
+  at::Tensor on_host = slice.cpu();  // The lead's accelerator may have no room for the whole.
+  if (size_ == 1) return on_host;
+  at::Tensor whole = is_lead() ? on_host.new_empty(size_ * slice.size(0)) : at::Tensor();
+  for_each_piece(on_host, whole, size_, [this](auto& own, auto& all) { wait_for_gloo(link_->gloo->gather(all, own)); });
   return whole;
 }
 
@@ -110,7 +128,9 @@ void Group::check() const {
   if (size_ > 1) link_->watch->check();
 }
 
-void Group::wait(const c10::intrusive_ptr<c10d::Work>& work) const {
+std::shared_ptr<void> Group::put_off_exit() const { return size_ > 1 ? link_->watch->put_off_exit() : nullptr; }
+
+void Group::wait_for_gloo(const c10::intrusive_ptr<c10d::Work>& work) const {
   Watch& watch = *link_->watch;
   const auto ended = std::make_shared<std::promise<void>>();
   work->getFuture()->addCallback([ended](c10::ivalue::Future& /*result*/) { ended->set_value(); });

@@ -6,8 +6,9 @@
 namespace diptych {
 
 struct LaunchOptions {
-  int64_t nproc = 1;  // Ranks to start in this process's place.
-  std::string url;    // Empty, or "env://", leaves it to the environment.
+  int64_t nproc = 1;    // Ranks to start in this process's place.
+  std::string url;      // Empty, or "env://", leaves it to the environment.
+  std::string backend;  // For tensors on accelerators. Empty for the device's usual one.
   double stall_seconds = 600;
   double most_seconds_to_meet = 1e6;
 };

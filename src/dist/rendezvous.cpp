@@ -1,16 +1,15 @@
 #include "dist/rendezvous.h"
 
 #include <c10/util/Logging.h>
-#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
-#include <iostream>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "base/log.h"
 #include "base/patience.h"
+#include "dist/backends.h"
 #include "dist/network.h"
 #include "dist/watch.h"
 
@@ -102,8 +101,7 @@ c10::intrusive_ptr<ProcessGroupGloo::Options> gloo_options(const std::optional<s
 
 c10::intrusive_ptr<c10d::Backend> connect_gloo(const Store& store, const Placement& placement,
                                                const std::vector<std::string>& hosts, double seconds) {
-  // Gloo announces itself on standard output, which is for results.
-  const auto restore = c10::make_scope_exit([output = std::cout.rdbuf(nullptr)] { std::cout.rdbuf(output); });
+  const auto silence = silence_output();
   return c10::make_intrusive<ProcessGroupGloo>(under("gloo", store), placement.rank, placement.ranks,
                                                gloo_options(own_address(placement.host, hosts), seconds));
 }
@@ -121,7 +119,9 @@ Meeting meet(const Placement& placement, const LaunchOptions& options) try {
   const auto gloo = connect_gloo(store, placement, hosts, seconds);
   const Store listening = under(prefix, connect(placement, /*serves=*/false, seconds));
   const auto watch = std::make_shared<Watch>(listening, store, placement.rank, std::move(hosts));
-  return {Group(gloo, watch, options.stall_seconds), watch};
+  const auto open_store = [=] { return under(prefix + "/devices", connect(placement, /*serves=*/false, seconds)); };
+  return {Group(std::make_shared<Group::Link>(gloo, watch, options.stall_seconds, placement.local_rank, open_store)),
+          watch};
 } catch (const std::exception& error) {
   fail("rank ", placement.rank, " cannot meet the others at rank 0's address ", placement.host, ":", placement.port,
        ": ", describe(error));

@@ -14,6 +14,7 @@ namespace {
 
 constexpr double kRollCallSeconds = 2;
 constexpr std::chrono::seconds kVerdictTime{6};  // The roll call, and rank 0's wait for the others to hear its result.
+constexpr double kSecondsToHeed = 10;
 constexpr size_t kRanksListed = 8;
 
 // Rank to whether it is waiting.
@@ -33,6 +34,9 @@ struct Watch::State {
   int64_t rank = 0;
   std::vector<std::string> hosts;
   std::atomic<bool> waiting = false;
+  std::atomic<bool> exits_if_unheeded = false;
+  std::atomic<bool> is_heeded = false;
+  std::shared_ptr<void> exit_holds = std::make_shared<char>();
 
   std::mutex mutex;
   std::condition_variable judged;
@@ -100,6 +104,15 @@ struct Watch::State {
   } catch (const std::exception&) {
     return store_is_lost();
   }
+
+  void enforce(const std::string& found) const {
+    if (found.empty() || !exits_if_unheeded) return;
+    for (Patience patience(kSecondsToHeed); !is_heeded; std::this_thread::sleep_for(Patience::kNap)) {
+      if (!patience.runs_out() || exit_holds.use_count() > 1) continue;
+      log::fatal(found);
+      std::_Exit(1);
+    }
+  }
 };
 
 Watch::Watch(c10::intrusive_ptr<c10d::Store> listening, c10::intrusive_ptr<c10d::Store> speaking, int64_t rank,
@@ -109,10 +122,13 @@ Watch::Watch(c10::intrusive_ptr<c10d::Store> listening, c10::intrusive_ptr<c10d:
         sigset_t all;
         sigfillset(&all);
         pthread_sigmask(SIG_BLOCK, &all, nullptr);
-        std::string verdict = state->listen();
-        const std::scoped_lock lock(state->mutex);
-        state->verdict = std::move(verdict);
+        const std::string verdict = state->listen();
+        {
+          const std::scoped_lock lock(state->mutex);
+          state->verdict = verdict;
+        }
         state->judged.notify_all();
+        state->enforce(verdict);
       }) {}
 
 Watch::~Watch() {
@@ -123,8 +139,14 @@ void Watch::set_waiting(bool waiting) { state_->waiting = waiting; }
 
 void Watch::check() const {
   const std::scoped_lock lock(state_->mutex);
-  if (state_->verdict && !state_->verdict->empty()) throw LostRank(*state_->verdict);
+  if (!state_->verdict || state_->verdict->empty()) return;
+  state_->is_heeded = true;
+  throw LostRank(*state_->verdict);
 }
+
+void Watch::exit_if_unheeded() { state_->exits_if_unheeded = true; }
+
+std::shared_ptr<void> Watch::put_off_exit() const { return state_->exit_holds; }
 
 std::string Watch::raise(Trouble trouble, const std::string& message) {
   set_waiting(true);
@@ -146,6 +168,7 @@ void Watch::close() {
 }
 
 std::string Watch::await_verdict() {
+  state_->is_heeded = true;
   std::unique_lock lock(state_->mutex);
   if (state_->judged.wait_for(lock, kVerdictTime, [this] { return state_->verdict.has_value(); }) &&
       listener_.joinable()) {

@@ -43,6 +43,11 @@ class Watch {
   // Tells every rank, and returns what they all conclude.
   std::string raise(Trouble trouble, const std::string& message);
 
+  // A thread that waits in an accelerator's driver cannot be told of a verdict. From now on, one that nobody has asked
+  // for within some seconds ends the process, though not while a result of `put_off_exit` is held.
+  void exit_if_unheeded();
+  std::shared_ptr<void> put_off_exit() const;
+
   // Once every rank is done.
   void close();
 

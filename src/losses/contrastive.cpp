@@ -50,9 +50,9 @@ void ContrastiveLoss::for_each_tile(const Work& work) const {
 }
 
 ContrastiveLoss::ContrastiveLoss(const at::Tensor& images, const at::Tensor& texts, const at::Tensor& logit_scale,
-                                 Group group, int64_t tile_side)
+                                 Group group, std::optional<int64_t> tile_side)
     : group_(std::move(group)),
-      tile_side_(tile_side),
+      tile_side_(tile_side.value_or(images.is_cpu() ? kTileSide : kAcceleratorTileSide)),
       scale_(logit_scale.exp()),
       scaled_images_(images.detach().mul(scale_)),
       texts_(group_.gather(texts.detach())),
@@ -71,7 +71,7 @@ ContrastiveLoss::ContrastiveLoss(const at::Tensor& images, const at::Tensor& tex
 }
 
 // dloss/dlogits = (softmax of rows + softmax of columns - 2 * identity) / (2 * batch)
-ContrastiveLoss::Gradients ContrastiveLoss::gradients(double weight) const {
+ContrastiveLoss::Gradients ContrastiveLoss::gradients(const at::Tensor& weight) const {
   const at::Tensor dscaled_images = texts_.new_zeros(scaled_images_.sizes());
   const at::Tensor dtexts = texts_.new_zeros(texts_.sizes());
   const auto add_product = [](const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b) {
@@ -85,7 +85,7 @@ ContrastiveLoss::Gradients ContrastiveLoss::gradients(double weight) const {
     add_product(columns.of(dtexts), dlogits.t(), rows.of(scaled_images_));
   });
   group_.sum(dtexts);
-  const double share = weight / static_cast<double>(2 * texts_.size(0));
+  const at::Tensor share = weight.div(2 * texts_.size(0));
   const at::Tensor dlogit_scale = dscaled_images.mul_(share).mul(scaled_images_).sum();
   return {.images = dscaled_images.mul_(scale_),
           .texts = group_.own_slice(dtexts).mul_(share),

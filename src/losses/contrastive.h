@@ -10,6 +10,7 @@ namespace diptych {
 class ContrastiveLoss {
  public:
   static constexpr int64_t kTileSide = 1536;  // 9 MB, so that a tile and its exponentials stay in the L3 cache.
+  static constexpr int64_t kAcceleratorTileSide = 4096;  // 64 MB, so that each kernel outlasts its launch.
 
   struct Gradients {
     at::Tensor images, texts;  // Of this rank's rows, whole.
@@ -18,12 +19,12 @@ class ContrastiveLoss {
 
   // `images` and `texts` are [batch, dim], as many on every rank, and row i of one belongs to row i of the other.
   ContrastiveLoss(const at::Tensor& images, const at::Tensor& texts, const at::Tensor& logit_scale, Group group = {},
-                  int64_t tile_side = kTileSide);
+                  std::optional<int64_t> tile_side = std::nullopt);
 
   const at::Tensor& value() const { return value_; }
 
-  // Of `weight` times the loss.
-  Gradients gradients(double weight = 1) const;
+  // Of the loss times `weight`, a scalar.
+  Gradients gradients(const at::Tensor& weight) const;
 
  private:
   // Calls `work(rows, columns, logits, diagonal)` for each tile. It may overwrite the logits. The pairs that belong

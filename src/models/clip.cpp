@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "device/transfer.h"
 #include "models/weights.h"
+#include "ops/self_check.h"
 
 namespace diptych {
 namespace {
@@ -40,11 +41,13 @@ void Clip::set_recompute(bool recompute) {
 LoaderOptions Clip::feeding(LoaderOptions options) const {
   options.preprocess = description_.preprocess;
   options.tokenizer = tokenizer();
+  options.allocate = [device = parameters_.runtime().device](size_t size) { return allocate_pixels(size, device); };
   return options;
 }
 
 std::unique_ptr<Clip> load_clip(const ResolvedModel& model, const Runtime& runtime, std::optional<int64_t> seed) {
   const std::string& name = model.description.name;
+  ops::check_accelerator(runtime);
   auto clip = std::make_unique<Clip>(model.description, runtime);
   if (model.weight_files.empty()) {
     if (!seed) fail_usage("there are no weights for ", name, ". Name a tag or a file with --pretrained.");

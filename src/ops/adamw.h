@@ -4,20 +4,28 @@
 
 namespace diptych::ops {
 
-struct AdamWSettings {
-  double lr, beta1, beta2, eps, weight_decay;
-  int64_t step;       // From 1.
-  double grad_scale;  // Multiplies the gradient: clipping and loss scaling cost no pass of their own.
+// Flat tensors of one length.
+struct AdamWTensors {
+  at::Tensor weight, grad, exp_avg, exp_avg_sq;
+  at::Tensor rounded;  // If defined, it gets a copy of the new weights, in its own type.
 };
 
-// One step of `torch.optim.AdamW`, in place, on flat tensors.
-void adamw(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg, const at::Tensor& exp_avg_sq,
-           const AdamWSettings& settings);
+// The two scalars are on the device, so that the host need not wait to learn whether a step is taken.
+struct AdamWSettings {
+  double lr, beta1, beta2, eps, weight_decay;
+  at::Tensor step;  // int64, from 1.
+  at::Tensor
+      grad_scale;  // Multiplies the gradient, for clipping and loss scaling. Unless it is finite, nothing changes.
+};
+
+// One step of `torch.optim.AdamW`, in place.
+void adamw(const AdamWTensors& tensors, const AdamWSettings& settings);
 
 namespace plain {
 
 void adamw(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg, const at::Tensor& exp_avg_sq,
-           double lr, double beta1, double beta2, double eps, double weight_decay, int64_t step, double grad_scale);
+           const std::optional<at::Tensor>& rounded, double lr, double beta1, double beta2, double eps,
+           double weight_decay, const at::Tensor& step, const at::Tensor& grad_scale);
 
 }  // namespace plain
 }  // namespace diptych::ops

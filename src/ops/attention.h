@@ -22,7 +22,7 @@ struct Qkv {
 
 struct Attended {
   at::Tensor out;  // [queries, heads * head_width]
-  at::Tensor lse;  // [queries, heads]: the log of each softmax's denominator.
+  at::Tensor lse;  // The log of each softmax's denominator, in whatever form that device's backward pass takes.
 };
 
 // softmax(q k' / sqrt(head_width)) v, for each head of each sequence.

@@ -1,6 +1,7 @@
 #include "ops/autograd.h"
 
 #include <ATen/core/grad_mode.h>
+#include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/function.h>
 
@@ -43,6 +44,10 @@ at::Tensor with_backward(at::Tensor output, const at::Tensor& input, Backward ba
   return output;
 }
 
-void backpropagate(const at::Tensor& output, const at::Tensor& grad) { autograd::backward({output}, {grad}); }
+void backpropagate(const at::Tensor& output, const at::Tensor& grad) {
+  // An accelerator's nodes would otherwise run on another thread.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  autograd::backward({output}, {grad});
+}
 
 }  // namespace diptych::ops

@@ -4,6 +4,8 @@
 #include <ATen/ops/gelu_backward.h>
 #include <ATen/ops/silu_backward.h>
 
+#include <numbers>
+
 #include "ops/dispatch.h"
 
 namespace diptych::ops {
@@ -14,6 +16,17 @@ constexpr double kQuickSteepness = 1.702;
 void check_rows(const at::Tensor& x, const at::Tensor& bias) {
   TORCH_CHECK(x.dim() == 2 && bias.sizes() == x.sizes().slice(1),
               "bias_gelu expects [rows, width] and [width], and got ", x.sizes(), " and ", bias.sizes());
+}
+
+// Ascend's aten::gelu is the tanh approximation, whatever it is asked for, so there GELU is written out.
+at::Tensor normal_cdf(const at::Tensor& z) { return z.div(std::numbers::sqrt2).erf_().add_(1).mul_(0.5); }
+
+at::Tensor exact_gelu(const at::Tensor& z) { return z.is_privateuseone() ? normal_cdf(z).mul_(z) : at::gelu(z); }
+
+at::Tensor exact_gelu_backward(const at::Tensor& dy, const at::Tensor& z) {
+  if (!z.is_privateuseone()) return at::gelu_backward(dy, z);
+  const at::Tensor density = z.square().mul_(-0.5).exp_().mul_(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  return normal_cdf(z).addcmul_(z, density).mul_(dy);
 }
 
 }  // namespace
@@ -33,7 +46,7 @@ std::tuple<at::Tensor, at::Tensor> bias_gelu_backward(const at::Tensor& dy, cons
 
 at::Tensor plain::bias_gelu(const at::Tensor& x, const at::Tensor& bias, bool quick) {
   const at::Tensor z = widened(x).add(bias);
-  return (quick ? z.mul(z.mul(kQuickSteepness).sigmoid()) : at::gelu(z)).to(x.scalar_type());
+  return (quick ? z.mul(z.mul(kQuickSteepness).sigmoid()) : exact_gelu(z)).to(x.scalar_type());
 }
 
 std::tuple<at::Tensor, at::Tensor> plain::bias_gelu_backward(const at::Tensor& dy, const at::Tensor& x,
@@ -41,7 +54,7 @@ std::tuple<at::Tensor, at::Tensor> plain::bias_gelu_backward(const at::Tensor& d
   const at::Tensor z = widened(x).add(bias);
   // QuickGELU(z) = SiLU(1.702 z) / 1.702, so its derivative is SiLU's at 1.702 z.
   const at::Tensor dz =
-      quick ? at::silu_backward(widened(dy), z.mul(kQuickSteepness)) : at::gelu_backward(widened(dy), z);
+      quick ? at::silu_backward(widened(dy), z.mul(kQuickSteepness)) : exact_gelu_backward(widened(dy), z);
   return {dz.to(x.scalar_type()), dz.sum(0)};
 }
 

@@ -4,8 +4,10 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include <atomic>
+
 // Each operator is registered as `diptych::<name>`. Its plain ATen form serves every device and is the oracle for the
-// others; a device overrides it under its own dispatch key (see cpu/).
+// others; a device overrides it under its own dispatch key (see cpu/, cuda/ and npu/).
 namespace diptych::ops {
 
 template <auto& kPlain>
@@ -13,9 +15,14 @@ void define(torch::Library& library, const char* schema) {
   library.def(schema, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(kPlain)));
 }
 
+// Set for an operator whose fused form has failed its check: see self_check.h.
+template <auto& kPlain>
+inline std::atomic<bool> is_replaced = false;
+
 // Calls the operator whose plain form is `kPlain`, on whichever device holds the arguments.
 template <auto& kPlain, class... Arguments>
 auto dispatch(const char* name, const Arguments&... arguments) {
+  if (is_replaced<kPlain>) return kPlain(arguments...);
   static const auto handle =
       c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<std::remove_reference_t<decltype(kPlain)>>();
   return handle.call(arguments...);

@@ -1,5 +1,6 @@
 #include "ops/matmul.h"
 
+#include <ATen/ops/add.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/mm.h>
 
@@ -24,7 +25,9 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bi
 void plain::matmul(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                    const std::optional<at::Tensor>& start) {
   at::Tensor result = out;
-  if (start) {
+  if (out.scalar_type() != a.scalar_type()) {
+    start ? at::add_out(result, *start, a.mm(b)) : out.copy_(a.mm(b));
+  } else if (start) {
     at::addmm_out(result, start->to(out.scalar_type()), a, b);
   } else {
     at::mm_out(result, a, b);

@@ -4,6 +4,7 @@
 #include <ATen/record_function.h>
 
 #include "base/stopwatch.h"
+#include "device/devices.h"
 
 namespace diptych::ops {
 namespace {
@@ -37,6 +38,7 @@ double operations_of(std::string_view name, Arguments in) {
 
 // LibTorch's observers are plain functions, so this is how they find their recording.
 struct Recording {
+  c10::Device device = c10::kCPU;
   std::map<std::string, Usage> usage;
   int64_t depth = 0;
   Stopwatch watch;
@@ -56,6 +58,7 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& call) {
 
 void on_end(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
   if (!is_operator(call) || --recording.depth > 0) return;
+  synchronize(recording.device);
   const double seconds = recording.watch.seconds();
   Usage& usage = recording.usage[call.name()];
   usage.seconds += seconds;
@@ -64,8 +67,8 @@ void on_end(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
 
 }  // namespace
 
-std::map<std::string, Usage> profile(const std::function<void()>& work) {
-  recording = {};
+std::map<std::string, Usage> profile(const std::function<void()>& work, c10::Device device) {
+  recording = {.device = device};
   const at::CallbackHandle handle = at::addThreadLocalCallback(
       at::RecordFunctionCallback(on_start, on_end).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
   const std::shared_ptr<void> removal(nullptr, [handle](void* /*none*/) { at::removeCallback(handle); });

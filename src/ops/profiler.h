@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/core/Device.h>
+
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -14,6 +16,7 @@ struct Usage {
 };
 
 // Runs `work`, and tells what each operator that it called on this thread took, with all that this called in turn.
-std::map<std::string, Usage> profile(const std::function<void()>& work);
+// It waits for `device` after each, so on an accelerator the whole takes longer than it otherwise would.
+std::map<std::string, Usage> profile(const std::function<void()>& work, c10::Device device = c10::kCPU);
 
 }  // namespace diptych::ops

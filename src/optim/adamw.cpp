@@ -1,7 +1,5 @@
 #include "optim/adamw.h"
 
-#include <ATen/ops/scalar_tensor.h>
-
 #include <algorithm>
 #include <set>
 
@@ -59,7 +57,8 @@ AdamW::AdamW(ParameterStore& store, const AdamWOptions& options, Group owners)
       groups_{ParameterGroup{.options = options}, ParameterGroup{.options = options}},
       exp_avg_(store.flat_values().new_zeros(owners_.own_slice(store.flat_values()).sizes())),
       exp_avg_sq_(exp_avg_.new_zeros(exp_avg_.sizes())),
-      first_owned_(owners_.rank() * exp_avg_.size(0)) {
+      first_owned_(owners_.rank() * exp_avg_.size(0)),
+      steps_(exp_avg_.new_zeros({}, at::kLong)) {
   groups_[0].options.weight_decay = 0;
   for (const auto& parameter : store.all()) {
     ParameterGroup& group = groups_[decays(*parameter) ? 1 : 0];
@@ -79,33 +78,36 @@ ParameterStore::Extent AdamW::owned_part(ParameterStore::Extent extent) const {
   return {std::max(extent.begin, first_owned_), std::min(extent.end, first_owned_ + exp_avg_.size(0))};
 }
 
-void AdamW::step(double lr, double grad_scale) {
-  ++steps_;
+void AdamW::step(double lr, const at::Tensor& grad_scale) {
+  const at::Tensor step = steps_.add(1);
   const at::Tensor values = owners_.own_slice(store_.flat_values());
   const at::Tensor grads = owners_.own_slice(store_.flat_grads());
+  const at::Tensor rounded = is_sharded() ? at::Tensor() : store_.flat_rounded();
   for (auto& [options, parameters, stretches] : groups_) {
     options.lr = lr;
     for (const ParameterStore::Extent& stretch : stretches) {
       const auto part = [&](const at::Tensor& slice) {
-        return slice.slice(0, stretch.begin - first_owned_, stretch.end - first_owned_);
+        return slice.defined() ? slice.slice(0, stretch.begin - first_owned_, stretch.end - first_owned_) : slice;
       };
-      ops::adamw(part(values), part(grads), part(exp_avg_), part(exp_avg_sq_),
-                 {lr, options.beta1, options.beta2, options.eps, options.weight_decay, steps_, grad_scale});
+      ops::adamw({part(values), part(grads), part(exp_avg_), part(exp_avg_sq_), part(rounded)},
+                 {lr, options.beta1, options.beta2, options.eps, options.weight_decay, step, grad_scale});
     }
   }
+  steps_.add_(grad_scale.isfinite().to(at::kLong));
+  if (!is_sharded()) return;
   owners_.share_slices(store_.flat_values());
   store_.values_changed();
 }
 
 Value AdamW::state(bool snapshot) {
   const auto whole = [&](const at::Tensor& slice, at::Tensor& copy) {
-    if (!snapshot || is_sharded()) return owners_.collect_slices(slice);
-    return copy = copy.defined() ? copy.copy_(slice) : slice.clone();
+    if (is_sharded()) return owners_.collect_slices(slice);
+    return snapshot ? copy_to_host(slice, copy) : slice;
   };
   const at::Tensor exp_avg = whole(exp_avg_, snapshots_[0]);
   const at::Tensor exp_avg_sq = whole(exp_avg_sq_, snapshots_[1]);
   if (!owners_.is_lead()) return {};
-  const HostTensor step = to_host(at::scalar_tensor(steps_, at::kFloat));
+  const HostTensor step = to_host(steps_.to(at::kFloat));
   Value::Dict moments;
   Value::List groups;
   for (const ParameterGroup& group : groups_) {
@@ -144,7 +146,7 @@ void AdamW::restore(const Value& state) {
     }
   }
   if (steps.size() != 1 || *steps.begin() < 0) fail("its tensors have not all taken the same number of steps");
-  steps_ = *steps.begin();
+  steps_.fill_(*steps.begin());
   if (as_flags(groups_[1].options) != asked) {
     log::warning("The optimizer keeps the checkpoint's ", as_flags(groups_[1].options), ", as in open_clip, and not ",
                  asked);
@@ -158,7 +160,8 @@ void AdamW::restore_moments(const Parameter& parameter, const Value& saved) {
     const at::Tensor moment = to_tensor(saved.at(key).as<HostTensor>());
     if (!moment.sizes().equals(parameter.shape())) fail("its ", key, " for ", parameter.name(), " is ", moment.sizes());
     if (begin >= end) continue;
-    slice.narrow(0, begin - first_owned_, end - begin).copy_(moment.flatten().narrow(0, begin - start, end - begin));
+    slice.narrow(0, begin - first_owned_, end - begin)
+        .copy_(moment.flatten().narrow(0, begin - start, end - begin).to(at::kFloat));
   }
 }
 

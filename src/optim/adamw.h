@@ -15,8 +15,8 @@ class AdamW {
   // Each of `owners` keeps the moments of one slice of the store, and updates that slice for them all.
   AdamW(ParameterStore& store, const AdamWOptions& options, Group owners = {});
 
-  // The gradients are multiplied by `grad_scale` on the way.
-  void step(double lr, double grad_scale);
+  // The gradients are multiplied by `grad_scale`, a scalar on the device. Unless that is finite, no step is taken.
+  void step(double lr, const at::Tensor& grad_scale);
 
   // The rate of the last step, or the peak before the first.
   double lr() const { return groups_[1].options.lr; }
@@ -46,7 +46,7 @@ class AdamW {
   at::Tensor exp_avg_sq_;
   std::array<at::Tensor, 2> snapshots_;  // Kept, since new ones would fall into the holes of the heap and grow it.
   int64_t first_owned_;
-  int64_t steps_ = 0;
+  at::Tensor steps_;  // Those that were taken, which only the device knows at once.
 };
 
 }  // namespace diptych

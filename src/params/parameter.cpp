@@ -49,14 +49,9 @@ void Parameter::add_grad(const at::Tensor& grad) {
 }
 
 void Parameter::add_grad_product(const at::Tensor& left, const at::Tensor& right, int64_t first_row) {
-  const bool same_type = left.scalar_type() == grad_.scalar_type();
-  const bool overwrite = same_type && left.size(0) == shape_[0] && claim_stale_grad();
+  const bool overwrite = left.size(0) == shape_[0] && claim_stale_grad();
   const at::Tensor rows = grad().view({shape_[0], -1}).narrow(0, first_row, left.size(0));
-  if (same_type) {
-    ops::matmul_into(rows, left, right, overwrite ? at::Tensor() : rows);
-  } else {
-    rows.add_(ops::matmul(left, right));
-  }
+  ops::matmul_into(rows, left, right, overwrite ? at::Tensor() : rows);
 }
 
 }  // namespace diptych

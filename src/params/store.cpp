@@ -77,7 +77,7 @@ void ParameterStore::load(const StateDict& state) {
   check_matches(parameters_, state);
   for (const auto& parameter : parameters_) {
     parameter->value_ =
-        state.at(parameter->name()).to(runtime_.device, at::kFloat).contiguous().view(parameter->shape());
+        state.at(parameter->name()).to(at::kFloat).contiguous().to(runtime_.device).view(parameter->shape());
   }
   values_changed();
 }
@@ -96,6 +96,7 @@ void ParameterStore::make_trainable(int64_t ranks) {
   size = round_up(size, ranks * kAlignment);
   flat_values_ = at::zeros(size, at::TensorOptions(runtime_.device).dtype(at::kFloat));
   for (const auto& parameter : parameters_) parameter->value_ = view(flat_values_, *parameter).copy_(parameter->value_);
+  if (runtime_.compute_type() != at::kFloat) flat_rounded_ = flat_values_.new_empty(size, runtime_.compute_type());
   values_changed();
   flat_grads_ = flat_values_.new_zeros(size);
   for (const auto& parameter : parameters_) parameter->grad_ = view(flat_grads_, *parameter);
@@ -119,15 +120,14 @@ void ParameterStore::clear_grads() {
 }
 
 // In two stages, because one fp32 sum over 10^8 values loses digits.
-double ParameterStore::grad_norm() {
-  const at::Tensor partial = flat_grads().view({-1, kAlignment}).norm(2, 1);
-  return std::sqrt(partial.square().sum().item<double>());
-}
+at::Tensor ParameterStore::grad_norm() { return flat_grads().view({-1, kAlignment}).norm(2, 1).square().sum().sqrt(); }
 
 void ParameterStore::values_changed() {
+  if (flat_rounded_.defined()) flat_rounded_.copy_(flat_values_);
   for (const auto& parameter : parameters_) {
     if (!parameter->is_factor_) continue;
-    parameter->matrix_ = parameter->value_.flatten(1).to(runtime_.compute_type());
+    const at::Tensor source = flat_rounded_.defined() ? view(flat_rounded_, *parameter) : parameter->value_;
+    parameter->matrix_ = source.flatten(1).to(runtime_.compute_type());
     parameter->in_integers_ = runtime_.precision == Precision::kInt8 && parameter->rounding_ == Rounding::kAllowed;
     parameter->frozen_.clear();
   }

@@ -36,6 +36,9 @@ class ParameterStore {
   const at::Tensor& flat_values() const { return flat_values_; }
   const at::Tensor& flat_grads();
 
+  // The values in the type of matrix products; undefined in fp32. Who writes both need not call `values_changed`.
+  const at::Tensor& flat_rounded() const { return flat_rounded_; }
+
   // Where a parameter lies in the flat buffers, with the zeros that align the next one.
   struct Extent {
     int64_t begin, end;
@@ -46,7 +49,7 @@ class ParameterStore {
   static at::Tensor view(const at::Tensor& flat, const Parameter& parameter);
 
   void clear_grads();
-  double grad_norm();
+  at::Tensor grad_norm();
 
   // To be called after writing to the values.
   void values_changed();
@@ -55,6 +58,7 @@ class ParameterStore {
   Runtime runtime_;
   std::vector<std::unique_ptr<Parameter>> parameters_;
   at::Tensor flat_values_;
+  at::Tensor flat_rounded_;
   at::Tensor flat_grads_;
 };
 

@@ -12,7 +12,7 @@ namespace diptych {
 
 // The loss couples all pairs, so with accumulation it is taken once over everything. Only the last batch keeps its
 // activations; the others are run again, one at a time, when the gradient of their embeddings is known.
-StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, double loss_weight) {
+StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) {
   std::vector<at::Tensor> images;
   std::vector<at::Tensor> texts;
   for (const Batch& batch : batches) {

@@ -19,7 +19,7 @@ class ContrastiveTask : public Task {
         gradient_sum_(model.parameters(), group) {}
 
   ParameterStore& parameters() override { return model_.parameters(); }
-  StepOutput forward_backward(std::span<const Batch> batches, double loss_weight) override;
+  StepOutput forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) override;
   void after_update() override;
   bool has_evaluation(int64_t epoch) const override;
   Json evaluate(int64_t epoch) override;

@@ -41,12 +41,14 @@ void Reporter::step(const StepReport& report) {
   watch_loader(report);
   const double mean_data_seconds = data_seconds_.add(report.data_seconds);
   const double mean_step_seconds = step_seconds_.add(report.step_seconds);
+  if (!logs_step(report.index)) return;
   const int64_t done = report.index + 1;
-  if (report.index % log_every_n_steps_ != 0 && done != shape_.steps) return;
   data_seconds_ = step_seconds_ = {};
 
   const int64_t step = report.epoch * shape_.steps + report.index;
-  const double rate = static_cast<double>(shape_.samples_per_step) / report.step_seconds;
+  // On an accelerator, this step has also waited for whatever the earlier ones had queued.
+  const double seconds = report.output.loss().is_cpu() ? report.step_seconds : mean_step_seconds;
+  const double rate = static_cast<double>(shape_.samples_per_step) / seconds;
   const double rate_per_rank = rate / static_cast<double>(shape_.ranks);
   std::string line = string_printf(
       "Train Epoch: %ld [%*ld/%ld (%.0f%%)] Data (t): %.3f Batch (t): %.3f, %#g/s, %#g/s/gpu LR: %5f", report.epoch,
@@ -54,7 +56,7 @@ void Reporter::step(const StepReport& report) {
       100 * static_cast<double>(done) / static_cast<double>(shape_.steps), mean_data_seconds, mean_step_seconds, rate,
       rate_per_rank, report.lr);
   Json scalars{{"train/data_time", report.data_seconds},
-               {"train/batch_time", report.step_seconds},
+               {"train/batch_time", seconds},
                {"train/samples_per_second", rate},
                {"train/samples_per_second_per_gpu", rate_per_rank},
                {"train/lr", report.lr}};

@@ -33,7 +33,8 @@ class Reporter {
   Reporter(const RunFolder& folder, const RunOptions& options, const EpochShape& shape, Wandb* wandb);
 
   void start_epoch(int64_t epoch);
-  void step(const StepReport& report);
+  bool logs_step(int64_t index) const { return index % log_every_n_steps_ == 0 || index + 1 == shape_.steps; }
+  void step(const StepReport& report);  // Waits for the device only if it logs.
   void evaluation(int64_t epoch, const Json& metrics);
 
  private:

@@ -55,7 +55,8 @@ void Saver::save(const Request& request) {
           if (request.numbered) files.save_numbered(*request.numbered, written, deletes);
         });
     writing_ = write.get_future();
-    std::thread(std::move(write)).detach();  // A hung disk must not keep the process from ending.
+    // Detached, since a hung disk must not keep the process from ending.
+    std::thread([write = std::move(write), hold = group_.put_off_exit()]() mutable { write(); }).detach();
   }
   if (!request.in_background) wait();
 }

@@ -40,7 +40,8 @@ void check_options(const TrainOptions& options) {
 std::string shared_flags(const TrainOptions& options) {
   const std::set<std::string> paths{"cache_dir", "imagenet_v2", "imagenet_val", "logs",
                                     "model",     "pretrained",  "train_data",   "val_data"};
-  const std::set<std::string> own{"device", "dist_url", "name", "resume", "threads", "wandb_notes", "workers"};
+  const std::set<std::string> own{"device", "dist_url", "name",        "no_set_device_rank",
+                                  "resume", "threads",  "wandb_notes", "workers"};
   std::string lines;
   for (const auto& [key, value] : options.params) {
     if (own.contains(key)) continue;

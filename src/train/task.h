@@ -13,6 +13,8 @@ struct StepOutput {
   // Scalars, left on the device until a step is logged.
   std::vector<std::pair<std::string, at::Tensor>> losses;  // The parts, then their sum as "loss".
   at::Tensor logit_scale;                                  // Undefined for a model that has none.
+
+  const at::Tensor& loss() const { return losses.back().second; }
 };
 
 // What is being learned. The loop around it is the same for every task.
@@ -22,8 +24,9 @@ class Task {
 
   virtual ParameterStore& parameters() = 0;
 
-  // Adds the gradient of `loss_weight` times the loss of every rank's `batches` together.
-  virtual StepOutput forward_backward(std::span<const Batch> batches, double loss_weight) = 0;
+  // Adds the gradient of `loss_weight` times the loss of every rank's `batches` together. Neither of these two may
+  // wait for the device.
+  virtual StepOutput forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) = 0;
   virtual void after_update() = 0;
 
   // Whatever is due after `epoch` epochs.

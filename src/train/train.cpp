@@ -72,12 +72,13 @@ class Run {
         [&] {
           if (checkpoint_) resumed_ = read_training_state(*checkpoint_);
           if (!options_.runtime.precision) options_.runtime.precision = resumed_.precision;
-          runtime = start_runtime(options_.runtime);
+          runtime = start_runtime(options_.runtime, group_.local_rank());
           resolved_ = resolve_model(options_.model, checkpoint_);
           evaluator_ = std::make_unique<Evaluator>(options_.eval, options_.loader, group_);
           if (options_.has_training_data()) source_ = open_pairs(options_.data);
         },
         Signals::kHeeded);
+    connect_devices(group_, runtime.device, options_.launch.backend);
     if (source_) shape_ = epoch_shape(group_, options_, *source_, resumed_);
     together(group_, [&] { model_ = load_clip(resolved_, runtime, options_.seed); }, Signals::kHeeded);
     check_same(group_,

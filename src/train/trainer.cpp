@@ -6,18 +6,13 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/signals.h"
+#include "device/transfer.h"
 #include "dist/watch.h"
 
 namespace diptych {
 namespace {
 
 constexpr int64_t kMostSkipsInARow = 5;
-
-// One pass, and no tensor of results. Both ends are NaN if any value is.
-bool all_finite(const at::Tensor& values) {
-  const auto [least, most] = values.aminmax();
-  return std::isfinite(least.item<double>()) && std::isfinite(most.item<double>());
-}
 
 Schedule make_schedule(const ScheduleOptions& options, double peak, int64_t steps_per_epoch) {
   return {.decay = options.decay,
@@ -40,9 +35,8 @@ Trainer::Trainer(const Group& group, Task& task, const TrainingData& data, const
       outputs_(std::move(outputs)),
       schedule_(make_schedule(options.schedule, adamw.lr, data.epoch.steps)),
       last_step_(std::min(schedule_.total_steps, options.schedule.stop_after_steps.value_or(INT64_MAX))),
-      optimizer_(task.parameters(), adamw, options.optimizer.sharded ? group : Group()),
+      updater_(task.parameters(), adamw, options.optimizer.grad_clip_norm, options.optimizer.sharded ? group : Group()),
       saver_(group, outputs_.folder, options, [this](bool snapshot) { return checkpoint(snapshot); }) {
-  if (task.parameters().runtime().precision == Precision::kFloat16) scaler_.emplace();
   if (!options.schedule.skip && schedule_.warmup_steps > schedule_.total_steps) {
     log::warning("The warm-up (", schedule_.warmup_steps, " steps) is longer than the run (", schedule_.total_steps,
                  "), so the rate never reaches --lr. Lower --warmup.");
@@ -50,17 +44,18 @@ Trainer::Trainer(const Group& group, Task& task, const TrainingData& data, const
 }
 
 void Trainer::restore(const TrainingState& state) {
+  AdamW& optimizer = updater_.optimizer();
   position_ = state.position;
   first_step_ = step();
   results_before_ = state.results_before;
   if (state.optimizer.is<Value::Dict>()) {
-    in_context("the optimizer's state does not fit", [&] { optimizer_.restore(state.optimizer); });
+    in_context("the optimizer's state does not fit", [&] { optimizer.restore(state.optimizer); });
   } else {
     log::warning("The checkpoint has no optimizer state, so the optimizer starts afresh");
   }
-  if (scaler_ && state.scaler.find("scale") != nullptr) scaler_->restore(state.scaler);
-  if (options_.schedule.skip && optimizer_.lr() != schedule_.peak) {
-    log::warning("With --skip-scheduler the rate stays the checkpoint's ", optimizer_.lr(),
+  if (auto& scaler = updater_.scaler(); scaler && state.scaler.find("scale") != nullptr) scaler->restore(state.scaler);
+  if (options_.schedule.skip && optimizer.lr() != schedule_.peak) {
+    log::warning("With --skip-scheduler the rate stays the checkpoint's ", optimizer.lr(),
                  ", as in open_clip, and is not --lr. For another, use --lr-scheduler const.");
   }
   if (position_.samples == 0) return;
@@ -87,7 +82,9 @@ void Trainer::run() try {
   throw;
 } catch (const std::exception& error) {
   saver_.go_on_alone();
-  if (group_.is_lead()) try_to_save(error, /*has_state=*/!optimizer_.is_sharded() && !is_updating_);
+  // An accelerator may have an update queued behind a sum that will now never end, or end with garbage.
+  const bool has_state = !updater_.optimizer().is_sharded() && !is_updating_ && (is_on_cpu() || group_.size() == 1);
+  if (group_.is_lead()) try_to_save(error, has_state);
   throw;
 }
 
@@ -143,60 +140,67 @@ void Trainer::train_epoch() {
   feed_ = std::make_unique<Feed>(group_, data_, options_, position_, steps);
   Progress progress(concat("Epoch ", position_.epoch), schedule_.total_steps, "steps", step());
   const auto save_in_passing = [this] {
+    judge_updates();
     const bool is_new = step() > first_step_ && !saver_.has_saved(step());
     saver_.save({.step = step(), .latest = is_new && skipped_in_a_row_ == 0, .in_background = true});
   };
-  for (int64_t i = 0; i < steps; ++i) {
+  for (int64_t left = steps; left > 0; --left) {
     const Stopwatch watch;
-    Feed::Step next =
-        feed_->next([this] { return saver_.is_overdue(); }, skipped_in_a_row_ == 0 ? Signals::kHeeded : Signals::kLeft);
+    Feed::Step next = fetch(left);
     const double data_seconds = watch.seconds();
     if (next.save_first) save_in_passing();
-    const double lr = options_.schedule.skip ? optimizer_.lr() : schedule_.at(step());
+    const double lr = options_.schedule.skip ? updater_.optimizer().lr() : schedule_.at(step());
     StepReport report{position_.epoch, steps_into_epoch(), lr, data_seconds, 0, train_step(next.batches, lr)};
-    report.step_seconds = watch.seconds();
-    position_ = std::move(next.after);
+    unjudged_.push_back(std::exchange(position_, std::move(next.after)));
     is_updating_ = false;
+    // That waits for the device, so an accelerator is asked only where it must be. Every rank decides alike.
+    if (is_on_cpu() || outputs_.reporter.logs_step(report.index) || left == 1 || skipped_in_a_row_ > 0) judge_updates();
+    report.step_seconds = watch.seconds();
     outputs_.reporter.step(report);
     progress.set(step());
-    if (i + 1 < steps && saver_.is_due_at(step())) save_in_passing();
+    if (left > 1 && saver_.is_due_at(step())) save_in_passing();
   }
   feed_.reset();
 }
 
-// The loss and the gradients are the same on every rank, and so is what is decided from them.
+// A signal waits while the weights are in doubt, since they could not be saved.
+Feed::Step Trainer::fetch(int64_t steps_left) {
+  const auto wants_save = [this] { return saver_.is_overdue(); };
+  try {
+    if (skipped_in_a_row_ == 0) return feed_->next(wants_save, Signals::kHeeded);
+  } catch (const Stopped&) {
+    judge_updates();
+    if (skipped_in_a_row_ == 0) throw;
+    feed_ = std::make_unique<Feed>(group_, data_, options_, position_, steps_left);  // The old one dropped a step.
+  }
+  return feed_->next(wants_save, Signals::kLeft);
+}
+
 StepOutput Trainer::train_step(const std::vector<Batch>& batches, double lr) {
-  ParameterStore& parameters = task_.parameters();
-  const std::optional<double>& max_norm = options_.optimizer.grad_clip_norm;
-  const double loss_scale = scaler_ ? scaler_->scale() : 1;
-
-  parameters.clear_grads();
-  StepOutput output = task_.forward_backward(batches, loss_scale);
-  if (!std::isfinite(output.losses.back().second.item<double>())) {
-    skip_update("loss");
-    return output;
-  }
-
-  const double norm = max_norm ? parameters.grad_norm() / loss_scale : 0;
-  const bool overflowed = max_norm ? !std::isfinite(norm) : !all_finite(parameters.flat_grads());
-  if (scaler_) scaler_->update(overflowed);
-  if (overflowed) {
-    if (loss_scale <= 1) skip_update("gradient");  // A larger scale is still being tried out.
-    return output;
-  }
-  skipped_in_a_row_ = 0;
-  last_proved_ = position_;
+  task_.parameters().clear_grads();
+  StepOutput output = task_.forward_backward(batches, updater_.loss_scale());
   is_updating_ = true;
-  const double clip = max_norm ? std::min(1.0, *max_norm / (norm + 1e-6)) : 1;
-  optimizer_.step(lr, clip / loss_scale);
+  updater_.update(output.loss(), lr);
   task_.after_update();
   return output;
 }
 
-void Trainer::skip_update(const char* what) {
-  log::warning("The ", what, " is not finite at step ", step(), ", so its update is skipped");
-  if (++skipped_in_a_row_ < (step() + 1 == last_step_ ? 2 : kMostSkipsInARow)) return;
-  fail_diverged(concat("the ", what, " is not finite at step ", step(), ", and ", skipped_in_a_row_,
+void Trainer::judge_updates() {
+  const std::vector<RunPosition> starts = std::exchange(unjudged_, {});
+  const std::vector<Updater::Outcome> outcomes = updater_.take_outcomes();
+  for (size_t i = 0; i < starts.size(); ++i) {
+    if (outcomes[i] == Updater::Outcome::kLossNotFinite) note_skipped("loss", step_at(starts[i]));
+    if (outcomes[i] == Updater::Outcome::kGradientNotFinite) note_skipped("gradient", step_at(starts[i]));
+    if (outcomes[i] != Updater::Outcome::kTaken) continue;
+    skipped_in_a_row_ = 0;
+    last_proved_ = starts[i];
+  }
+}
+
+void Trainer::note_skipped(const char* what, int64_t step) {
+  log::warning("The ", what, " is not finite at step ", step, ", so its update is skipped");
+  if (++skipped_in_a_row_ < (step + 1 == last_step_ ? 2 : kMostSkipsInARow)) return;
+  fail_diverged(concat("the ", what, " is not finite at step ", step, ", and ", skipped_in_a_row_,
                        " updates in a row were skipped"));
 }
 
@@ -241,15 +245,15 @@ void Trainer::save_and_evaluate() {
 Value Trainer::checkpoint(bool snapshot) {
   const ParameterStore& parameters = task_.parameters();
   // The loss shows an update that went wrong only one step later, which is too late if a save comes between.
-  if (!all_finite(parameters.flat_values())) {
+  if (!std::isfinite(largest_magnitude(parameters.flat_values()).item<double>())) {
     throw AgreedError(
         concat("the weights are not finite after step ", step(), ". No checkpoint was overwritten. Try a lower --lr."),
         1);
   }
-  Value optimizer = optimizer_.state(snapshot && group_.is_lead());
+  Value optimizer = updater_.optimizer().state(snapshot && group_.is_lead());
   if (!group_.is_lead()) return {};
   const at::Tensor& live = parameters.flat_values();
-  if (snapshot) snapshot_ = snapshot_.defined() ? snapshot_.copy_(live) : live.clone();
+  const std::optional<GradScaler>& scaler = updater_.scaler();
   return make_checkpoint(outputs_.folder.name(), parameters, task_.describe(),
                          {.position = position_,
                           .step = step(),
@@ -259,8 +263,8 @@ Value Trainer::checkpoint(bool snapshot) {
                           .run_id = outputs_.run_id,
                           .results_before = results_before_,
                           .optimizer = std::move(optimizer),
-                          .scaler = scaler_ ? scaler_->state() : Value()},
-                         snapshot ? snapshot_ : live);
+                          .scaler = scaler ? scaler->state() : Value()},
+                         snapshot ? copy_to_host(live, snapshot_) : live);
 }
 
 void Trainer::save_progress() {
@@ -270,10 +274,15 @@ void Trainer::save_progress() {
 
 // The first failure is the one to end with.
 void Trainer::try_to_save(const std::exception& cause, bool has_state) try {
+  if (has_state) judge_updates();
   if (has_state && skipped_in_a_row_ == 0) save_progress();
   saver_.wait();
 } catch (const AgreedError& error) {
   if (std::string_view(error.what()) != cause.what()) log::warning("The last steps were not saved: ", error.what());
+} catch (const c10::Error& error) {
+  if (group_.size() > 1) throw;
+  log::warning("The last steps were not saved, since the device has failed: ", describe(error));
+  saver_.wait();
 }
 
 }  // namespace diptych

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "optim/adamw.h"
-#include "optim/grad_scaler.h"
+#include "optim/updater.h"
 #include "train/feed.h"
 #include "train/saver.h"
 
@@ -31,14 +30,20 @@ class Trainer {
   void train_all();
   void finish_interrupted_epoch();
   void train_epoch();
+  Feed::Step fetch(int64_t steps_left);
   StepOutput train_step(const std::vector<Batch>& batches, double lr);
-  void skip_update(const char* what);
+  void judge_updates();
+  void note_skipped(const char* what, int64_t step);
   [[noreturn]] void fail_diverged(const std::string& symptom);
   void finish_epoch();
   void save_and_evaluate();
 
-  int64_t steps_into_epoch() const { return position_.samples / data_.epoch.samples_per_step; }
-  int64_t step() const { return position_.epoch * data_.epoch.steps + steps_into_epoch(); }
+  int64_t step_at(const RunPosition& position) const {
+    return position.epoch * data_.epoch.steps + position.samples / data_.epoch.samples_per_step;
+  }
+  int64_t step() const { return step_at(position_); }
+  int64_t steps_into_epoch() const { return step() - position_.epoch * data_.epoch.steps; }
+  bool is_on_cpu() const { return task_.parameters().runtime().device.is_cpu(); }
   Value checkpoint(bool snapshot);
   void save_progress();
   void try_to_save(const std::exception& cause, bool has_state);
@@ -51,12 +56,12 @@ class Trainer {
   Schedule schedule_;
   int64_t first_step_ = 0;  // Where this process starts and stops.
   int64_t last_step_;
-  AdamW optimizer_;
-  std::optional<GradScaler> scaler_;
+  Updater updater_;
   at::Tensor snapshot_;  // Of the weights, for each save in turn.
   Saver saver_;
   std::unique_ptr<Feed> feed_;  // Outlives the save that follows a failure: a loader that is hung cannot be ended.
   RunPosition position_;
+  std::vector<RunPosition> unjudged_;       // Where each update started whose outcome has not been looked at.
   std::optional<int64_t> results_before_;   // As in TrainingState.
   std::optional<RunPosition> last_proved_;  // The last state that gave a finite loss and gradient.
   bool is_updating_ = false;                // The weights are not those of `position_`.

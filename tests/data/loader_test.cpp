@@ -32,7 +32,7 @@ EpochPlan plan(int64_t batches) {
 std::vector<std::string> contents(Loader& loader) {
   std::vector<std::string> batches;
   while (const std::optional<Batch> batch = loader.next()) {
-    batches.push_back(join(batch->names) + join(batch->tokens.ids) + join(batch->pixels, ""));
+    batches.push_back(join(batch->names) + join(batch->tokens.ids) + join(batch->pixels.bytes, ""));
   }
   return batches;
 }
@@ -68,7 +68,7 @@ TEST(Loader, EvaluationGivesEachSampleOnceInOrder) {
     int64_t seen = 0;
     while (const std::optional<Batch> batch = loader.next()) {
       for (const std::string& name : batch->names) EXPECT_EQ(name, concat("sample", seen++));
-      EXPECT_EQ(batch->pixels.size(), batch->size() * 8 * 8 * 3);
+      EXPECT_EQ(batch->pixels.bytes.size(), batch->size() * 8 * 8 * 3);
     }
     EXPECT_EQ(seen, size);
   }
@@ -98,7 +98,8 @@ TEST(Loader, InTrainingABadSampleIsReplacedInItsOwnSlot) {
   std::vector<std::string> faults;
   while (const std::optional<Batch> expected = clean.next()) {
     const Batch batch = flawed.next().value_or(Batch());
-    ASSERT_EQ(batch.pixels, expected->pixels);  // The pictures are alike, and each slot keeps its augmentation.
+    // The pictures are alike, and each slot keeps its augmentation.
+    ASSERT_TRUE(std::ranges::equal(batch.pixels.bytes, expected->pixels.bytes));
     for (int64_t i = 0; i < kBatchSize; ++i) {
       EXPECT_EQ(std::ranges::equal(batch.tokens[i], expected->tokens[i]), expected->names[i] != "sample5");
     }

@@ -51,8 +51,8 @@ TEST(GradientSum, SendsEachTowerWhileItsBackwardPassRuns) {
     ParameterStore& store = model->parameters();
     store.make_trainable(group.size());
     GradientSum sum(store, group, /*bucket_values=*/1);
-    Batch batch{
-        .image_size = {8, 8}, .pixels = std::vector<uint8_t>(size_t{8} * 8 * 3, 90 * group.rank()), .names = {"a"}};
+    Batch batch{.image_size = {8, 8}, .pixels = PixelBuffer::allocate(size_t{8} * 8 * 3), .names = {"a"}};
+    std::ranges::fill(batch.pixels.bytes, 90 * group.rank());
     batch.tokens.push_back(model->tokenizer().encode(concat("rank ", group.rank())));
     const auto back_through = [](const at::Tensor& output) {
       ops::backpropagate(output, output.new_ones(output.sizes()));

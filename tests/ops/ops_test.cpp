@@ -158,9 +158,10 @@ TEST_P(Ops, AdamW) {
     const at::Tensor weight64 = weight.to(at::kDouble), m64 = m.to(at::kDouble), v64 = v.to(at::kDouble);
     for (int64_t step = 1; step <= 5; ++step) {
       const at::Tensor grad = random_floats(size, 3);
-      const ops::AdamWSettings settings{0.1, 0.9, 0.98, 1e-2, 0.2, step, 0.7};
-      ops::adamw(weight, grad, m, v, settings);
-      ops::adamw(weight64, grad.to(at::kDouble), m64, v64, settings);
+      const ops::AdamWSettings settings{
+          0.1, 0.9, 0.98, 1e-2, 0.2, m.new_full({}, step, at::kLong), m.new_full({}, 0.7)};
+      ops::adamw({weight, grad, m, v}, settings);
+      ops::adamw({weight64, grad.to(at::kDouble), m64, v64}, settings);
     }
     EXPECT_TRUE(close(weight, weight64, 1e-6));
     EXPECT_TRUE(close(m, m64, 1e-6));

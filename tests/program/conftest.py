@@ -1,16 +1,55 @@
 import http.server
 import json
+import sys
 import threading
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
 import open_clip
 import pytest
 import torch
-from helpers import TINY
+from helpers import PROGRAM, PYTHON, ROOT, TINY, run
 from huggingface_hub.constants import HF_HOME
 from jobs import caption, jpeg, picture, write_data, write_shard
 from safetensors.torch import save_file
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="a real device for test_accelerator.py, in place of the stand-in NPU")
+
+
+@pytest.fixture
+def npu(tmp_path_factory):
+    """The stand-in of tests/npu. `counts()` takes what the processes so far have asked of it."""
+    folder = tmp_path_factory.mktemp("counts")
+    options = {
+        "program": (PYTHON, "-m", "diptych"),
+        "env": {"PYTHONPATH": str(ROOT / "build/npu"), "PRETEND_NPU_COUNTS": str(folder)},
+    }
+
+    def counts():
+        return [(Counter(json.loads(file.read_text())), file.unlink())[0] for file in list(folder.iterdir())]
+
+    def run_there(*arguments, env=None, **more):
+        return run(*arguments, **options | more | {"env": options["env"] | (env or {})})
+
+    return SimpleNamespace(name="npu", run=run_there, options=options, counts=counts, ranks=())
+
+
+@pytest.fixture
+def accelerator(request):
+    """`ranks` has the flags that let two ranks run on it."""
+    name = request.config.getoption("--device")
+    if name is None:
+        return request.getfixturevalue("npu")
+    program = (sys.executable, "-m", "diptych") if name.startswith("npu") else PROGRAM
+    shared = name.startswith("cuda") and torch.cuda.device_count() == 1  # NCCL refuses to share a GPU.
+    return SimpleNamespace(
+        name=name,
+        run=lambda *arguments: run(*arguments, "--device", name, program=program),
+        ranks=("--dist-backend", "gloo") if shared else (),
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -105,6 +144,13 @@ def make_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(make_model):
     return make_model(TINY)
+
+
+@pytest.fixture(scope="session")
+def small(make_model):
+    """Unlike the tiny one, it has widths that every accelerator's kernels take."""
+    vision = TINY["vision_cfg"] | {"width": 64, "head_width": 32}
+    return make_model(TINY | {"vision_cfg": vision, "text_cfg": TINY["text_cfg"] | {"width": 32}}, name="ViT-small")
 
 
 @pytest.fixture(scope="session")

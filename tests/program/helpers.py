@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("DIPTYCH_BIN", ROOT / "build" / "bin"))
+PROGRAM = (BIN / "diptych",)
+PYTHON = ROOT / "build/python/bin/python"  # Has the package, from pip.
+FALLBACK = "its plain form takes its place"
 SHARED = ROOT.parent / "shared" / "data"
 
 TINY = {
@@ -27,11 +29,11 @@ def shared(name):
     return SHARED / name
 
 
-def run(*arguments, env=None, status=0, **options):
-    command = [BIN / "diptych", *map(str, arguments)]
+def run(*arguments, env=None, status=0, program=PROGRAM, falls_back=False, **options):
+    command = [*program, *map(str, arguments)]
     result = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, timeout=900, **options)
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode(errors="replace")
-    assert result.returncode == status, result.stderr
+    assert result.returncode == status and (FALLBACK in result.stderr) == falls_back, result.stderr
     return result
 
 
@@ -90,6 +92,8 @@ def results(folder):
 
 
 def scalars(folder):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator  # Not in the offline bundle.
+
     events = EventAccumulator(str(folder / "tensorboard"), purge_orphaned_data=False).Reload()
     return {tag: {e.step: e.value for e in events.Scalars(tag)} for tag in events.Tags()["scalars"]}
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from helpers import BIN, assert_same_weights, checkpoint, scalars
+from helpers import FALLBACK, PROGRAM, assert_same_weights, checkpoint, scalars
 from PIL import Image
 
 WORDS = "a red dog runs on the green grass under two old trees while it's raining 3 cats, café".split()
@@ -85,8 +85,8 @@ def wait_until(condition, seconds=90, pause=0.01):
 class Job:
     """A running `diptych`, which ends with the `with` block."""
 
-    def __init__(self, *arguments, env=None, **options):
-        command = [BIN / "diptych", *map(str, arguments)]
+    def __init__(self, *arguments, env=None, program=PROGRAM, **options):
+        command = [*program, *map(str, arguments)]
         self.process = subprocess.Popen(
             command, env=os.environ | (env or {}), stderr=subprocess.PIPE, text=True, **options
         )
@@ -123,7 +123,7 @@ class Job:
         """Waits for it to exit with `status`, and returns its log."""
         self.process.wait(timeout=120)
         self.reader.join(timeout=30)
-        assert self.process.returncode == status, self.log
+        assert self.process.returncode == status and FALLBACK not in self.log, self.log
         return self.log
 
     def __enter__(self):
@@ -137,10 +137,14 @@ class Job:
 
 @contextlib.contextmanager
 def ranks(count, *arguments, each=lambda rank: {}):
-    """Jobs that find each other by RANK and MASTER_ADDR, with no launcher to end them. `each` gives Popen's options."""
+    """Jobs that find each other by RANK and MASTER_ADDR, with no launcher to end them. `each` gives Job's options."""
     meeting = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(Job(*arguments, env=meeting | {"RANK": str(r)}, **each(r))) for r in range(count)]
+        jobs = []
+        for rank, options in enumerate(map(each, range(count))):
+            env = meeting | {"RANK": str(rank)} | options.get("env", {})
+            jobs.append(stack.enter_context(Job(*arguments, **options | {"env": env})))
+        yield jobs
 
 
 def losses(folder):

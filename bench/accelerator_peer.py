@@ -1,0 +1,82 @@
+"""open_clip's side of accelerator.py: accelerator_peer.py [compiled]. Its settings are open_clip_train.main's."""
+
+import math
+import sys
+from typing import Any
+
+import open_clip
+import torch
+from harness import Job, Work, serve
+from open_clip_train.data import CsvDataset
+from open_clip_train.precision import get_autocast
+
+
+def start(job: Job) -> tuple[Any, Any, Any]:
+    """The model, its transform, and its autocast."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
+    model, _, transform = open_clip.create_model_and_transforms(job["model"], job["weights"], device=job["device"])
+    return model, transform, get_autocast(job["precision"], torch.device(job["device"]).type)
+
+
+def compiled(function: Any) -> Any:
+    return torch.compile(function) if "compiled" in sys.argv else function
+
+
+def one_batch(job: Job, transform: Any) -> list[torch.Tensor]:
+    pairs = CsvDataset(job["table"], transform, "filepath", "title", tokenizer=open_clip.get_tokenizer(job["model"]))
+    return next(iter(torch.utils.data.DataLoader(pairs, job["batch_size"], pin_memory=job["device"] != "cpu")))
+
+
+def train_steps(job: Job) -> Work:
+    model, transform, autocast = start(job)
+    batch, forward, criterion = (
+        one_batch(job, transform),
+        compiled(model.train()),
+        open_clip.ClipLoss(cache_labels=True),
+    )
+    gains, matrices = ([p for p in model.parameters() if (p.ndim < 2) == flat] for flat in (True, False))
+    groups = [{"params": gains, "weight_decay": 0.0}, {"params": matrices, "weight_decay": 0.2}]
+    optimizer = torch.optim.AdamW(groups, lr=job["lr"], eps=1e-6)
+
+    def step() -> torch.Tensor:
+        optimizer.zero_grad()
+        with torch.enable_grad(), autocast():
+            loss = criterion(*forward(*(tensor.to(job["device"], non_blocking=True) for tensor in batch)))
+        loss.backward()
+        optimizer.step()
+        model.logit_scale.clamp_(0, math.log(100))
+        return loss.detach()
+
+    return lambda: torch.stack([step() for _ in range(job["repeats"])]).float().cpu()
+
+
+def embed_batch(job: Job) -> Work:
+    model, transform, autocast = start(job)
+    pixels, encode = one_batch(job, transform)[0], compiled(model.eval().encode_image)
+
+    def work() -> torch.Tensor:
+        with autocast():
+            for _ in range(job["repeats"]):
+                rows = encode(pixels.to(job["device"], non_blocking=True), normalize=True).float().cpu()
+        return rows
+
+    return work
+
+
+def classifier(job: Job) -> Work:
+    model, _, autocast = start(job)
+    model.eval().encode_text = compiled(model.encode_text)
+    tokenizer = open_clip.get_tokenizer(job["model"])
+
+    def work() -> torch.Tensor:
+        with autocast():
+            columns = open_clip.build_zero_shot_classifier(
+                model, tokenizer, job["names"], job["templates"], device=job["device"]
+            )
+        return columns.T.float().cpu()
+
+    return work
+
+
+if __name__ == "__main__":
+    serve(train_steps, embed_batch, classifier)

@@ -1,0 +1,3 @@
+from diptych._program import main
+
+main()

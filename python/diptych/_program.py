@@ -1,0 +1,37 @@
+"""The `diptych` command, in a process that has PyTorch's device plug-ins and process groups."""
+
+import os
+import signal
+import sys
+from datetime import timedelta
+from typing import NoReturn
+
+from diptych._library import native
+
+
+def make_backend(name: str, device_name: str, store: object, rank: int, ranks: int, timeout_seconds: float) -> object:
+    """Called by the library, once its ranks have met at `store`."""
+    import torch
+    import torch.distributed as dist
+
+    device = torch.device(device_name)
+    name = name or dist.get_default_backend_for_device(device)
+    dist.init_process_group(name, store=store, rank=rank, world_size=ranks, timeout=timedelta(seconds=timeout_seconds))
+    return dist.group.WORLD._get_backend(device)
+
+
+def main() -> NoReturn:
+    # Python's own handlers could not run before the command had ended.
+    for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        library = native()
+    except (ImportError, RuntimeError) as error:
+        sys.exit(" ".join(f"error: {error} {error.__cause__ or ''}".split()))
+    status = library.run_program([os.fsencode(argument) for argument in sys.argv[1:]])
+
+    import torch.distributed as dist
+
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    sys.exit(status)

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Builds build/cuda/bin with the system's C++ compiler and nvcc, against the PyTorch that PYTHON imports.
+# Usage: build_cuda.sh PYTHON LIBRARIES JOBS [TARGET...], where copy_libraries.py has made LIBRARIES.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=$(command -v "$1") || { echo "error: there is no Python named $1" >&2; exit 1; }
+libraries=$(realpath "$2")
+jobs=$3
+shift 3
+
+cmake -S . -B build/cuda --log-level=WARNING -UTORCH_CPU_LIBRARY -UNCCL_INCLUDE_DIR -DDIPTYCH_CUDA=ON \
+  -DPython_EXECUTABLE="$python" -DCMAKE_PREFIX_PATH="$libraries" -DCMAKE_EXE_LINKER_FLAGS="-L'$libraries/lib'"
+cmake --build build/cuda -j "$jobs" --target diptych_cli "$@"

@@ -1,0 +1,45 @@
+"""Copies the small libraries that diptych needs out of a conda environment: copy_libraries.py ENVIRONMENT PREFIX.
+
+The copy has no LibTorch and no compiler, so it goes with any. It can be moved, and needs only the C library."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+PACKAGES = {
+    *"cli11 giflib libarchive libcurl libhwy libjpeg-turbo libpng libutf8proc libwebp-base".split(),
+    *"nlohmann_json openssl zlib".split(),
+}
+WANTED = re.compile(r"include/.*|(lib|share)/cmake/(?!libjpeg|WebP|PNG|OpenSSL|CURL|zlib).*|lib/[^/]*\.so[.\d]*")
+
+
+def copy(source: Path, environment: Path, prefix: Path) -> None:
+    """A link stays one, and its target is copied too."""
+    target = prefix / source.relative_to(environment)
+    if os.path.lexists(target):
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, target, follow_symlinks=False)
+    if source.is_symlink():
+        copy(source.parent / source.readlink(), environment, prefix)
+
+
+def main() -> None:
+    environment, prefix = (Path(argument).resolve() for argument in sys.argv[1:])
+    shutil.rmtree(prefix, ignore_errors=True)
+    records = [json.loads(path.read_text()) for path in environment.glob("conda-meta/*.json")]
+    files = [name for record in records if record["name"] in PACKAGES for name in record["files"]]
+    # They were built with a newer C++ library than the system's compiler may bring, and the linker must see that one.
+    wanted = [environment / name for name in [*filter(WANTED.fullmatch, files), "lib/libstdc++.so"]]
+    needed = subprocess.check_output(["ldd", *(path for path in wanted if path.suffix == ".so")], text=True)
+    loaded = [Path(os.path.normpath(path)) for path in re.findall(r"=> (/.*) \(", needed)]
+    for path in wanted + [path for path in loaded if path.is_relative_to(environment)]:
+        copy(path, environment, prefix)
+
+
+if __name__ == "__main__":
+    main()

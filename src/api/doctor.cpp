@@ -1,0 +1,73 @@
+#include "api/doctor.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <hwy/targets.h>
+#include <torch/version.h>
+
+#include "base/error.h"
+#include "device/cuda/context.h"
+#include "device/devices.h"
+#include "ops/self_check.h"
+
+namespace diptych {
+namespace {
+
+#ifdef DIPTYCH_CUDA_BUILD
+constexpr const char* kCudaBuild = DIPTYCH_CUDA_BUILD ", with NCCL";
+std::string describe_gpu(c10::Device device) { return cuda::describe_device(device); }
+#else
+constexpr const char* kCudaBuild = "none";
+std::string describe_gpu(c10::Device /*device*/) { return "this build has no kernels for it"; }
+#endif
+
+std::string describe_device(c10::Device device) {
+  if (device.is_cuda()) return describe_gpu(device);
+  if (!device.is_cpu()) return "";
+  return concat(hwy::TargetName(hwy::SupportedAndGeneratedTargets()[0]), ", ", at::get_num_threads(), " threads");
+}
+
+void print_build(std::ostream& out) {
+  out << "diptych " DIPTYCH_VERSION "\n"
+      << "  Compiler      " << __VERSION__ << "\n"
+      << "  LibTorch      " << TORCH_VERSION << (at::detail::getCUDAHooks().isBuilt() ? ", with CUDA\n" : "\n")
+      << "  CUDA kernels  " << kCudaBuild << "\n\nDevices\n";
+  for (const c10::Device device : present_devices()) {
+    out << "  " << trim(string_printf("%-14s%s", device.str().c_str(), describe_device(device).c_str())) << '\n';
+  }
+  out << "\nEach operator against its plain form in fp64 on the CPU: the largest error, as a share of the largest "
+         "value\n"
+      << string_printf("  %-8s%-10s%-16s%-7s%10s%10s\n", "Device", "Precision", "Operator", "Form", "Forward",
+                       "Backward");
+}
+
+std::string show(std::optional<double> error) { return error ? string_printf("%.1e", *error) : "-"; }
+
+}  // namespace
+
+void print_checkup(std::ostream& out, const std::optional<std::string>& device) {
+  const std::vector<c10::Device> devices = device ? std::vector{choose_device(device)} : present_devices();
+  print_build(out);
+  int64_t checks = 0, failures = 0;
+  for (const c10::Device place : devices) {
+    start_runtime({.device = place.str(), .precision = Precision::kFloat32});
+    for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16, Precision::kFloat16}) {
+      if (place.is_cpu() && precision != Precision::kFloat32) continue;  // There those are the plain forms anyway.
+      for (const ops::Trial& trial : ops::trials()) {
+        const ops::Finding finding = ops::check(trial, {place, precision}, ops::Depth::kThorough);
+        ++checks;
+        failures += finding.fault.empty() ? 0 : 1;
+        out << string_printf("  %-8s%-10s%-16s%-7s%10s%10s  %s", place.str().c_str(),
+                             std::string(to_name(kPrecisionNames, precision)).c_str(), trial.name,
+                             ops::is_fused(trial, place) ? "fused" : "plain", show(finding.forward_error).c_str(),
+                             show(finding.backward_error).c_str(), finding.fault.empty() ? "ok" : "FAILED: ")
+            << finding.fault << '\n'
+            << std::flush;
+      }
+    }
+  }
+  if (failures > 0) fail(failures, " of the ", checks, " checks failed");
+  out << "\nAll " << checks << " checks passed.\n";
+}
+
+}  // namespace diptych

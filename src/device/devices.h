@@ -1,0 +1,22 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+// Whatever the linked LibTorch and its plug-ins offer. Nothing here names a vendor's library.
+namespace diptych {
+
+// The CPU, then each accelerator.
+std::vector<c10::Device> present_devices();
+
+// The device of that name, or without one the best that is present. One of several ranks gives its `local_rank`, and
+// gets that accelerator. Never puts a CPU in the place of a device that was asked for.
+c10::Device choose_device(const std::optional<std::string>& name, std::optional<int64_t> local_rank = std::nullopt);
+
+// Waits for all the work that has been queued on `device`.
+void synchronize(c10::Device device);
+
+}  // namespace diptych

@@ -1,0 +1,43 @@
+#include "kernels/cuda/common.h"
+
+namespace diptych::kernels::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+template <class Rounded>
+__global__ void update(AdamW args) {
+  const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * kPack;
+  const float grad_scale = *args.grad_scale;
+  if (first >= args.count || !isfinite(grad_scale)) return;
+  // 1 - beta^step, in a form that keeps its digits when beta is near 1.
+  const auto step = static_cast<float>(*args.step);
+  const float step_size = args.lr / -expm1f(step * args.log_beta1);
+  const float inverse_correction = 1 / sqrtf(-expm1f(step * args.log_beta2));
+
+  const Floats grad = load<float>(args.grad, first);
+  Floats weight = load<float>(args.weight, first);
+  Floats exp_avg = load<float>(args.exp_avg, first);
+  Floats exp_avg_sq = load<float>(args.exp_avg_sq, first);
+  for (int i = 0; i < kPack; ++i) {
+    const float g = grad[i] * grad_scale;
+    exp_avg[i] += args.one_minus_beta1 * (g - exp_avg[i]);
+    exp_avg_sq[i] = args.beta2 * exp_avg_sq[i] + args.one_minus_beta2 * g * g;
+    const float spread = sqrtf(exp_avg_sq[i]) * inverse_correction + args.eps;
+    weight[i] = weight[i] * args.shrink - step_size * exp_avg[i] / spread;
+  }
+  store<float>(args.weight, first, weight);
+  store<float>(args.exp_avg, first, exp_avg);
+  store<float>(args.exp_avg_sq, first, exp_avg_sq);
+  if (args.rounded != nullptr) store<Rounded>(args.rounded, first, weight);
+}
+
+}  // namespace
+
+void adamw(const AdamW& args, void* stream) {
+  with_type(args.rounded_type, [&](auto value) {
+    launch(update<decltype(value)>, dim3(divide_up(args.count / kPack, kThreads)), kThreads, stream, args);
+  });
+}
+
+}  // namespace diptych::kernels::cuda

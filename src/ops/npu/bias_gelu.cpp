@@ -1,0 +1,33 @@
+#include "ops/bias_gelu.h"
+
+#include "ops/dispatch.h"
+#include "ops/npu/vendor.h"
+
+// These are exact by default, unlike the vendor's aten::gelu. QuickGELU keeps its plain form.
+namespace diptych::ops::npu {
+namespace {
+
+const VendorOperator vendor_forward("npu::npu_gelu");
+const VendorOperator vendor_backward("npu::npu_gelu_backward");
+
+at::Tensor forward(const at::Tensor& x, const at::Tensor& bias, bool quick) {
+  if (quick) return plain::bias_gelu(x, bias, quick);
+  return vendor_forward({{"self", widened(x).add(bias)}})[0].toTensor().to(x.scalar_type());
+}
+
+std::tuple<at::Tensor, at::Tensor> backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& bias,
+                                            bool quick) {
+  if (quick) return plain::bias_gelu_backward(dy, x, bias, quick);
+  const at::Tensor dz = vendor_backward({{"grad_output", widened(dy)}, {"self", widened(x).add(bias)}})[0].toTensor();
+  return {dz.to(x.scalar_type()), dz.sum(0)};
+}
+
+}  // namespace
+
+void register_bias_gelu(torch::Library& library) {
+  if (!vendor_forward.is_present() || !vendor_backward.is_present()) return;
+  library.impl("bias_gelu", TORCH_FN(forward));
+  library.impl("bias_gelu_backward", TORCH_FN(backward));
+}
+
+}  // namespace diptych::ops::npu

@@ -1,0 +1,183 @@
+#include "ops/trials.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+
+#include "ops/adamw.h"
+#include "ops/add_layer_norm.h"
+#include "ops/attention.h"
+#include "ops/bias_gelu.h"
+#include "ops/dispatch.h"
+#include "ops/frozen_linear.h"
+#include "ops/matmul.h"
+#include "ops/to_patches.h"
+
+namespace diptych::ops {
+namespace {
+
+using Shape = std::array<int64_t, 2>;
+
+std::vector<Shape> row_shapes(const TrialRun& run) {
+  return run.cases<Shape>(1, {{37, 768}, {1, 8}, {9, 1000}, {5, 1664}, {3, 8192}, {2, 8200}, {7, 21}, {8300, 24}});
+}
+
+void try_add_layer_norm(TrialRun& run) {
+  for (const Shape& shape : row_shapes(run)) {
+    for (const bool adds : {true, false}) {
+      // With an offset, which a variance taken in one pass would not survive.
+      const at::Tensor x = run.wide(shape, 1, 8), gamma = run.wide(shape[1]), beta = run.wide(shape[1]);
+      const Normalized norm =
+          add_layer_norm(x, adds ? run.narrow(shape) : at::Tensor(), gamma, beta, 1e-2, run.narrow_type());
+      const at::Tensor dsum = adds ? run.wide(shape) : at::Tensor();
+      const auto [dx, dgamma, dbeta] = add_layer_norm_backward(run.narrow(shape), dsum, norm, gamma);
+      run.forward.insert(run.forward.end(), {norm.sum, norm.y});
+      run.backward.insert(run.backward.end(), {dx, dgamma, dbeta});
+    }
+  }
+}
+
+void try_bias_gelu(TrialRun& run) {
+  for (const Shape& shape : row_shapes(run)) {
+    for (const auto& [quick, scale] : {std::pair{false, 1.0}, {true, 1.0}, {false, 60.0}, {true, 60.0}}) {
+      const at::Tensor x = run.narrow(shape, scale), bias = run.wide(shape[1]);
+      const auto [dx, dbias] = bias_gelu_backward(run.narrow(shape), x, bias, quick);
+      run.forward.push_back(bias_gelu(x, bias, quick));
+      run.backward.insert(run.backward.end(), {dx, dbias});
+    }
+  }
+}
+
+struct AttentionCase {
+  AttentionLayout layout;
+  int64_t head_width;
+};
+
+std::vector<AttentionCase> attention_cases(const TrialRun& run) {
+  const std::vector<int64_t> images{0, 50, 100}, long_images{0, 257, 514}, captions{0, 1, 3, 20, 97};
+  const std::vector<int64_t> pooled{0, 1, 2, 3, 4}, after_prefixes{0, 1, 2, 7, 40};
+  std::vector<int64_t> many{0};
+  while (many.size() < 1100) many.push_back(many.back() + 1 + std::ssize(many) % 5);
+  return run.cases<AttentionCase>(5, {{{images, images, 2, false}, 64},
+                                      {{{0, 1, 2}, images, 2, false}, 88},
+                                      {{captions, captions, 2, true}, 64},
+                                      {{pooled, captions, 2, true}, 64},
+                                      {{after_prefixes, captions, 2, true}, 64},
+                                      {{long_images, long_images, 3, false}, 80},
+                                      {{images, images, 2, false}, 104},
+                                      {{captions, captions, 1, true}, 136},
+                                      {{captions, captions, 3, true}, 12},
+                                      {{many, many, 2, true}, 16}});
+}
+
+void try_attention(TrialRun& run) {
+  for (const auto& [layout, head_width] : attention_cases(run)) {
+    const int64_t width = layout.heads * head_width;
+    // Slices of wider matrices, as in a block.
+    const auto split = [&](const at::Tensor& q, const at::Tensor& kv) {
+      return Qkv{q.slice(1, width), kv.slice(1, 0, width), kv.slice(1, width)};
+    };
+    const at::Tensor q = run.narrow({layout.query_offsets.back(), 2 * width});
+    const at::Tensor kv = run.narrow({layout.key_offsets.back(), 2 * width});
+    const Qkv x = split(q, kv), grads = split(q.new_full(q.sizes(), NAN), kv.new_full(kv.sizes(), NAN));
+    const Attended attended = attention(x, layout);
+    attention_backward(run.narrow(x.q.sizes()), x, attended, layout, grads);
+    run.forward.push_back(attended.out);
+    run.backward.insert(run.backward.end(), {grads.q, grads.k, grads.v});
+  }
+}
+
+void try_to_patches(TrialRun& run) {
+  const std::array<double, 3> mean{0.48, 0.45, 0.40}, std{0.26, 0.5, 0.27};
+  for (const auto& [height, width, patch] : run.cases<std::array<int64_t, 3>>(2, {{64, 96, 32},
+                                                                                  {28, 56, 14},
+                                                                                  {224, 224, 16},
+                                                                                  {38, 48, 7},
+                                                                                  {24, 40, 16},
+                                                                                  {23, 37, 7},
+                                                                                  {32, 512, 32},
+                                                                                  {32, 544, 32}})) {
+    run.forward.push_back(to_patches(run.bytes({3, height, width, 3}), patch, mean, std, run.narrow_type()));
+  }
+}
+
+// A layer's output, and the gradient of its weight written and then added to.
+void try_matmul(TrialRun& run) {
+  for (const auto& [rows, inputs, outputs] :
+       run.cases<std::array<int64_t, 3>>(1, {{50, 96, 72}, {1, 7, 5}, {131, 588, 200}})) {
+    const at::Tensor x = run.narrow({rows, inputs}), dy = run.narrow({rows, outputs});
+    const at::Tensor weight = run.narrow({outputs, inputs}), grad = run.wide({outputs, inputs});
+    run.forward.push_back(matmul(x, weight.t(), run.wide(outputs)));
+    // The plain form rounds each product to the compute type, so that is as exact as these need be.
+    matmul_into(grad, dy.t(), x);
+    run.backward.push_back(grad.to(run.narrow_type(), /*non_blocking=*/false, /*copy=*/true));
+    matmul_into(grad, dy.t(), x, grad);
+    run.backward.push_back(grad.to(run.narrow_type()));
+  }
+}
+
+void try_frozen_linear(TrialRun& run) {
+  for (const Shape& shape : run.cases<Shape>(1, {{72, 96}, {5, 7}})) {
+    const at::Tensor weight = run.narrow(shape), bias = run.wide(shape[0]);
+    run.forward.push_back(frozen_linear(run.narrow({13, shape[1]}), freeze(weight, /*in_integers=*/false), bias));
+  }
+}
+
+void try_adamw(TrialRun& run) {
+  for (const int64_t size : run.cases<int64_t>(1, {4160, 8, 1001})) {
+    const at::Tensor weight = run.wide(size);
+    AdamWTensors tensors{weight, {}, weight.new_zeros(size), weight.new_zeros(size), run.narrow(size)};
+    // The third is skipped.
+    for (const auto& [step, scale] : {std::pair{1, 0.75F}, {2, 1.0F}, {3, NAN}, {3, 0.25F}, {100'000, 1.0F}}) {
+      tensors.grad = run.wide(size, std::isnan(scale) ? INFINITY : 3);
+      adamw(tensors, {0.1, 0.9, 0.999, 1e-2, 0.2, weight.new_full({}, step, at::kLong), weight.new_full({}, scale)});
+    }
+    run.forward.insert(run.forward.end(), {weight, tensors.exp_avg, tensors.exp_avg_sq, tensors.rounded});
+  }
+}
+
+template <auto&... kPlain>
+void replace() {
+  ((is_replaced<kPlain> = true), ...);
+}
+
+}  // namespace
+
+TrialRun::TrialRun(c10::Device device, at::ScalarType compute_type, Depth depth, bool is_reference)
+    : device_(is_reference ? c10::kCPU : device),
+      compute_type_(compute_type),
+      depth_(depth),
+      is_reference_(is_reference),
+      generator_(at::detail::createCPUGenerator(0)) {}
+
+at::Tensor TrialRun::draw(at::IntArrayRef shape, double scale, double shift, at::ScalarType type) {
+  const at::Tensor values = at::empty(shape, at::kFloat).normal_(0, 1, generator_).mul_(scale).add_(shift).to(type);
+  return is_reference_ ? values.to(at::kDouble) : values.to(device_);
+}
+
+at::Tensor TrialRun::wide(at::IntArrayRef shape, double scale, double shift) {
+  return draw(shape, scale, shift, at::kFloat);
+}
+
+at::Tensor TrialRun::narrow(at::IntArrayRef shape, double scale) { return draw(shape, scale, 0, compute_type_); }
+
+at::Tensor TrialRun::bytes(at::IntArrayRef shape) {
+  return at::empty(shape, at::kByte).random_(generator_).to(device_);
+}
+
+// An operator comes after those that its plain form calls.
+std::span<const Trial> trials() {
+  static constexpr std::array<Trial, 7> kTrials{{
+      {"add_layer_norm", try_add_layer_norm, replace<plain::add_layer_norm, plain::add_layer_norm_backward>},
+      {"bias_gelu", try_bias_gelu, replace<plain::bias_gelu, plain::bias_gelu_backward>},
+      {"attention", try_attention, replace<plain::attention, plain::attention_backward>},
+      {"to_patches", try_to_patches, replace<plain::to_patches>},
+      {"matmul", try_matmul, replace<plain::matmul>},
+      {"frozen_linear", try_frozen_linear, replace<plain::freeze, plain::frozen_linear>},
+      {"adamw", try_adamw, replace<plain::adamw>},
+  }};
+  return kTrials;
+}
+
+}  // namespace diptych::ops

@@ -1,0 +1,11 @@
+# The package that stands in for torch_npu, in <build>/npu.
+set(package "${PROJECT_BINARY_DIR}/npu/torch_npu")
+Python_add_library(pretend_npu MODULE WITH_SOABI aten.cpp module.cpp runtime.cpp)
+set_target_properties(pretend_npu PROPERTIES OUTPUT_NAME _C LIBRARY_OUTPUT_DIRECTORY "${package}")
+target_include_directories(pretend_npu PRIVATE ..)
+target_compile_options(pretend_npu PRIVATE -O0)
+target_link_libraries(pretend_npu PRIVATE diptych_torch "${TORCH_LIBRARY_DIR}/libtorch_python.so")
+add_dependencies(tests pretend_npu)
+foreach(file __init__.py operators.py schemas.txt)
+  configure_file(torch_npu/${file} "${package}/${file}" COPYONLY)
+endforeach()
