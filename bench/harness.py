@@ -74,8 +74,8 @@ class Process:
 
 
 class Worker(Process):
-    """worker.cpp, or a peer in `serve`. A request with a `task` sets a job up, one with an `output` runs it and saves its result,
-    and an empty one times it."""
+    """worker.cpp, or a peer in `serve`. A request with a `task` sets a job up, one with an `output` runs it and
+    saves its result, and an empty one times it."""
 
     def ask(self, **request: Any) -> dict[str, float]:
         print(json.dumps(request, default=str), file=self.child.stdin, flush=True)
