@@ -7,7 +7,7 @@ LINT := $(CURDIR)/.deps/lint
 # A compiler needs about 2 GB, and login nodes are shared.
 JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n : 8)))
 
-# Much of the tests' time is spent waiting. Giving other flags runs them one at a time.
+# Much of the tests' time is spent waiting, so they share the cores, and no thread may spin. Other flags run one at a time.
 PYTEST_FLAGS ?= -n 3 --dist loadfile
 DEVICE ?= cpu
 # With DEVICE=cuda, the Python whose PyTorch is linked.
@@ -65,7 +65,7 @@ test: build .deps/services/.created
 	build/bin/core_tests --gtest_brief=1
 	build/bin/torch_tests --gtest_brief=1
 	build/bin/cuda_tests --gtest_brief=1
-	$(ENV)/bin/python -m pytest $(PYTEST_FLAGS)
+	OMP_WAIT_POLICY=passive $(ENV)/bin/python -m pytest $(PYTEST_FLAGS)
 
 bench: build .deps/peers/.created
 	$(NEED_INPUTS)

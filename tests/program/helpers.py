@@ -58,11 +58,14 @@ def probe(command, env=None, **request):
 def run_open_clip(*arguments):
     from open_clip_train.main import main
 
-    handlers = list(logging.root.handlers)
+    handlers = list(logging.root.handlers)  # open_clip changes these, and the level of every logger.
+    levels = {logger: logger.level for logger in map(logging.getLogger, ["", *logging.root.manager.loggerDict])}
     try:
         assert main(["--device", "cpu", "--precision", "fp32", "--workers", "0", *map(str, arguments)]) is None
     finally:
         logging.root.handlers = handlers
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def train_both(logs, *arguments):

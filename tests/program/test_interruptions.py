@@ -130,7 +130,7 @@ def test_a_dead_rank_is_named_and_ends_the_others(dead, train, pairs, tmp_path):
 
 @pytest.mark.parametrize("frozen", [0, 1])
 def test_a_frozen_rank_is_named_and_ended(frozen, train, pairs):
-    with Job(*train, "--train-data", pairs.table, *ENDLESS, "--nproc", 2, "--stall-timeout", 1) as job:
+    with Job(*train, "--train-data", pairs.table, *ENDLESS, "--nproc", 2, "--stall-timeout", 3) as job:
         job.await_line("Train Epoch")
         os.kill(job.children()[frozen], signal.SIGSTOP)
         assert re.search(rf"error: rank {frozen} on \S+ has died or is frozen", job.end(1))
@@ -141,7 +141,7 @@ def test_a_rank_that_is_stuck_is_named_and_ends(train, tiny, pairs, tmp_path):
         (tmp_path / rank).mkdir()
     (tmp_path / "0/pairs.tsv").symlink_to(pairs.table)
     os.mkfifo(tmp_path / "1/pairs.tsv")
-    job = (*train, "--train-data", "pairs.tsv", "--stall-timeout", 1)
+    job = (*train, "--train-data", "pairs.tsv", "--stall-timeout", 3)
     with ranks(2, *job, each=lambda r: {"cwd": tmp_path / str(r)}) as jobs:
         for one in jobs:
             assert re.search(r"error: rank 1 on \S+ has stalled: .*--stall-timeout", one.end(1))
@@ -153,18 +153,19 @@ def test_a_rank_that_never_comes_is_named(train, pairs):
 
 
 def test_a_stalled_pipe_is_named_after_a_save(train, tmp_path):
+    """A shard hangs when a rank comes back to it, so never before the first step."""
     write_data(tmp_path / "data", [2] * 32)
-    source = "pipe:f() { echo >> opened; test $(wc -l < opened) -le 16 || sleep 100; cat data/$1.tar; }; f {000..031}"
-    flags = ("--train-data", source, "--train-num-samples", 64, "--nproc", 2, "--stall-timeout", 2, "--batch-size", 2)
+    source = "pipe:f() { mkdir opened-$PPID-$1 2>&- || sleep 100; cat data/$1.tar; }; f {000..031}"
+    flags = ("--train-data", source, "--train-num-samples", 256, "--nproc", 2, "--stall-timeout", 3, "--batch-size", 2)
     assert re.search(
-        r"stalled for 2 seconds \(--stall-timeout\): shard pipe:.* f 0\d\d", error_of(*train, *flags, cwd=tmp_path)
+        r"stalled for 3 seconds \(--stall-timeout\): shard pipe:.* f 0\d\d", error_of(*train, *flags, cwd=tmp_path)
     )
-    assert latest_step(tmp_path) > 0
+    assert latest_step(tmp_path) == steps_logged((tmp_path / "run/out.log").read_text()) > 0
 
 
 def test_a_hung_file_is_named_after_a_save(train, tmp_path):
     write_data(tmp_path / "data", [16])
-    with Job(*train, "--train-data", tmp_path / "data/pairs.csv", *ENDLESS, "--stall-timeout", 1) as job:
+    with Job(*train, "--train-data", tmp_path / "data/pairs.csv", *ENDLESS, "--stall-timeout", 2) as job:
         job.await_line("Train Epoch")
         os.mkfifo(tmp_path / "hung")
         os.rename(tmp_path / "hung", tmp_path / "data/0007.jpg")
