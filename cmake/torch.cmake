@@ -15,6 +15,7 @@ find_library(TORCH_CPU_LIBRARY torch_cpu PATH_SUFFIXES ../../lib REQUIRED)
 file(REAL_PATH "${TORCH_CPU_LIBRARY}" torch_cpu)  # conda links to it from the Python package.
 cmake_path(GET torch_cpu PARENT_PATH TORCH_LIBRARY_DIR)
 cmake_path(GET TORCH_LIBRARY_DIR PARENT_PATH TORCH_ROOT)
+list(APPEND CMAKE_INSTALL_RPATH "${TORCH_LIBRARY_DIR}")  # CMake would leave it out if it is inside the checkout.
 
 set(version_header "${TORCH_ROOT}/include/torch/headeronly/version.h")
 if(EXISTS "${version_header}")

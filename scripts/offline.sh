@@ -25,7 +25,7 @@ for stage in "${stages[@]}"; do
   case $stage in
     build) scripts/build_cuda.sh "$python" "$unpacked/libraries" "${JOBS:-$(nproc)}" bench_worker ;;
     operators) "$DIPTYCH_BIN/diptych" doctor --device "$device" ;;
-    parity) "$python" -m pytest -s tests/program/test_accelerator.py --device "$device" ;;
+    parity) "$python" -m pytest -rP --show-capture=stdout tests/program/test_accelerator.py --device "$device" ;;
     *)
       read -ra flags <<<"${BENCH_FLAGS:-}"
       "$python" bench/main.py --device "$device" --only "$stage" --photos "$unpacked/photos" \

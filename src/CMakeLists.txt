@@ -44,7 +44,9 @@ if(NOT DIPTYCH_WITH_TORCH)
 endif()
 
 # ---- The library. An object library, because nothing refers to the files that register operators. ----
-find_package(OpenMP REQUIRED COMPONENTS CXX)  # at::parallel_for is inline OpenMP.
+# at::parallel_for is inline OpenMP, which must run on the same library as LibTorch's. PyTorch's wheel brings its own.
+find_library(OpenMP_gomp_LIBRARY libgomp.so.1 PATHS "${TORCH_LIBRARY_DIR}" NO_DEFAULT_PATH)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 diptych_sources(library_sources device ops dist params models optim losses eval train api)
 list(FILTER library_sources EXCLUDE REGEX "/src/(device|dist|ops)/cuda/[^/]*$")
