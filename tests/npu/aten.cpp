@@ -99,8 +99,9 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     ++value;
   }
   // The vendor's GELU ignores `approximate`.
-  if (schema.name().starts_with("aten::gelu")) {
-    *(stack->end() - std::ssize(schema.arguments()) + schema.argumentIndexWithName("approximate").value()) = "tanh";
+  if (const auto index = schema.argumentIndexWithName("approximate");
+      index && schema.name().starts_with("aten::gelu")) {
+    *(stack->end() - std::ssize(schema.arguments()) + *index) = "tanh";
   }
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
   for (value = stack->end() - std::ssize(schema.returns()); value != stack->end(); ++value)
