@@ -70,10 +70,14 @@ py::array_t<float> encode_images(const Embedder& embedder,
 int run_program(const std::vector<std::string>& arguments) { return cli::run_program(arguments); }
 
 // A path in a message need not be UTF-8.
-void translate(std::exception_ptr error) try { std::rethrow_exception(std::move(error)); } catch (const Error& ours) {
-  const std::string text = ours.what();
-  py::set_error(PyExc_RuntimeError,
-                py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")));
+void translate(std::exception_ptr error) {
+  try {
+    std::rethrow_exception(std::move(error));
+  } catch (const Error& ours) {
+    const std::string text = ours.what();
+    py::set_error(PyExc_RuntimeError,
+                  py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")));
+  }
 }
 
 }  // namespace
