@@ -20,6 +20,7 @@ export PATH := $(ENV)/bin:$(PATH)
 export PYTHONNOUSERSITE := 1
 # Lets checkouts in different folders share compiled objects.
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
 export CCACHE_COMPILERCHECK := content
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 # Another PyTorch or compiler from the shell must not leak into the build.

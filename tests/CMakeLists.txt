@@ -3,7 +3,6 @@ find_package(GTest REQUIRED)
 function(diptych_test_program name library)
   add_executable(${name} ${ARGN})
   target_include_directories(${name} PRIVATE .)
-  target_compile_definitions(${name} PRIVATE DIPTYCH_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   target_compile_options(${name} PRIVATE -O0)  # Compiles twice as fast; the work is in the library.
   target_link_libraries(${name} PRIVATE ${library})
   add_dependencies(tests ${name})
@@ -12,7 +11,10 @@ endfunction()
 add_custom_target(tests)
 
 diptych_sources(core_test_sources base io text image formats kernels data)
-diptych_test_program(core_tests "diptych_core;GTest::gtest_main" ${core_test_sources})
+diptych_test_program(core_tests "diptych_core;GTest::gtest_main" ${core_test_sources} support/files.cpp)
+# Only one source knows the path, so that checkouts in different folders share the other objects.
+set_source_files_properties(support/files.cpp PROPERTIES
+  COMPILE_DEFINITIONS DIPTYCH_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 if(DIPTYCH_WITH_TORCH)
   diptych_sources(torch_test_sources ops dist optim losses eval)

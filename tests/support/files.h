@@ -40,7 +40,7 @@ class Scratch {
   fs::path path_;
 };
 
-inline std::string fixture(const std::string& name) { return read_file(fs::path(DIPTYCH_FIXTURES) / name); }
+std::string fixture(const std::string& name);
 
 template <class Work>
 ::testing::AssertionResult fails_with(const Work& work, std::string_view part) {
