@@ -21,6 +21,8 @@ dependencies:
   - libcurl=8.23
   - openssl=3.6
   - libutf8proc=2.11
+  - yaml-cpp=0.8
+  - pcre2=10.47
   - zlib=1.3
   - cli11=2.7
   - nlohmann_json=3.12
@@ -31,6 +33,7 @@ dependencies:
   - pytorch=2.10.0=cpu_mkl*
   - torchvision=0.25
   - open-clip-torch=3.3.0
+  - timm=1.0
   - pillow=12.3
   - ftfy=6.3
   - numpy=2.3  # open_clip's zero-shot accuracy fails on newer ones

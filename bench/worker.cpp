@@ -79,7 +79,7 @@ Batch first_batch(const Clip& model, const Json& job) {
 Work train_steps(const Json& job) {
   const std::shared_ptr<Clip> model = model_of(job);
   model->parameters().make_trainable();
-  const auto updater = std::make_shared<Updater>(model->parameters(), AdamWOptions{.eps = 1e-6});
+  const auto updater = std::make_shared<Updater>(model->parameters(), UpdateRule{.eps = 1e-6});
   return [model, updater, job, batch = first_batch(*model, job)] {
     const at::AutoGradMode gradients(true);
     const Evaluator no_evaluation({}, {});

@@ -12,9 +12,9 @@ from pathlib import Path
 
 PACKAGES = {
     *"cli11 giflib libarchive libcurl libhwy libjpeg-turbo libpng libutf8proc libwebp-base".split(),
-    *"nlohmann_json openssl zlib".split(),
+    *"nlohmann_json openssl pcre2 yaml-cpp zlib".split(),
 }
-WANTED = re.compile(r"include/.*|(lib|share)/cmake/(?!libjpeg|WebP|PNG|OpenSSL|CURL|zlib).*|lib/[^/]*\.so[.\d]*")
+WANTED = re.compile(r"include/.*|(lib|share)/cmake/(?!libjpeg|pcre2|WebP|PNG|OpenSSL|CURL|zlib).*|lib/[^/]*\.so[.\d]*")
 
 
 def copy(source: Path, environment: Path, prefix: Path) -> None:

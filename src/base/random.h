@@ -18,7 +18,10 @@ enum class Draw : uint8_t {
   kAugmentation = 5,
   kRotation = 6,
   kSpares = 7,
-  kReplacement = 8
+  kReplacement = 8,
+  kGenerated = 9,
+  kMixup = 10,
+  kDropout = 11
 };
 
 // Counter-based random numbers (SplitMix64). A stream is a function of its key, such as (seed, epoch, position), and

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "data/source.h"
-#include "image/image.h"
+#include "image/augment.h"
 #include "text/tokenizer.h"
 
 namespace diptych {
@@ -26,12 +26,14 @@ struct Batch {
   int64_t size() const { return std::ssize(names); }
 
   Size image_size;
-  PixelBuffer pixels;  // [size, height, width, 3]
+  PixelBuffer pixels;                          // [size, height, width, 3]
+  std::vector<std::vector<Erasure>> erasures;  // Of each image, still to be applied. May be empty.
   PackedTokens tokens;
   std::vector<int64_t> labels;
   std::vector<uint64_t> image_ids;  // Equal for equal image files.
   std::vector<std::string> names;
   std::vector<std::string> faults;  // One for each sample that stands in for a bad one.
+  int64_t first_sample = 0;         // In training, its number in the epoch, counted over all ranks.
   Position end;                     // Where the next batch starts.
 };
 

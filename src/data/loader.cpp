@@ -174,6 +174,7 @@ std::optional<Loader::Job> Loader::take_job() {
   ++pending.in_progress;
   const int64_t run = options_.share.run;
   const int64_t number = plan_ ? plan_->first_sample + taken_ / run * run * plan_->ranks + taken_ % run : 0;
+  if (slot == 0) pending.batch.first_sample = number;
   ++taken_;
   return Job{std::move(*sample), stream_->spares(), number, &pending, slot};
 }

@@ -9,6 +9,7 @@ struct TableOptions {
   std::optional<char> separator;  // If empty: whichever of tab, comma, semicolon and bar gives the columns.
   std::string image_column = "filepath";
   std::string caption_column = "title";
+  std::string label_column = "label";
 };
 
 // A CSV or TSV file of image paths and captions. Relative paths count from the working directory, as in open_clip,

@@ -105,6 +105,8 @@ at::Tensor to_device(std::span<const int32_t> values, c10::Device device) {
   return send_values<int64_t>(values, device);
 }
 
+at::Tensor to_device(std::span<const float> values, c10::Device device) { return send_values<float>(values, device); }
+
 PixelBuffer allocate_pixels(size_t size, c10::Device device) {
   if (device.is_cpu()) return PixelBuffer::allocate(size);
   const at::Tensor staged = staging(static_cast<int64_t>(size), at::kByte, device);
@@ -130,6 +132,27 @@ at::Tensor to_device(const PixelBuffer& pixels, at::IntArrayRef shape, c10::Devi
   arrival.block(main);
   streams.recordDataPtrOnStream(sent.storage().data_ptr(), main);  // Or the next batch could overwrite this one.
   return sent;
+}
+
+at::Tensor images_on(const Batch& batch, c10::Device device) {
+  const at::Tensor bytes =
+      to_device(batch.pixels, {batch.size(), batch.image_size.height, batch.image_size.width, 3}, device);
+  std::vector<float> values;
+  for (const std::vector<Erasure>& erasures : batch.erasures) {
+    for (const Erasure& erasure : erasures) values.insert(values.end(), erasure.values.begin(), erasure.values.end());
+  }
+  if (values.empty()) return bytes;
+  const at::Tensor images = bytes.to(at::kFloat);
+  const at::Tensor sent = to_device(values, device);
+  int64_t first = 0;
+  for (int64_t i = 0; i < std::ssize(batch.erasures); ++i) {
+    for (const auto& [box, own] : batch.erasures[i]) {
+      const at::Tensor place = images[i].narrow(0, box.top, box.height).narrow(1, box.left, box.width);
+      place.copy_(sent.narrow(0, first, std::ssize(own)).view(place.sizes()));
+      first += std::ssize(own);
+    }
+  }
+  return images;
 }
 
 }  // namespace diptych

@@ -25,12 +25,16 @@ at::Tensor view_of(std::span<uint8_t> bytes);
 // None of the following waits for an accelerator: each goes through pinned memory.
 at::Tensor to_device(std::span<const int64_t> values, c10::Device device, at::ScalarType type = at::kLong);
 at::Tensor to_device(std::span<const int32_t> values, c10::Device device);  // As int64.
+at::Tensor to_device(std::span<const float> values, c10::Device device);
 
 // Memory for pixels that are bound for `device`. Any thread may ask.
 PixelBuffer allocate_pixels(size_t size, c10::Device device);
 
 // They travel on a stream of their own, beside the work that is queued. On a CPU the result shares `pixels`.
 at::Tensor to_device(const PixelBuffer& pixels, at::IntArrayRef shape, c10::Device device);
+
+// A batch's images, [size, height, width, 3]: bytes, or fp32 on the same scale if any has erasures.
+at::Tensor images_on(const Batch& batch, c10::Device device);
 
 template <class T>
 std::vector<T> to_vector(const at::Tensor& tensor) {

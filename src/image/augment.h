@@ -1,13 +1,28 @@
 #pragma once
 
 #include <array>
+#include <memory>
 
 #include "base/random.h"
 #include "image/preprocess.h"
 
 namespace diptych {
 
-// open_clip's training transform: a random resized crop, then perhaps colour jitter and greyscale.
+class Policy;
+
+// What an erased box is filled with, after normalisation: zeros, one normal draw for each channel, or one for each
+// value.
+enum class EraseMode : uint8_t { kConstant, kColor, kPixel };
+inline constexpr Names<EraseMode, 3> kEraseModeNames{
+    {{"const", EraseMode::kConstant}, {"rand", EraseMode::kColor}, {"pixel", EraseMode::kPixel}}};
+
+// A box of an image and its new values, [height, width, 3]. They are on the scale of bytes, but need not fit in one.
+struct Erasure {
+  Rect box;
+  std::vector<float> values;
+};
+
+// The training transforms of open_clip and timm: a random resized crop, then whichever of the rest are asked for.
 struct AugmentConfig {
   std::array<double, 2> scale{0.9, 1.0};          // The crop's share of the area.
   std::array<double, 2> ratio{3.0 / 4, 4.0 / 3};  // Its width over its height.
@@ -15,6 +30,11 @@ struct AugmentConfig {
   double color_jitter_prob = 0;
   double gray_scale_prob = 0;
   bool use_model_interpolation = false;  // Only timm's transform does; open_clip's own is always bicubic.
+  double flip_prob = 0;
+  std::shared_ptr<const Policy> policy;  // AutoAugment or RandAugment. May be null.
+  double erase_prob = 0;
+  int64_t erase_count = 1;
+  EraseMode erase_mode = EraseMode::kPixel;
 };
 
 // torchvision's RandomResizedCrop: ten tries at a random box, then the largest centred one.

@@ -26,9 +26,7 @@ Clip::Clip(ModelDescription description, const Runtime& runtime)
 }
 
 at::Tensor Clip::encode_images(const Batch& batch) const {
-  const Size size = batch.image_size;
-  return unit_rows(
-      visual_(to_device(batch.pixels, {batch.size(), size.height, size.width, 3}, parameters_.runtime().device)));
+  return unit_rows(visual_(images_on(batch, parameters_.runtime().device)));
 }
 
 at::Tensor Clip::encode_texts(const PackedTokens& tokens) const { return unit_rows(text_(tokens)); }

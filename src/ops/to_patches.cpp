@@ -6,9 +6,10 @@ namespace diptych::ops {
 
 at::Tensor to_patches(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double> mean, at::ArrayRef<double> std,
                       at::ScalarType type) {
-  TORCH_CHECK(pixels.scalar_type() == at::kByte && pixels.dim() == 4 && pixels.size(3) == 3,
-              "to_patches expects bytes [images, height, width, 3], and got ", pixels.scalar_type(), pixels.sizes());
+  TORCH_CHECK(pixels.dim() == 4 && pixels.size(3) == 3, "to_patches expects [images, height, width, 3], and got ",
+              pixels.sizes());
   TORCH_CHECK(patch > 0 && mean.size() == 3 && std.size() == 3, "to_patches expects a patch size and 3 channels");
+  if (pixels.scalar_type() != at::kByte) return plain::to_patches(pixels, patch, mean, std, type);
   return dispatch<plain::to_patches>("diptych::to_patches", pixels, patch, mean, std, type);
 }
 
@@ -16,7 +17,7 @@ at::Tensor plain::to_patches(const at::Tensor& pixels, int64_t patch, at::ArrayR
                              at::ArrayRef<double> std, at::ScalarType type) {
   // [images, rows, columns, 3, patch, patch]
   at::Tensor patches = pixels.unfold(1, patch, patch).unfold(2, patch, patch).contiguous();
-  patches = patches.to(c10::promoteTypes(type, at::kFloat)).div_(255);
+  patches = patches.to(c10::promoteTypes(type, at::kFloat)).div(255);
   for (int64_t c = 0; c < 3; ++c) patches.select(3, c).sub_(mean[c]).div_(std[c]);
   return patches.reshape({-1, 3 * patch * patch}).to(type);
 }

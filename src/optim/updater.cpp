@@ -9,7 +9,7 @@
 
 namespace diptych {
 
-Updater::Updater(ParameterStore& store, const AdamWOptions& options, std::optional<double> max_norm, Group owners)
+Updater::Updater(ParameterStore& store, const UpdateRule& options, std::optional<double> max_norm, Group owners)
     : store_(store),
       max_norm_(max_norm),
       optimizer_(store, options, std::move(owners)),

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "optim/adamw.h"
 #include "optim/grad_scaler.h"
+#include "optim/optimizer.h"
 
 namespace diptych {
 
@@ -16,7 +16,7 @@ class Updater {
     kLossNotFinite,
   };
 
-  Updater(ParameterStore& store, const AdamWOptions& options, std::optional<double> max_norm = {}, Group owners = {});
+  Updater(ParameterStore& store, const UpdateRule& options, std::optional<double> max_norm = {}, Group owners = {});
 
   // What the loss is to be multiplied by before the backward pass.
   const at::Tensor& loss_scale() const { return scaler_ ? scaler_->scale() : one_; }
@@ -26,13 +26,13 @@ class Updater {
   // Of each update since the last call. Waits for the device.
   std::vector<Outcome> take_outcomes();
 
-  AdamW& optimizer() { return optimizer_; }
+  Optimizer& optimizer() { return optimizer_; }
   std::optional<GradScaler>& scaler() { return scaler_; }  // Only with fp16.
 
  private:
   ParameterStore& store_;
   std::optional<double> max_norm_;
-  AdamW optimizer_;
+  Optimizer optimizer_;
   std::optional<GradScaler> scaler_;
   at::Tensor one_;
   std::vector<at::Tensor> records_;  // For each update: the loss, the gradient's size, and the loss scale.

@@ -17,23 +17,31 @@ constexpr size_t kNamesListed = 8;
 
 int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 
+using Shapes = std::vector<std::pair<std::string, at::IntArrayRef>>;
+
 // A scalar is stored as [] by some models and as [1] by others.
-bool fits(const at::Tensor& tensor, const Parameter& parameter) {
-  return tensor.sizes().equals(parameter.shape()) || (parameter.shape().empty() && tensor.numel() == 1);
+bool fits(const at::Tensor& tensor, at::IntArrayRef shape) {
+  return tensor.sizes().equals(shape) || (shape.empty() && tensor.numel() == 1);
 }
 
-void check_matches(const std::vector<std::unique_ptr<Parameter>>& parameters, const StateDict& state) {
+at::Tensor draw(at::IntArrayRef shape, Init init, const at::Generator& generator) {
+  const at::Tensor value = at::empty(shape, at::kFloat);
+  if (init.kind == Init::Kind::kConstant) return value.fill_(init.value);
+  if (init.kind == Init::Kind::kNormal) return value.normal_(0, init.value, generator);
+  return value.uniform_(-init.value, init.value, generator);
+}
+
+void check_matches(const Shapes& shapes, const StateDict& state) {
   std::vector<std::string> missing;
   std::vector<std::string> misshapen;
   std::set<std::string> wanted;
-  for (const auto& parameter : parameters) {
-    wanted.insert(parameter->name());
-    const auto found = state.find(parameter->name());
+  for (const auto& [name, shape] : shapes) {
+    wanted.insert(name);
+    const auto found = state.find(name);
     if (found == state.end()) {
-      missing.push_back(parameter->name());
-    } else if (!fits(found->second, *parameter)) {
-      misshapen.push_back(
-          concat(parameter->name(), " is ", found->second.sizes(), " and not ", at::IntArrayRef(parameter->shape())));
+      missing.push_back(name);
+    } else if (!fits(found->second, shape)) {
+      misshapen.push_back(concat(name, " is ", found->second.sizes(), " and not ", shape));
     }
   }
   std::vector<std::string> surplus;
@@ -55,6 +63,10 @@ Parameter* ParameterStore::declare(std::string name, std::vector<int64_t> shape,
   return parameters_.back().get();
 }
 
+const at::Tensor* ParameterStore::declare_buffer(const std::string& name, at::Tensor initial) {
+  return &(buffers_[name] = std::move(initial));
+}
+
 void ParameterStore::sort_by(const std::function<int(const std::string&)>& rank) {
   std::ranges::stable_sort(parameters_, {}, [&](const auto& parameter) { return rank(parameter->name()); });
 }
@@ -63,18 +75,28 @@ void ParameterStore::initialize(int64_t seed) {
   // Drawn on the CPU, so that a seed gives the same model on every device.
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   for (const auto& parameter : parameters_) {
-    const at::Tensor value = at::empty(parameter->shape(), at::kFloat);
-    const auto [kind, scale] = parameter->init_;
-    if (kind == Init::Kind::kConstant) value.fill_(scale);
-    if (kind == Init::Kind::kNormal) value.normal_(0, scale, generator);
-    if (kind == Init::Kind::kUniform) value.uniform_(-scale, scale, generator);
-    parameter->value_ = value.to(runtime_.device);
+    parameter->value_ = draw(parameter->shape(), parameter->init_, generator).to(runtime_.device);
   }
+  for (auto& [name, buffer] : buffers_) buffer = buffer.to(runtime_.device);
   values_changed();
 }
 
+void ParameterStore::add_initial(StateDict& state, const std::string& prefix, int64_t seed) const {
+  const at::Generator generator = at::detail::createCPUGenerator(seed);
+  for (const auto& parameter : parameters_) {
+    if (parameter->name().starts_with(prefix))
+      state[parameter->name()] = draw(parameter->shape(), parameter->init_, generator);
+  }
+}
+
 void ParameterStore::load(const StateDict& state) {
-  check_matches(parameters_, state);
+  Shapes shapes;
+  for (const auto& parameter : parameters_) shapes.emplace_back(parameter->name(), parameter->shape());
+  for (const auto& [name, buffer] : buffers_) shapes.emplace_back(name, buffer.sizes());
+  check_matches(shapes, state);
+  for (auto& [name, buffer] : buffers_) {
+    buffer = state.at(name).to(buffer.scalar_type()).clone().to(runtime_.device).view(buffer.sizes());
+  }
   for (const auto& parameter : parameters_) {
     parameter->value_ =
         state.at(parameter->name()).to(at::kFloat).contiguous().to(runtime_.device).view(parameter->shape());

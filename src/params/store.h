@@ -20,11 +20,19 @@ class ParameterStore {
   const Runtime& runtime() const { return runtime_; }
   Parameter* declare(std::string name, std::vector<int64_t> shape, Init init);
 
+  // State that is loaded and saved with the parameters but not trained, such as BatchNorm's statistics. The tensor that
+  // the result points to is on the device once the parameters have values, and is the model's to write to.
+  const at::Tensor* declare_buffer(const std::string& name, at::Tensor initial);
+  const StateDict& buffers() const { return buffers_; }
+
   // In the order of PyTorch's `named_parameters`, by which optimizer states are numbered.
   const std::vector<std::unique_ptr<Parameter>>& all() const { return parameters_; }
   void sort_by(const std::function<int(const std::string& name)>& rank);
 
   void initialize(int64_t seed);
+
+  // `state`, with what `initialize` would give those parameters whose names start with `prefix`.
+  void add_initial(StateDict& state, const std::string& prefix, int64_t seed) const;
 
   // Takes every parameter from `state`, without copying where it can. Fails unless the names and shapes are exactly
   // the model's, listing all that are not.
@@ -57,6 +65,7 @@ class ParameterStore {
  private:
   Runtime runtime_;
   std::vector<std::unique_ptr<Parameter>> parameters_;
+  StateDict buffers_;
   at::Tensor flat_values_;
   at::Tensor flat_rounded_;
   at::Tensor flat_grads_;
@@ -70,6 +79,9 @@ class Scope {
   Scope operator/(const std::string& name) const { return Scope(store_, prefix_ + name + "."); }
   Parameter* declare(const std::string& name, std::vector<int64_t> shape, Init init) const {
     return store_.declare(prefix_ + name, std::move(shape), init);
+  }
+  const at::Tensor* declare_buffer(const std::string& name, at::Tensor initial) const {
+    return store_.declare_buffer(prefix_ + name, std::move(initial));
   }
   const Runtime& runtime() const { return store_.runtime(); }
 

@@ -83,6 +83,7 @@ Value make_checkpoint(const std::string& run_name, const ParameterStore& paramet
   for (const auto& parameter : parameters.all()) {
     weights.push_back({parameter->name(), to_host(ParameterStore::view(values, *parameter))});
   }
+  for (const auto& [name, buffer] : parameters.buffers()) weights.push_back({name, to_host(buffer.clone())});
 
   description.push_back(
       {"precision", std::string(to_name(kPrecisionNames, state.precision.value_or(Precision::kFloat32)))});

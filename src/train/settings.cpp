@@ -51,9 +51,9 @@ std::string shared_flags(const TrainOptions& options) {
   return lines;
 }
 
-AdamWOptions adamw_options(const OptimizerOptions& given, const std::string& model_name) {
+UpdateRule update_rule(const OptimizerOptions& given, const std::string& model_name) {
   const bool vit = ascii_lower(model_name).find("vit") != std::string::npos;
-  const AdamWOptions defaults;
+  const UpdateRule defaults;
   return {.lr = given.lr.value_or(defaults.lr),
           .beta1 = given.beta1.value_or(defaults.beta1),
           .beta2 = given.beta2.value_or(vit ? 0.98 : defaults.beta2),
@@ -68,14 +68,14 @@ std::string default_run_name(const TrainOptions& options, const std::string& mod
 }
 
 void record_choices(std::map<std::string, std::string>& params, const Clip& model, const Runtime& runtime,
-                    const AdamWOptions& adamw, int64_t ranks) {
+                    const UpdateRule& rule, int64_t ranks) {
   params["model"] = model.description().name;
   params["device"] = runtime.device.str();
   params["precision"] = to_name(kPrecisionNames, runtime.precision);
   params["threads"] = std::to_string(at::get_num_threads());
   params["world_size"] = std::to_string(ranks);
   for (const auto& [key, value] :
-       {std::pair{"lr", adamw.lr}, {"beta1", adamw.beta1}, {"beta2", adamw.beta2}, {"eps", adamw.eps}}) {
+       {std::pair{"lr", rule.lr}, {"beta1", rule.beta1}, {"beta2", rule.beta2}, {"eps", rule.eps}}) {
     params[key] = python_repr(value);
   }
 }

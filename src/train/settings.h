@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/clip.h"
-#include "optim/adamw_options.h"
+#include "optim/rule.h"
 #include "train/options.h"
 
 // What follows from a run's flags.
@@ -14,11 +14,11 @@ void check_options(const TrainOptions& options);
 // and checkpoint count.
 std::string shared_flags(const TrainOptions& options);
 
-AdamWOptions adamw_options(const OptimizerOptions& given, const std::string& model_name);
+UpdateRule update_rule(const OptimizerOptions& given, const std::string& model_name);
 std::string default_run_name(const TrainOptions& options, const std::string& model_name, double lr);
 
 // Fills in the settings that the flags left open.
 void record_choices(std::map<std::string, std::string>& params, const Clip& model, const Runtime& runtime,
-                    const AdamWOptions& adamw, int64_t ranks);
+                    const UpdateRule& rule, int64_t ranks);
 
 }  // namespace diptych

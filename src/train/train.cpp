@@ -83,14 +83,14 @@ class Run {
     together(group_, [&] { model_ = load_clip(resolved_, runtime, options_.seed); }, Signals::kHeeded);
     check_same(group_,
                concat("an epoch of ", shape_.samples, " samples\nthe model ", resolved_.description.model_cfg.dump()));
-    adamw_ = adamw_options(options_.optimizer, resolved_.description.name);
-    record_choices(options_.params, *model_, runtime, adamw_, group_.size());
+    rule_ = update_rule(options_.optimizer, resolved_.description.name);
+    record_choices(options_.params, *model_, runtime, rule_, group_.size());
   }
 
   // A run that goes on under a new default name is still the same run; one that is given a name is the run of that
   // name.
   void open_outputs() {
-    folder_.create(default_run_name(options_, resolved_.description.name, adamw_.lr));
+    folder_.create(default_run_name(options_, resolved_.description.name, rule_.lr));
     folder_.write_params(options_.params, /*replace=*/source_ != nullptr);
     const bool continues = !resumed_.run_id.empty() && (options_.run.name.empty() || folder_.resumes_itself());
     run_id_ = continues ? resumed_.run_id : folder_.name();
@@ -121,7 +121,7 @@ class Run {
                                               group_);
     trainer_ =
         std::make_unique<Trainer>(group_, *task_, TrainingData{*source_, model_->feeding(options_.loader), shape_},
-                                  adamw_, options_, RunOutputs{folder_, *reporter_, run_id_});
+                                  rule_, options_, RunOutputs{folder_, *reporter_, run_id_});
     // The state is given up, which unmaps the file.
     together(group_, [&] {
       if (checkpoint_)
@@ -155,7 +155,7 @@ class Run {
   std::unique_ptr<Source> source_;
   EpochShape shape_;
   std::unique_ptr<Clip> model_;
-  AdamWOptions adamw_;
+  UpdateRule rule_;
   std::string run_id_;
   std::unique_ptr<Reporter> reporter_;
   std::unique_ptr<Task> task_;

@@ -26,16 +26,16 @@ Schedule make_schedule(const ScheduleOptions& options, double peak, int64_t step
 
 }  // namespace
 
-Trainer::Trainer(const Group& group, Task& task, const TrainingData& data, const AdamWOptions& adamw,
+Trainer::Trainer(const Group& group, Task& task, const TrainingData& data, const UpdateRule& rule,
                  const TrainOptions& options, RunOutputs outputs)
     : group_(group),
       task_(task),
       data_(data),
       options_(options),
       outputs_(std::move(outputs)),
-      schedule_(make_schedule(options.schedule, adamw.lr, data.epoch.steps)),
+      schedule_(make_schedule(options.schedule, rule.lr, data.epoch.steps)),
       last_step_(std::min(schedule_.total_steps, options.schedule.stop_after_steps.value_or(INT64_MAX))),
-      updater_(task.parameters(), adamw, options.optimizer.grad_clip_norm, options.optimizer.sharded ? group : Group()),
+      updater_(task.parameters(), rule, options.optimizer.grad_clip_norm, options.optimizer.sharded ? group : Group()),
       saver_(group, outputs_.folder, options, [this](bool snapshot) { return checkpoint(snapshot); }) {
   if (!options.schedule.skip && schedule_.warmup_steps > schedule_.total_steps) {
     log::warning("The warm-up (", schedule_.warmup_steps, " steps) is longer than the run (", schedule_.total_steps,
@@ -44,7 +44,7 @@ Trainer::Trainer(const Group& group, Task& task, const TrainingData& data, const
 }
 
 void Trainer::restore(const TrainingState& state) {
-  AdamW& optimizer = updater_.optimizer();
+  Optimizer& optimizer = updater_.optimizer();
   position_ = state.position;
   first_step_ = step();
   results_before_ = state.results_before;

@@ -17,8 +17,8 @@ struct RunOutputs {
 class Trainer {
  public:
   // The task's parameters are trainable, and the same on every rank.
-  Trainer(const Group& group, Task& task, const TrainingData& data, const AdamWOptions& adamw,
-          const TrainOptions& options, RunOutputs outputs);
+  Trainer(const Group& group, Task& task, const TrainingData& data, const UpdateRule& rule, const TrainOptions& options,
+          RunOutputs outputs);
 
   // Not a collective.
   void restore(const TrainingState& state);

@@ -1,4 +1,4 @@
-#include "optim/adamw.h"
+#include "optim/optimizer.h"
 
 #include <algorithm>
 #include <set>
@@ -15,7 +15,7 @@ bool decays(const Parameter& parameter) {
   return parameter.shape().size() >= 2 && std::ranges::none_of(std::array{"bn", "ln", "bias", "logit_scale"}, in_name);
 }
 
-Value describe_group(const AdamWOptions& options, Value::List indices) {
+Value describe_group(const UpdateRule& options, Value::List indices) {
   return Value::Dict{{"lr", options.lr},
                      {"betas", Value::List{.items = {options.beta1, options.beta2}, .is_tuple = true}},
                      {"eps", options.eps},
@@ -30,7 +30,7 @@ Value describe_group(const AdamWOptions& options, Value::List indices) {
                      {"params", std::move(indices)}};
 }
 
-AdamWOptions read_group(const Value& group) {
+UpdateRule read_group(const Value& group) {
   const std::vector<Value>& betas = group.at("betas").as<Value::List>().items;
   if (betas.size() != 2) fail("it is not AdamW's");
   return {.lr = group.at("lr").number(),
@@ -40,7 +40,7 @@ AdamWOptions read_group(const Value& group) {
           .weight_decay = group.at("weight_decay").number()};
 }
 
-std::string as_flags(const AdamWOptions& options) {
+std::string as_flags(const UpdateRule& options) {
   return concat("--beta1 ", options.beta1, " --beta2 ", options.beta2, " --eps ", options.eps, " --wd ",
                 options.weight_decay);
 }
@@ -51,7 +51,7 @@ int64_t read_step(const Value& step) {
 
 }  // namespace
 
-AdamW::AdamW(ParameterStore& store, const AdamWOptions& options, Group owners)
+Optimizer::Optimizer(ParameterStore& store, const UpdateRule& options, Group owners)
     : store_(store),
       owners_(std::move(owners)),
       groups_{ParameterGroup{.options = options}, ParameterGroup{.options = options}},
@@ -74,11 +74,11 @@ AdamW::AdamW(ParameterStore& store, const AdamWOptions& options, Group owners)
 }
 
 // Ends at or before its beginning if there is none.
-ParameterStore::Extent AdamW::owned_part(ParameterStore::Extent extent) const {
+ParameterStore::Extent Optimizer::owned_part(ParameterStore::Extent extent) const {
   return {std::max(extent.begin, first_owned_), std::min(extent.end, first_owned_ + exp_avg_.size(0))};
 }
 
-void AdamW::step(double lr, const at::Tensor& grad_scale) {
+void Optimizer::step(double lr, const at::Tensor& grad_scale) {
   const at::Tensor step = steps_.add(1);
   const at::Tensor values = owners_.own_slice(store_.flat_values());
   const at::Tensor grads = owners_.own_slice(store_.flat_grads());
@@ -99,7 +99,7 @@ void AdamW::step(double lr, const at::Tensor& grad_scale) {
   store_.values_changed();
 }
 
-Value AdamW::state(bool snapshot) {
+Value Optimizer::state(bool snapshot) {
   const auto whole = [&](const at::Tensor& slice, at::Tensor& copy) {
     if (is_sharded()) return owners_.collect_slices(slice);
     return snapshot ? copy_to_host(slice, copy) : slice;
@@ -124,7 +124,7 @@ Value AdamW::state(bool snapshot) {
   return Value::Dict{{"state", std::move(moments)}, {"param_groups", std::move(groups)}};
 }
 
-void AdamW::restore(const Value& state) {
+void Optimizer::restore(const Value& state) {
   std::map<int64_t, const Value*> moments;
   for (const auto& [index, saved] : state.at("state").as<Value::Dict>()) moments[index.as<int64_t>()] = &saved;
   const std::vector<Value>& saved_groups = state.at("param_groups").as<Value::List>().items;
@@ -153,7 +153,7 @@ void AdamW::restore(const Value& state) {
   }
 }
 
-void AdamW::restore_moments(const Parameter& parameter, const Value& saved) {
+void Optimizer::restore_moments(const Parameter& parameter, const Value& saved) {
   const int64_t start = ParameterStore::extent(parameter).begin;
   const auto [begin, end] = owned_part({start, start + parameter.size()});
   for (const auto& [key, slice] : {std::pair{"exp_avg", exp_avg_}, {"exp_avg_sq", exp_avg_sq_}}) {

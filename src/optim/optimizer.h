@@ -4,16 +4,16 @@
 
 #include "dist/group.h"
 #include "formats/value.h"
-#include "optim/adamw_options.h"
+#include "optim/rule.h"
 #include "params/store.h"
 
 namespace diptych {
 
 // AdamW over a trainable store, with open_clip's two groups: gains and biases, which do not decay, and the rest.
-class AdamW {
+class Optimizer {
  public:
   // Each of `owners` keeps the moments of one slice of the store, and updates that slice for them all.
-  AdamW(ParameterStore& store, const AdamWOptions& options, Group owners = {});
+  Optimizer(ParameterStore& store, const UpdateRule& options, Group owners = {});
 
   // The gradients are multiplied by `grad_scale`, a scalar on the device. Unless that is finite, no step is taken.
   void step(double lr, const at::Tensor& grad_scale);
@@ -32,7 +32,7 @@ class AdamW {
 
  private:
   struct ParameterGroup {
-    AdamWOptions options;
+    UpdateRule options;
     std::vector<Parameter*> parameters;
     std::vector<ParameterStore::Extent> stretches;  // Neighbouring parameters, joined, as far as this rank owns them.
   };
