@@ -7,6 +7,7 @@
 #include "base/progress.h"
 #include "dist/agreement.h"
 #include "dist/launch.h"
+#include "eval/accuracy.h"
 #include "eval/evaluator.h"
 #include "io/text_file.h"
 
@@ -21,19 +22,53 @@ std::unique_ptr<Clip> load(const InferenceOptions& options, const Group& group =
   return load_clip(resolve_model(options.model), runtime);
 }
 
+Json evaluate_clip(const Group& group, const InferenceOptions& options, const EvalSets& sets,
+                   const std::string& backend) {
+  std::unique_ptr<Evaluator> evaluator;
+  std::unique_ptr<Clip> model;
+  together(group, [&] {
+    if (options.changes.image_size || options.changes.crop_fraction)
+      fail_usage("--force-image-size and --crop-pct are for classifiers");
+    evaluator = std::make_unique<Evaluator>(sets, options.loader, group);
+    model = load(options, group);
+  });
+  connect_devices(group, model->parameters().runtime().device, backend);
+  return evaluator->everything(*model, /*epoch=*/0);
+}
+
+Json evaluate_classifier(const Group& group, const InferenceOptions& options, const EvalSets& sets,
+                         const std::string& backend) {
+  std::unique_ptr<Validator> validator;
+  std::unique_ptr<Classifier> model;
+  together(group, [&] {
+    Strings given{sets.pairs.address, sets.imagenet_val, sets.imagenet_v2};
+    std::erase(given, "");
+    if (given.size() != 1 || !sets.zeroshot_data.empty() || !sets.prompts.class_names.empty() ||
+        !sets.prompts.templates.empty()) {
+      fail_usage("a classifier takes one of --val-data, --imagenet-val and --imagenet-v2, and no prompts");
+    }
+    PairsSpec data = sets.pairs;
+    data.address = given[0];
+    LoaderOptions loader = options.loader;
+    if (!sets.has_pairs()) loader.pixel_mode = PixelMode::kRaw;  // As published scores read them.
+    const Runtime runtime = start_runtime(options.runtime, group.local_rank());
+    model = load_classifier(resolve_classifier(options.model, options.changes), runtime);
+    validator = std::make_unique<Validator>(data, model->config(), loader, group);
+  });
+  connect_devices(group, model->parameters().runtime().device, backend);
+  Json metrics = (*validator)(*model);
+  log::info(accuracy_line(metrics));
+  return metrics;
+}
+
 }  // namespace
 
 void evaluate_on_ranks(LaunchOptions launch, const InferenceOptions& options, const EvalSets& sets,
                        const std::string& command, const std::function<void(const Json&)>& report) {
   const auto evaluate = [&](const Group& group) {
-    std::unique_ptr<Evaluator> evaluator;
-    std::unique_ptr<Clip> model;
-    together(group, [&] {
-      evaluator = std::make_unique<Evaluator>(sets, options.loader, group);
-      model = load(options, group);
-    });
-    connect_devices(group, model->parameters().runtime().device, launch.backend);
-    const Json metrics = evaluator->everything(*model, /*epoch=*/0);
+    bool is_classifier = false;
+    together(group, [&] { is_classifier = names_classifier(options.model); });
+    const Json metrics = (is_classifier ? evaluate_classifier : evaluate_clip)(group, options, sets, launch.backend);
     if (group.is_lead()) report(metrics);
   };
   launch.most_seconds_to_meet = kSecondsToMeet;
@@ -51,21 +86,27 @@ void evaluate_on_ranks(LaunchOptions launch, const InferenceOptions& options, co
   if (!is_shared) evaluate(Group());
 }
 
+void for_each_image_batch(const std::vector<std::unique_ptr<Source>>& sources, const LoaderOptions& options,
+                          const std::string& title, const std::function<void(const Batch&)>& take) {
+  for (const std::unique_ptr<Source>& source : sources) {
+    Loader loader(*source, options);
+    Progress progress(title, source->size().value_or(0), "images");
+    for (int64_t done = 0; const std::optional<Batch> batch = loader.next();) {
+      take(*batch);
+      progress.set(done += batch->size());
+    }
+    progress.finish();
+  }
+}
+
 void embed_images(const InferenceOptions& options, const std::vector<std::string>& addresses, const TableOptions& table,
                   const fs::path& output) {
   const std::vector<std::unique_ptr<Source>> sources = open_images(addresses, table);
   const std::unique_ptr<Clip> model = load(options);
   const at::NoGradGuard no_grad;
   EmbeddingWriter writer(output, model->description().config.embed_dim);
-  for (const std::unique_ptr<Source>& source : sources) {
-    Loader loader(*source, model->feeding(options.loader));
-    Progress progress("Embedding", source->size().value_or(0), "images");
-    for (int64_t done = 0; const std::optional<Batch> batch = loader.next();) {
-      writer.append(model->encode_images(*batch), batch->names);
-      progress.set(done += batch->size());
-    }
-    progress.finish();
-  }
+  for_each_image_batch(sources, model->feeding(options.loader), "Embedding",
+                       [&](const Batch& batch) { writer.append(model->encode_images(batch), batch.names); });
   writer.commit();
 }
 

@@ -96,7 +96,7 @@ void print_profile(std::ostream& out, const InferenceOptions& options) {
   const std::unique_ptr<Clip> model = load_clip({.description = describe_model(options.model)}, runtime, /*seed=*/0);
   model->parameters().make_trainable();
   const Evaluator no_evaluation({}, {});
-  ContrastiveTask task(*model, no_evaluation, {}, /*last_epoch=*/0);
+  ContrastiveTask task(*model, no_evaluation, {});
   Updater updater(model->parameters(), {});
 
   const ClipConfig& config = model->description().config;

@@ -17,9 +17,10 @@ struct Command {
   const char* summary;
 };
 
-constexpr std::array<Command, 6> kCommands{{
-    {"train", run_train, "Train or fine-tune CLIP, with open_clip's flags"},
-    {"eval", run_eval, "Measure zero-shot accuracy and retrieval"},
+constexpr std::array<Command, 7> kCommands{{
+    {"train", run_train, "Train or fine-tune CLIP, with open_clip's flags, or a classifier"},
+    {"eval", run_eval, "Measure accuracy and retrieval"},
+    {"classify", run_classify, "Label images with a classifier"},
     {"embed", run_embed, "Write the embeddings of images or texts"},
     {"tokenize", run_tokenize, "Print the token ids of texts"},
     {"models", run_models, "List the models and their sizes, or profile one"},
@@ -27,7 +28,8 @@ constexpr std::array<Command, 6> kCommands{{
 }};
 
 void print_usage() {
-  std::cout << "diptych trains, evaluates and runs CLIP models.\n\nUsage: diptych COMMAND [FLAGS]\n\n";
+  std::cout
+      << "diptych trains, evaluates and runs CLIP models and image classifiers.\n\nUsage: diptych COMMAND [FLAGS]\n\n";
   for (const Command& command : kCommands) std::cout << string_printf("  %-10s%s\n", command.name, command.summary);
   std::cout << "\n`diptych COMMAND --help` lists a command's flags.\n";
 }

@@ -15,7 +15,8 @@ char parse_separator(const std::string& word) {
 
 void add_model_name_flags(Flags& flags, ModelRequest& model) {
   flags.section("Model");
-  flags.add("--model", model.model, "A name such as ViT-B-32, a config .json, local-dir:PATH or hf-hub:REPO");
+  flags.add("--model", model.model,
+            "A name such as ViT-B-32 or resnet50, a config .json, local-dir:PATH or hf-hub:REPO");
   flags.add_custom(
       "--pretrained", Flags::Arity::kOne, [&model](const Words& words) { model.pretrained = words[0]; }, "",
       "A tag, a weights file or a folder; enough alone for a diptych checkpoint");
@@ -74,16 +75,29 @@ void add_table_flags(Flags& flags, TableOptions& table) {
   flags.add("--csv-img-key", table.image_column, "The column of image paths");
 }
 
+void add_validation_flags(Flags& flags, PairsSpec& data) {
+  flags.add("--val-data", data.address, "A table or shards to validate on; for a classifier, class folders too");
+  flags.add("--val-num-samples", data.num_samples, "Their number, for showing progress", kPositiveCount);
+  flags.add("--data-retries", data.shards.reading.retries, "Of a pipe: command or a server that fails", {1, 1000});
+  flags.add_choice("--dataset-type", data.type, kDatasetTypeNames, "What the data is");
+  add_table_flags(flags, data.table);
+}
+
 void add_eval_flags(Flags& flags, EvalSets& sets) {
-  flags.add("--imagenet-val", sets.imagenet_val, "ImageNet's class folders, or some of them, for zero-shot accuracy");
+  flags.add("--imagenet-val", sets.imagenet_val, "ImageNet's class folders, or some of them");
   flags.add("--imagenet-v2", sets.imagenet_v2, "ImageNetV2's class folders");
-  flags.add("--val-data", sets.pairs.address, "A table or shards of images and captions, for retrieval metrics");
-  flags.add("--val-num-samples", sets.pairs.num_samples, "Their number, for showing progress", kPositiveCount);
-  flags.add("--data-retries", sets.pairs.shards.reading.retries, "Of a pipe: command or a server that fails",
-            {1, 1000});
-  flags.add_choice("--dataset-type", sets.pairs.type, kDatasetTypeNames, "What the pairs are");
-  add_table_flags(flags, sets.pairs.table);
+  add_validation_flags(flags, sets.pairs);
   flags.add("--csv-caption-key", sets.pairs.table.caption_column, "The column of captions");
+}
+
+void add_label_flag(Flags& flags, TableOptions& table) {
+  flags.add("--csv-label-key", table.label_column, "The column of labels");
+}
+
+void add_classifier_size_flags(Flags& flags, ClassifierChanges& changes) {
+  flags.section("Images");
+  flags.add("--force-image-size", changes.image_size, "Replaces a classifier's side, in pixels", {1, 16384});
+  flags.add("--crop-pct", changes.crop_fraction, "The share of each side that a classifier is validated on", {0.1, 1});
 }
 
 }  // namespace diptych::cli

@@ -16,6 +16,12 @@ void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime,
 void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runtime);
 void add_table_flags(Flags& flags, TableOptions& table);
 
+void add_label_flag(Flags& flags, TableOptions& table);
+void add_classifier_size_flags(Flags& flags, ClassifierChanges& changes);
+
+// --val-data, and how data is read.
+void add_validation_flags(Flags& flags, PairsSpec& data);
+
 // The evaluation sets that open_clip has, and how pairs are read.
 void add_eval_flags(Flags& flags, EvalSets& sets);
 

@@ -3,14 +3,42 @@
 
 #include "cli/commands.h"
 #include "cli/common_flags.h"
+#include "cli/recipe.h"
+#include "cli/train_flags.h"
+#include "train/train.h"
 
 namespace diptych::cli {
+namespace {
+
+void print_metrics(const Json& metrics) {
+  if (!(std::cout << metrics.dump() << '\n').flush()) fail("cannot write to standard output");
+}
+
+// A recipe is written in the flags of `train`, which evaluates once when it has nothing to train on.
+void evaluate_recipe(std::span<const std::string> arguments) {
+  Words words{"--logs", "none"};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  std::optional<TrainOptions> options = read_train_flags(words);
+  if (!options) return;
+  options->data = {};
+  options->schedule.epochs = 0;
+  options->schedule.steps.reset();
+  train(*options, print_metrics);
+}
+
+}  // namespace
 
 void run_eval(std::span<const std::string> arguments) {
+  std::string config = peek_recipe(arguments);
+  if (!config.empty()) {
+    evaluate_recipe(arguments);
+    return;
+  }
   InferenceOptions options;
   EvalSets sets;
   LaunchOptions launch;
-  Flags flags("eval", "Prints zero-shot accuracy and retrieval metrics as one JSON object.",
+  Flags flags("eval",
+              "Prints CLIP's zero-shot accuracy and retrieval metrics, or a classifier's accuracy, as one JSON object.",
               "diptych eval --model ViT-B-32 --pretrained laion2b_s34b_b79k --imagenet-val imagenet/val");
   flags.section("Data");
   flags.add("--zeroshot-data", sets.zeroshot_data, "Your own classes: class folders, or shards with .cls members");
@@ -19,7 +47,10 @@ void run_eval(std::span<const std::string> arguments) {
   flags.add("--templates", sets.prompts.templates,
             "A file with one prompt a line, {} for the name; by default ImageNet's");
   add_eval_flags(flags, sets);
+  add_label_flag(flags, sets.pairs.table);
+  flags.add("--config", config, "A recipe, such as b16_imagenet1k_valid; the other flags are then those of train");
   add_model_flags(flags, options.model, options.runtime, options.loader);
+  add_classifier_size_flags(flags, options.changes);
   add_launch_flags(flags, launch, options.runtime);
   if (!flags.parse(arguments)) return;
 
@@ -28,9 +59,7 @@ void run_eval(std::span<const std::string> arguments) {
     fail_usage("--classnames and --templates need --zeroshot-data or --imagenet-val");
   }
   options.loader.stall_seconds = launch.stall_seconds;
-  evaluate_on_ranks(launch, options, sets, join(arguments), [](const Json& metrics) {
-    if (!(std::cout << metrics.dump() << '\n').flush()) fail("cannot write to standard output");
-  });
+  evaluate_on_ranks(launch, options, sets, join(arguments), print_metrics);
 }
 
 }  // namespace diptych::cli

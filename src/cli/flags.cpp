@@ -36,6 +36,26 @@ void parse_word(const std::string& word, Bounds bounds, double& value) {
   check_bounds(value, bounds);
 }
 
+void parse_word(const std::string& word, Bounds /*bounds*/, bool& value) {
+  const auto is_one_of = [&](const Words& words) { return std::ranges::count(words, ascii_lower(word)) > 0; };
+  value = is_one_of({"true", "t", "1", "yes", "y"});
+  if (!value && !is_one_of({"false", "f", "0", "no", "n"})) fail("'", word, "' is not true or false");
+}
+
+std::optional<std::string> peek(std::span<const std::string> arguments, std::string_view name, size_t shortest_prefix) {
+  std::optional<std::string> value;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string spelling = arguments[i].substr(0, arguments[i].find('='));
+    if (spelling.size() < shortest_prefix || !name.starts_with(spelling)) continue;
+    if (spelling != arguments[i]) {
+      value = arguments[i].substr(spelling.size() + 1);
+    } else if (i + 1 < arguments.size() && !arguments[i + 1].starts_with("--")) {
+      value = arguments[i + 1];
+    }
+  }
+  return value;
+}
+
 void Flags::add_custom(std::string name, Arity arity, std::function<void(const Words&)> set, std::string unset,
                        std::string help) {
   flags_.push_back({.name = std::move(name),
@@ -51,10 +71,54 @@ void Flags::add_switch(std::string name, bool& target, std::string help) {
       std::move(name), Arity::kNone, [&target](const Words& /*none*/) { target = true; }, "False", std::move(help));
 }
 
+void Flags::add_boolean(std::string name, bool& target, std::string help) {
+  const auto set = [&target](const Words& words) {
+    parse_word(join(words).empty() ? "true" : join(words), {}, target);
+  };
+  add_custom(std::move(name), Arity::kAtMostOne, set, target ? "True" : "False", std::move(help));
+  flags_.back().show_given = [&target] { return target ? "True" : "False"; };
+}
+
+void Flags::add_alias(const std::string& alias, const std::string& name) {
+  aliases_[alias] = name;
+  at(name).help += concat(" (or ", alias, ")");
+}
+
+void Flags::make_rivals(const std::string& a, const std::string& b) {
+  at(a).rival = b;
+  at(b).rival = a;
+}
+
+void Flags::preset(const std::string& name, const Words& words, const std::string& origin) try {
+  Flag& flag = at(aliases_.contains(name) ? aliases_.at(name) : name);
+  const bool takes_several = flag.arity == Arity::kAny || flag.arity == Arity::kOneOrMore;
+  if (takes_several ? words.empty() && flag.arity != Arity::kAny : words.size() != 1)
+    fail(name, " cannot take ", words.size(), " values");
+  bool is_on = true;
+  if (flag.arity == Arity::kNone) in_context(name, [&] { parse_word(words[0], {}, is_on); });
+  give(flag, flag.arity == Arity::kNone ? Words() : words, origin);
+  if (!is_on) flag.given.reset();
+} catch (const Error& error) {
+  fail_usage(origin, ": ", error.what());
+}
+
+Flags::Flag& Flags::at(const std::string& name) {
+  const auto found = std::ranges::find(flags_, name, &Flag::name);
+  if (found == flags_.end()) fail("there is no flag ", name);
+  return *found;
+}
+
+void Flags::give(Flag& flag, const Words& words, const std::string& origin) {
+  flag.given = words;
+  flag.origin = origin;
+  if (!flag.rival.empty()) at(flag.rival).given.reset();
+}
+
 // Spells a shortened flag out.
 std::string Flags::complete(const std::string& argument) const {
   if (!argument.starts_with("--") || argument == "--help") return argument;
   const std::string name = argument.substr(0, argument.find('='));
+  if (aliases_.contains(name)) return aliases_.at(name) + argument.substr(name.size());
   Words matches;
   for (const Flag& flag : flags_) {
     if (flag.name == name) return argument;
@@ -83,13 +147,13 @@ bool Flags::parse(std::span<const std::string> arguments) {
   CLI::App app(summary_, "diptych " + command_);
   app.footer("Example:\n  " + example_);
   for (Flag& flag : flags_) {
-    const auto remember = [&flag](const CLI::results_t& words) {
-      flag.given = words;
+    const auto remember = [this, &flag](const CLI::results_t& words) {
+      give(flag, words);
       return true;
     };
     CLI::Option* option = flag.arity == Arity::kNone
                               ? app.add_flag_callback(
-                                    flag.name, [&flag] { flag.given.emplace(); }, flag.help)
+                                    flag.name, [this, &flag] { give(flag, {}); }, flag.help)
                               : app.add_option(flag.name, remember, flag.help)->type_name("VALUE");
     option->group(flag.section)->trigger_on_parse(flag.name.starts_with("--"));
     if (!flag.name.starts_with("--")) option->type_name("");
@@ -122,10 +186,12 @@ void Flags::set_targets() const {
     try {
       flag.set(*flag.given);
     } catch (const Error& error) {
-      fail_usage(flag.name, ": ", error.what());
+      fail_usage(flag.origin, flag.origin.empty() ? "" : ": ", flag.name, ": ", error.what());
     }
   }
 }
+
+bool Flags::has(std::string_view name) const { return std::ranges::count(flags_, name, &Flag::name) > 0; }
 
 bool Flags::was_given(std::string_view name) const {
   return std::ranges::any_of(flags_, [&](const Flag& flag) { return flag.name == name && flag.given; });

@@ -26,6 +26,7 @@ constexpr Bounds kNotNegative{0, 1e15};
 void parse_word(const std::string& word, Bounds bounds, std::string& value);
 void parse_word(const std::string& word, Bounds bounds, int64_t& value);
 void parse_word(const std::string& word, Bounds bounds, double& value);
+void parse_word(const std::string& word, Bounds bounds, bool& value);
 template <class T>
 void parse_word(const std::string& word, Bounds bounds, std::optional<T>& value) {
   parse_word(word, bounds, value.emplace());
@@ -38,6 +39,9 @@ template <class T>
 std::string show(const std::optional<T>& value) {
   return value ? show(*value) : "None";
 }
+
+// The last value of a flag that decides which other flags there are, or which values they start with.
+std::optional<std::string> peek(std::span<const std::string> arguments, std::string_view name, size_t shortest_prefix);
 
 // One command's flags, read as argparse reads them: `--flag=value` and unique prefixes work, and the last wins.
 class Flags {
@@ -56,6 +60,18 @@ class Flags {
                   std::string help);
 
   void add_switch(std::string name, bool& target, std::string help);
+
+  // A flag that is true by itself, and may be followed by true or false.
+  void add_boolean(std::string name, bool& target, std::string help);
+
+  // A second spelling.
+  void add_alias(const std::string& alias, const std::string& name);
+
+  // Of these two, only the one that is given last counts.
+  void make_rivals(const std::string& a, const std::string& b);
+
+  // Gives a flag before the command line does. A switch takes true or false. `origin` is for messages.
+  void preset(const std::string& name, const Words& words, const std::string& origin);
 
   template <class T>
   void add(std::string name, T& target, std::string help, Bounds bounds = {}) {
@@ -87,6 +103,7 @@ class Flags {
   // Returns false if the help was asked for, and printed.
   bool parse(std::span<const std::string> arguments);
 
+  bool has(std::string_view name) const;
   bool was_given(std::string_view name) const;
 
   // Every flag under argparse's name for it, with its value as Python prints it.
@@ -102,8 +119,12 @@ class Flags {
     std::string section;
     std::function<std::string()> show_given;
     std::optional<Words> given;
+    std::string origin;  // Of `given`, unless that is the command line.
+    std::string rival;
   };
 
+  Flag& at(const std::string& name);
+  void give(Flag& flag, const Words& words, const std::string& origin = "");
   std::string complete(const std::string& argument) const;
   Words for_cli11(std::span<const std::string> arguments) const;
   void set_targets() const;
@@ -113,6 +134,7 @@ class Flags {
   std::string example_;
   std::string section_;
   std::vector<Flag> flags_;
+  std::map<std::string, std::string> aliases_;
 };
 
 }  // namespace diptych::cli

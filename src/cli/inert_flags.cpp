@@ -55,7 +55,23 @@ constexpr std::array<NotBuilt, 23> kNotBuilt{{
     {"--copy-codebase"},
 }};
 
+constexpr std::array kIpuFlags{"--executable-cache-dir", "--ipus-per-replica",    "--layers-per-ipu",
+                               "--matmul-proportion",    "--stochastic-rounding", "--prefetch-depth",
+                               "--rebatched-worker-size"};
+
 }  // namespace
+
+void add_ipu_flags(Flags& flags, Words& remarks) {
+  flags.section("Accepted, and not needed");
+  const auto add = [&](const char* name, const char* reason) {
+    const auto explain = [name, reason, &remarks](const Words& /*words*/) {
+      remarks.push_back(concat(name, " is not needed: ", reason));
+    };
+    flags.add_custom(name, Flags::Arity::kAny, explain, "None", reason);
+  };
+  add("--byteio", "images always travel as bytes, and are normalised on the device");
+  for (const char* name : kIpuFlags) add(name, "only an IPU has use for it");
+}
 
 void add_inert_flags(Flags& flags, Words& remarks) {
   flags.section("Accepted, and not needed");
@@ -67,6 +83,7 @@ void add_inert_flags(Flags& flags, Words& remarks) {
   }
   flags.section("");  // Not listed in the help.
   for (const NotBuilt& flag : kNotBuilt) {
+    if (flags.has(flag.name)) continue;
     const auto refuse = [flag](const Words& words) {
       if (words != Words{flag.unset}) fail("this flag is not built yet");
     };

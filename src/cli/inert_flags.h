@@ -9,4 +9,7 @@ namespace diptych::cli {
 // `remarks` gets a line for each of the first kind that is given.
 void add_inert_flags(Flags& flags, Words& remarks);
 
+// Flags of Graphcore's ViT example that are accepted in the same way.
+void add_ipu_flags(Flags& flags, Words& remarks);
+
 }  // namespace diptych::cli

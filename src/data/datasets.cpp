@@ -21,6 +21,8 @@ std::optional<DatasetType> type_by_name(const std::string& address) {
   return std::nullopt;
 }
 
+}  // namespace
+
 DatasetType type_of(const PairsSpec& spec) {
   if (spec.type != DatasetType::kAuto) return spec.type;
   if (const std::optional<DatasetType> type = type_by_name(spec.address)) return *type;
@@ -30,18 +32,25 @@ DatasetType type_of(const PairsSpec& spec) {
   fail_usage("cannot tell from its name what ", spec.address, " is. Add --dataset-type csv or webdataset.");
 }
 
-}  // namespace
+void refuse_shard_options(const PairsSpec& spec) {
+  if (spec.shards.resampled || !spec.shards.upsampling_factors.empty()) {
+    fail_usage("--dataset-resampled and --train-data-upsampling-factors apply only to WebDataset shards");
+  }
+}
+
+int64_t synthetic_size(const PairsSpec& spec) {
+  refuse_shard_options(spec);
+  if (!spec.num_samples) fail_usage("synthetic data needs --train-num-samples, or --val-num-samples for validation");
+  if (!spec.address.empty()) log::warning(spec.address, " is not read, because the data is synthetic");
+  return *spec.num_samples;
+}
 
 std::unique_ptr<Source> open_pairs(const PairsSpec& spec) {
   const DatasetType type = type_of(spec);
   if (type == DatasetType::kWebDataset) return open_shards(spec.address, spec.shards);
-  if (spec.shards.resampled || !spec.shards.upsampling_factors.empty()) {
-    fail_usage("--dataset-resampled and --train-data-upsampling-factors apply only to WebDataset shards");
-  }
-  if (type == DatasetType::kCsv) return open_table(spec.address, spec.table);
-  if (!spec.num_samples) fail_usage("synthetic data needs --train-num-samples, or --val-num-samples for validation");
-  if (!spec.address.empty()) log::warning(spec.address, " is not read, because the data is synthetic");
-  return synthetic_source(*spec.num_samples);
+  if (type == DatasetType::kSynthetic) return synthetic_source(synthetic_size(spec));
+  refuse_shard_options(spec);
+  return open_table(spec.address, spec.table);
 }
 
 int64_t samples_per_epoch(const PairsSpec& spec, Source& source, int64_t samples_per_step, const Spread& spread) {

@@ -15,7 +15,7 @@ inline constexpr Names<DatasetType, 4> kDatasetTypeNames{{{"auto", DatasetType::
                                                           {"csv", DatasetType::kCsv},
                                                           {"synthetic", DatasetType::kSynthetic}}};
 
-// Images with captions.
+// Images with captions, or with labels.
 struct PairsSpec {
   std::string address;
   DatasetType type = DatasetType::kAuto;
@@ -23,6 +23,13 @@ struct PairsSpec {
   ShardOptions shards;
   std::optional<int64_t> num_samples;
 };
+
+// Never kAuto: fails where the name does not tell.
+DatasetType type_of(const PairsSpec& spec);
+
+// For data that is not shards.
+void refuse_shard_options(const PairsSpec& spec);
+int64_t synthetic_size(const PairsSpec& spec);
 
 std::unique_ptr<Source> open_pairs(const PairsSpec& spec);
 

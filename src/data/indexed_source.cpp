@@ -1,7 +1,8 @@
 #include "data/indexed_source.h"
 
-#include "base/bytes.h"
 #include "base/random.h"
+#include "base/strings.h"
+#include "image/encode.h"
 
 namespace diptych {
 namespace {
@@ -79,13 +80,11 @@ class IndexedSource : public Source {
   SampleAt sample_at_;
 };
 
-// One black pixel, which any resize turns into a black image.
-std::string black_bmp() {
-  std::string file = "BM";
-  append_numbers(file, uint32_t{30}, uint32_t{0}, uint32_t{26});  // Size; offset of the pixels.
-  append_numbers(file, uint32_t{12}, uint16_t{1}, uint16_t{1}, uint16_t{1}, uint16_t{24});  // 1 x 1, 24 bits.
-  append_numbers(file, uint32_t{0});
-  return file;
+std::string random_bmp(Size size, int64_t key) {
+  Image image(size.width, size.height, ColorModel::kRgb);
+  Random random(Draw::kGenerated, {key});
+  for (uint8_t& value : image.pixels) value = static_cast<uint8_t>(random.bits());
+  return encode_bmp(image);
 }
 
 }  // namespace
@@ -100,8 +99,19 @@ std::unique_ptr<Source> indexed_source(std::vector<Sample> samples) {
 }
 
 std::unique_ptr<Source> synthetic_source(int64_t size) {
-  return indexed_source(size, [](int64_t i) {
-    return Sample{.name = concat("synthetic sample ", i), .image = black_bmp(), .caption = "Dummy caption"};
+  // One black pixel, which any resize turns into a black image.
+  return indexed_source(size, [black = encode_bmp(Image(1, 1, ColorModel::kRgb))](int64_t i) {
+    return Sample{.name = concat("synthetic sample ", i), .image = black, .caption = "Dummy caption"};
+  });
+}
+
+std::unique_ptr<Source> generated_source(int64_t size, Size image_size, int64_t classes) {
+  constexpr int64_t kDistinct = 1024;
+  std::vector<std::string> images(std::min(size, kDistinct));
+  for (int64_t i = 0; i < std::ssize(images); ++i) images[i] = random_bmp(image_size, i);
+  return indexed_source(size, [images = std::move(images), classes](int64_t i) {
+    return Sample{
+        .name = concat("generated sample ", i), .image = images[i % kDistinct], .label = i % kDistinct % classes};
   });
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "data/source.h"
+#include "image/image.h"
 
 namespace diptych {
 
@@ -13,5 +14,8 @@ std::unique_ptr<Source> indexed_source(std::vector<Sample> samples);
 
 // open_clip's synthetic data: a black image, captioned "Dummy caption".
 std::unique_ptr<Source> synthetic_source(int64_t size);
+
+// Up to 1,024 images of uniform noise, repeated. Each keeps one label.
+std::unique_ptr<Source> generated_source(int64_t size, Size image_size, int64_t classes);
 
 }  // namespace diptych

@@ -43,7 +43,9 @@ char detect_separator(std::string_view text, const TableOptions& options) {
   });
 }
 
-std::vector<Row> read_rows(std::string_view text, const TableOptions& options, const std::string& table) {
+std::vector<Row> read_rows(std::string_view text, const TableOptions& options, const std::string& table,
+                           bool has_labels) {
+  const std::string what = has_labels ? "label" : "caption";
   CsvReader reader(text, options.separator ? *options.separator : detect_separator(text, options));
   const std::optional<Fields> header = reader.next();
   if (!header) fail("the table is empty");
@@ -54,7 +56,8 @@ std::vector<Row> read_rows(std::string_view text, const TableOptions& options, c
     return *index;
   };
   const size_t image = column(options.image_column, "--csv-img-key");
-  const size_t caption = column(options.caption_column, "--csv-caption-key");
+  const size_t caption = has_labels ? column(options.label_column, "--csv-label-key")
+                                    : column(options.caption_column, "--csv-caption-key");
 
   std::vector<Row> rows;
   std::vector<std::string> uncaptioned;
@@ -72,10 +75,10 @@ std::vector<Row> read_rows(std::string_view text, const TableOptions& options, c
       rows.push_back({reader.line(), std::string(trim((*fields)[image])), (*fields)[caption]});
     }
   }
-  if (rows.empty()) fail(uncaptioned.empty() ? "the table has no rows" : "no row has a caption");
+  if (rows.empty()) fail(uncaptioned.empty() ? "the table has no rows" : "no row has a " + what);
   if (!uncaptioned.empty()) {
     log::warning(table, ": left out ", uncaptioned.size(), " of ", rows.size() + uncaptioned.size(),
-                 " rows for their empty caption (line ", join_some(uncaptioned, kNamesListed), ")");
+                 " rows for their empty ", what, " (line ", join_some(uncaptioned, kNamesListed), ")");
   }
   return rows;
 }
@@ -102,10 +105,11 @@ fs::path locate_images(std::span<const Row> rows, const fs::path& table_folder) 
 
 }  // namespace
 
-std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& options) {
+std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& options, Annotation annotation) {
   const std::string table = path.string();
   const std::string text = read_text_file(path);
-  std::vector<Row> rows = in_context(table, [&] { return read_rows(text, options, table); });
+  std::vector<Row> rows =
+      in_context(table, [&] { return read_rows(text, options, table, annotation == Annotation::kLabel); });
   const fs::path base = in_context(table, [&] { return locate_images(rows, path.parent_path()); });
   const int64_t size = std::ssize(rows);
   return indexed_source(size, [table, base, rows = std::move(rows)](int64_t i) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/source.h"
+#include "data/shard_parser.h"
 #include "io/file.h"
 
 namespace diptych {
@@ -13,7 +13,9 @@ struct TableOptions {
 };
 
 // A CSV or TSV file of image paths and captions. Relative paths count from the working directory, as in open_clip,
-// or from the table's folder if the images are there instead.
-std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& options);
+// or from the table's folder if the images are there instead. With kLabel, a sample's caption is from the column of
+// labels.
+std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& options,
+                                   Annotation annotation = Annotation::kCaption);
 
 }  // namespace diptych

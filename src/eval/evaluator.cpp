@@ -2,18 +2,10 @@
 
 #include "eval/classifier_cache.h"
 #include "eval/retrieval.h"
+#include "eval/shared_batches.h"
 #include "eval/zero_shot.h"
 
 namespace diptych {
-
-namespace {
-
-void check_readable(const Source& source, LoaderOptions loader) {
-  loader.batch_size = loader.workers = 1;
-  Loader(source, loader).next();
-}
-
-}  // namespace
 
 Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group group)
     : loader_(loader), group_(std::move(group)) {
@@ -31,7 +23,6 @@ Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group gr
   }
   if (sets.has_pairs()) {
     pairs_ = open_pairs(sets.pairs);
-    // Shards that cannot be read fail now, and not after an epoch.
     if (group_.is_lead()) check_readable(*pairs_, loader);
     expected_pairs_ = sets.pairs.num_samples ? *sets.pairs.num_samples : pairs_->size().value_or(0);
   }

@@ -9,15 +9,19 @@
 namespace diptych {
 namespace {
 
+int64_t rank_of(std::span<const float> scores, size_t best) {
+  const float score = scores[best];
+  return std::ranges::count_if(scores.first(best), [score](float other) { return other >= score; }) +
+         std::ranges::count_if(scores.subspan(best), [score](float other) { return other > score; });
+}
+
 int64_t rank_in(std::span<const float> scores, std::span<const int64_t> ids, int64_t wanted) {
   size_t best = scores.size();
   for (size_t j = 0; j < scores.size(); ++j) {
     if (ids[j] == wanted && (best == scores.size() || scores[j] > scores[best])) best = j;
   }
   TORCH_CHECK(best < scores.size(), "no candidate has the id ", wanted);
-  const float score = scores[best];
-  return std::ranges::count_if(scores.first(best), [score](float other) { return other >= score; }) +
-         std::ranges::count_if(scores.subspan(best), [score](float other) { return other > score; });
+  return rank_of(scores, best);
 }
 
 }  // namespace
@@ -39,6 +43,14 @@ std::vector<int64_t> ranks_of_matches(const at::Tensor& queries, std::span<const
         ranks[first + i] = rank_in(row, candidate_ids, query_ids[first + i]);
       }
     });
+  }
+  return ranks;
+}
+
+std::vector<int64_t> ranks_of_labels(const at::Tensor& scores, std::span<const int64_t> labels) {
+  std::vector<int64_t> ranks(labels.size());
+  for (int64_t i = 0; i < std::ssize(labels); ++i) {
+    ranks[i] = rank_of(std::span(scores.const_data_ptr<float>() + i * scores.size(1), scores.size(1)), labels[i]);
   }
   return ranks;
 }

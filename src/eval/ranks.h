@@ -14,6 +14,9 @@ std::vector<int64_t> ranks_of_matches(const at::Tensor& queries, std::span<const
                                       const at::Tensor& candidates, std::span<const int64_t> candidate_ids,
                                       int64_t scores_per_band = 1 << 24);
 
+// The same for finite scores [queries, classes] on the CPU, of which one for each query is right.
+std::vector<int64_t> ranks_of_labels(const at::Tensor& scores, std::span<const int64_t> labels);
+
 // The share of `ranks` below `k`.
 double recall_at(const std::vector<int64_t>& ranks, int64_t k);
 

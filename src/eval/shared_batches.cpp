@@ -5,6 +5,11 @@
 
 namespace diptych {
 
+void check_readable(const Source& source, LoaderOptions loader) {
+  loader.batch_size = loader.workers = 1;
+  Loader(source, loader).next();
+}
+
 void for_each_batch(const Group& group, const Source& source, LoaderOptions options,
                     const std::vector<at::Tensor>& empty,
                     const std::function<std::vector<at::Tensor>(const Batch&)>& work,

@@ -4,16 +4,21 @@
 #include <utility>
 
 #include "ops/bias_gelu.h"
+#include "ops/dropped_attention.h"
 
 namespace diptych {
 namespace {
+
+using Site = Dropout::Site;
 
 Linear declare_linear(const Scope& scope, const std::string& prefix, int64_t inputs, int64_t outputs, Init weight,
                       Init bias) {
   return {scope.declare(prefix + "weight", {outputs, inputs}, weight), scope.declare(prefix + "bias", {outputs}, bias)};
 }
 
-Init default_bias(int64_t inputs) { return Init::uniform(1 / std::sqrt(inputs)); }
+Init mlp_bias(const BlockInit& init, int64_t inputs) {
+  return init.zero_mlp_biases ? Init::constant(0) : Init::uniform(1 / std::sqrt(inputs));
+}
 
 at::Tensor picked(const at::Tensor& x, const at::Tensor& rows) { return rows.defined() ? x.index_select(0, rows) : x; }
 
@@ -25,47 +30,59 @@ ops::Qkv split(const at::Tensor& joined, const at::Tensor& q = {}) {
 
 }  // namespace
 
-Block::Block(const Scope& scope, const TransformerConfig& config, const BlockInit& init)
-    : ln_1_(scope / "ln_1", config.width, config.norm_eps),
-      in_proj_(declare_linear(scope, "attn.in_proj_", config.width, 3 * config.width, init.in_proj, Init::constant(0))),
-      out_proj_(declare_linear(scope, "attn.out_proj.", config.width, config.width, init.out_proj, Init::constant(0))),
-      ls_1_(scope / "ls_1", config.width, config.layer_scale),
-      ln_2_(scope / "ln_2", config.width, config.norm_eps),
-      fc_(scope.declare("mlp.c_fc.weight", {config.mlp_width, config.width}, init.fc), nullptr),
-      fc_bias_(scope.declare("mlp.c_fc.bias", {config.mlp_width}, default_bias(config.width))),
-      proj_(declare_linear(scope, "mlp.c_proj.", config.mlp_width, config.width, init.proj,
-                           default_bias(config.mlp_width))),
-      ls_2_(scope / "ls_2", config.width, config.layer_scale),
-      quick_gelu_(config.quick_gelu) {}
+Block::Block(const Scope& scope, const TransformerConfig& config, const BlockInit& init, int64_t index)
+    : ln_1_(scope / init.names.norm_1, config.width, config.norm_eps),
+      in_proj_(
+          declare_linear(scope, init.names.in_proj, config.width, 3 * config.width, init.in_proj, Init::constant(0))),
+      out_proj_(
+          declare_linear(scope, init.names.out_proj, config.width, config.width, init.out_proj, Init::constant(0))),
+      ls_1_(scope / init.names.scale_1, config.width, config.layer_scale),
+      ln_2_(scope / init.names.norm_2, config.width, config.norm_eps),
+      fc_(scope.declare(concat(init.names.fc, "weight"), {config.mlp_width, config.width}, init.fc), nullptr),
+      fc_bias_(scope.declare(concat(init.names.fc, "bias"), {config.mlp_width}, mlp_bias(init, config.width))),
+      proj_(declare_linear(scope, init.names.proj, config.mlp_width, config.width, init.proj,
+                           mlp_bias(init, config.mlp_width))),
+      ls_2_(scope / init.names.scale_2, config.width, config.layer_scale),
+      quick_gelu_(config.quick_gelu),
+      index_(index) {}
 
 Stream Block::forward(const Stream& in, const BlockLayout& layout, Saved& saved) const {
+  const Dropout& dropout = layout.dropout;
   saved.norm_1 = ln_1_.forward(in.residual, in.branch);
   saved.qkv = project(std::exchange(saved.norm_1.y, {}), layout);
-  saved.attended = ops::attention(saved.qkv, layout.attention);
-  const at::Tensor attention = ls_1_.forward(out_proj_.forward(saved.attended.out), saved.attention_branch);
+  saved.attended = ops::dropped_attention(saved.qkv, layout.attention, dropout.mask(Site::kAttention, index_));
+  const at::Tensor attention = ls_1_.forward(
+      dropout.on_branch(out_proj_.forward(saved.attended.out), Site::kAttentionBranch, index_), saved.attention_branch);
 
   saved.norm_2 = ln_2_.forward(picked(saved.norm_1.sum, layout.query_rows), attention);
   saved.hidden = fc_.forward(std::exchange(saved.norm_2.y, {}));
-  return {saved.norm_2.sum, ls_2_.forward(proj_.forward(activate(saved.hidden)), saved.mlp_branch)};
+  const at::Tensor mlp = dropout.on_branch(proj_.forward(activate(saved.hidden, dropout)), Site::kMlpBranch, index_);
+  return {saved.norm_2.sum, ls_2_.forward(mlp, saved.mlp_branch)};
 }
 
 at::Tensor Block::backward(const at::Tensor& grad, const BlockLayout& layout, const Saved& saved) const {
-  at::Tensor dactivated = proj_.backward(ls_2_.backward(grad, saved.mlp_branch), activate(saved.hidden));
+  const Dropout& dropout = layout.dropout;
+  at::Tensor dactivated =
+      proj_.backward(dropout.on_branch(ls_2_.backward(grad, saved.mlp_branch), Site::kMlpBranch, index_),
+                     activate(saved.hidden, dropout));
+  dactivated = ops::dropout(dactivated, dropout.mask(Site::kActivation, index_));
   auto [dhidden, dbias] =
       ops::bias_gelu_backward(std::exchange(dactivated, {}), saved.hidden, fc_bias_->value(), quick_gelu_);
   fc_bias_->add_grad(dbias);
   const at::Tensor dmiddle = ln_2_.backward(fc_.backward(dhidden, ln_2_.output(saved.norm_2)), grad, saved.norm_2);
   dhidden.reset();
 
-  const at::Tensor dout = out_proj_.backward(ls_1_.backward(dmiddle, saved.attention_branch), saved.attended.out);
+  const at::Tensor dout = out_proj_.backward(
+      dropout.on_branch(ls_1_.backward(dmiddle, saved.attention_branch), Site::kAttentionBranch, index_),
+      saved.attended.out);
   const at::Tensor dnormed = attention_backward(dout, layout, saved);
   for (const Linear* linear : {&proj_, &fc_, &out_proj_, &in_proj_}) linear->finish_grad();
   if (!layout.query_rows.defined()) return ln_1_.backward(dnormed, dmiddle, saved.norm_1);
   return ln_1_.backward(dnormed, {}, saved.norm_1).index_add_(0, layout.query_rows, dmiddle);
 }
 
-at::Tensor Block::activate(const at::Tensor& hidden) const {
-  return ops::bias_gelu(hidden, fc_bias_->value(), quick_gelu_);
+at::Tensor Block::activate(const at::Tensor& hidden, const Dropout& dropout) const {
+  return ops::dropout(ops::bias_gelu(hidden, fc_bias_->value(), quick_gelu_), dropout.mask(Site::kActivation, index_));
 }
 
 ops::Qkv Block::project(const at::Tensor& x, const BlockLayout& layout) const {
@@ -82,7 +99,8 @@ at::Tensor Block::attention_backward(const at::Tensor& dout, const BlockLayout& 
   const bool pooled = layout.query_rows.defined();
   const at::Tensor djoined = x.new_empty({x.size(0), (pooled ? 2 : 3) * width});
   const at::Tensor dq = pooled ? dout.new_empty(dout.sizes()) : at::Tensor();
-  ops::attention_backward(dout, saved.qkv, saved.attended, layout.attention, split(djoined, dq));
+  ops::dropped_attention_backward(dout, saved.qkv, saved.attended, layout.attention,
+                                  layout.dropout.mask(Site::kAttention, index_), split(djoined, dq));
   if (!pooled) return in_proj_.backward(djoined, x);
   const at::Tensor dx = in_proj_.outputs(width, 2 * width).backward(djoined, x);
   return dx.index_add_(0, layout.query_rows, in_proj_.outputs(0, width).backward(dq, picked(x, layout.query_rows)));

@@ -1,14 +1,26 @@
 #pragma once
 
 #include "models/config.h"
+#include "models/dropout.h"
 #include "models/layers.h"
 #include "ops/attention.h"
 
 namespace diptych {
 
-// The distributions of a block's four weight matrices, which differ between the towers.
+// What a library calls the stack and the parts of a block.
+struct BlockNames {
+  const char *blocks, *norm_1, *in_proj, *out_proj, *scale_1, *norm_2, *fc, *proj, *scale_2;
+};
+constexpr BlockNames kOpenClipNames{"resblocks", "ln_1",        "attn.in_proj_", "attn.out_proj.", "ls_1", "ln_2",
+                                    "mlp.c_fc.", "mlp.c_proj.", "ls_2"};
+constexpr BlockNames kTimmNames{"blocks", "norm1",    "attn.qkv.", "attn.proj.", "ls1",
+                                "norm2",  "mlp.fc1.", "mlp.fc2.",  "ls2"};
+
+// How a block's parameters are declared, which differs between the towers.
 struct BlockInit {
-  Init in_proj, out_proj, fc, proj;
+  Init in_proj, out_proj, fc, proj;  // The four matrices.
+  bool zero_mlp_biases = false;      // Or else they are as PyTorch makes them.
+  BlockNames names = kOpenClipNames;
 };
 
 // Which rows a block works on.
@@ -16,6 +28,7 @@ struct BlockLayout {
   ops::AttentionLayout attention;
   at::Tensor query_rows;  // If defined, only these rows come out; the others just give keys and values.
   at::Tensor key_rows;    // If defined, the row of each key: sequences then share rows, and there is no backward pass.
+  Dropout dropout;
 };
 
 // The residual stream [tokens, width] is `residual + branch`. That sum is left to the next norm, which fuses it.
@@ -39,7 +52,7 @@ class Block {
     at::Tensor mlp_branch;
   };
 
-  Block(const Scope& scope, const TransformerConfig& config, const BlockInit& init);
+  Block(const Scope& scope, const TransformerConfig& config, const BlockInit& init, int64_t index);
 
   Stream forward(const Stream& in, const BlockLayout& layout, Saved& saved) const;
 
@@ -47,7 +60,7 @@ class Block {
   at::Tensor backward(const at::Tensor& grad, const BlockLayout& layout, const Saved& saved) const;
 
  private:
-  at::Tensor activate(const at::Tensor& hidden) const;
+  at::Tensor activate(const at::Tensor& hidden, const Dropout& dropout) const;
   ops::Qkv project(const at::Tensor& x, const BlockLayout& layout) const;
   at::Tensor attention_backward(const at::Tensor& dout, const BlockLayout& layout, const Saved& saved) const;
 
@@ -62,6 +75,7 @@ class Block {
   Linear proj_;
   LayerScale ls_2_;
   bool quick_gelu_;
+  int64_t index_;
 };
 
 }  // namespace diptych

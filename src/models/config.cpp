@@ -3,68 +3,11 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "models/fields.h"
 #include "text/tokenizer.h"
 
 namespace diptych {
 namespace {
-
-constexpr int64_t kMaxDimension = 1 << 20;
-
-// Hands out the entries of a JSON object, and knows which were never asked for.
-class Fields {
- public:
-  Fields(Json object, std::string prefix) : rest_(std::move(object)), prefix_(std::move(prefix)) {
-    if (!rest_.is_object())
-      fail(prefix_.empty() ? "the config" : prefix_.substr(0, prefix_.size() - 1), " must be an object");
-  }
-
-  // Null if absent.
-  Json take(const std::string& key) {
-    Json value = rest_.value(key, Json());
-    rest_.erase(key);
-    return value;
-  }
-
-  template <class T>
-  T take(const std::string& key, const T& fallback) {
-    const Json value = take(key);
-    try {
-      return value.is_null() ? fallback : value.get<T>();
-    } catch (const Json::exception&) {
-      fail(prefix_, key, " cannot be ", value.dump());
-    }
-  }
-
-  int64_t dimension(const std::string& key, const Json& value) const {
-    if (!value.is_number_integer() || value < 1 || value > kMaxDimension) {
-      fail(prefix_, key, " must be a whole number from 1 to ", kMaxDimension, ", and is ", value.dump());
-    }
-    return value.get<int64_t>();
-  }
-  int64_t take_dimension(const std::string& key, const Json& fallback) { return dimension(key, take(key, fallback)); }
-
-  // Keys that open_clip has and diptych does not: they may only have the values in `defaults`.
-  void expect_defaults(const Json& defaults) {
-    for (const auto& entry : defaults.items()) {
-      const Json value = take(entry.key());
-      if (!value.empty() && value != entry.value())
-        fail(prefix_, entry.key(), " = ", value.dump(), " is not built yet");
-    }
-  }
-
-  // Keys that mean nothing as long as those have their defaults.
-  void ignore(std::initializer_list<const char*> keys) {
-    for (const char* key : keys) rest_.erase(key);
-  }
-
-  void expect_no_more() const {
-    if (!rest_.empty()) fail("unknown key ", prefix_, rest_.begin().key());
-  }
-
- private:
-  Json rest_;
-  std::string prefix_;
-};
 
 // Everything but the heads, which the two towers give in different ways.
 TransformerConfig parse_transformer(Fields& fields, int64_t default_width, bool quick_gelu) {
@@ -81,8 +24,7 @@ TransformerConfig parse_transformer(Fields& fields, int64_t default_width, bool 
   const Json layers = fields.take("layers", Json(12));
   if (layers.is_array()) fail("ResNet image towers are not built yet");
   config.layers = fields.dimension("layers", layers);
-  const double mlp_width = static_cast<double>(config.width) * fields.take("mlp_ratio", 4.0);
-  config.mlp_width = fields.dimension("mlp_ratio * width", static_cast<int64_t>(std::clamp(mlp_width, 0.0, 1e9)));
+  config.mlp_width = fields.take_mlp_width(config.width);
   if (const double scale = fields.take("ls_init_value", double{NAN}); !std::isnan(scale)) config.layer_scale = scale;
   Fields norm(fields.take("norm_kwargs", Json::object()), "norm_kwargs.");
   config.norm_eps = norm.take("eps", config.norm_eps);
@@ -107,10 +49,7 @@ VisionConfig parse_vision(Fields fields, bool quick_gelu) {
   config.transformer.heads = config.transformer.width / fields.take_dimension("head_width", 64);
   check_heads(config.transformer, "vision_cfg");
 
-  const Json size = fields.take("image_size", Json(224));
-  const bool pair = size.is_array() && size.size() == 2;  // Height, width.
-  config.image_size = {.width = static_cast<int>(fields.dimension("image_size", pair ? size[1] : size)),
-                       .height = static_cast<int>(fields.dimension("image_size", pair ? size[0] : size))};
+  config.image_size = fields.take_size("image_size", {224, 224});
   config.patch_size = fields.take_dimension("patch_size", 16);
   if (config.patch_size > std::min(config.image_size.width, config.image_size.height)) {
     fail("vision_cfg.patch_size is larger than the image");

@@ -18,6 +18,11 @@ struct TransformerConfig {
   bool operator==(const TransformerConfig&) const = default;
 };
 
+// open_clip and timm truncate width * ratio, so a ratio that rounds down would lose a unit.
+constexpr double mlp_ratio(double width, double mlp_width) {
+  return mlp_width / width * width >= mlp_width ? mlp_width / width : (mlp_width + 0.5) / width;
+}
+
 struct VisionConfig {
   TransformerConfig transformer;
   Size image_size;
@@ -42,6 +47,10 @@ struct ClipConfig {
   TextConfig text;
   double init_logit_scale = 0;
 };
+
+constexpr const char* kIsClassifier =
+    "this is a classifier and not a CLIP model. It goes with `classify`, `eval --val-data` and `train --task "
+    "classify`.";
 
 // Reads open_clip's `model_cfg`. A key that is unknown, or that asks for something not built, fails by name.
 ClipConfig parse_clip_config(const Json& model_cfg);

@@ -5,7 +5,7 @@
 namespace diptych {
 
 Value::Dict describe_in_checkpoint(const ModelDescription& description) {
-  return {{"format_version", kCheckpointVersion},
+  return {{"format_version", kClipCheckpointVersion},
           {"model", description.name},
           {"model_cfg", to_value(description.model_cfg)},
           {"preprocess_cfg", to_value(preprocess_json(description.preprocess))}};
@@ -25,6 +25,7 @@ const Value* own_entry(const Value& checkpoint) {
 std::optional<ModelDescription> description_in_checkpoint(const Value& checkpoint) {
   const Value* entry = own_entry(checkpoint);
   if (entry == nullptr) return std::nullopt;
+  if (entry->find("classifier_cfg") != nullptr) fail(kIsClassifier);
   ModelDescription description{.name = entry->at("model").as<std::string>(),
                                .model_cfg = as_json(entry->at("model_cfg"))};
   description.config = parse_clip_config(description.model_cfg);

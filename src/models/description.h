@@ -7,8 +7,10 @@
 
 namespace diptych {
 
-// The version of the `diptych` entry of a checkpoint. docs/formats.md describes each version.
-constexpr int64_t kCheckpointVersion = 2;
+// The versions of the `diptych` entry of a checkpoint, which docs/formats.md describes. Each kind of model is written
+// in the oldest that can hold it.
+constexpr int64_t kClipCheckpointVersion = 2;
+constexpr int64_t kCheckpointVersion = 3;
 
 // Everything about a model but its weights.
 struct ModelDescription {

@@ -4,6 +4,15 @@
 
 namespace diptych {
 
+LayerNorm make_norm(const Scope& scope, const TransformerConfig& config);
+
+// A vision transformer's input, [images * tokens, width]: each image's class token and its embedded patches.
+at::Tensor image_tokens(const at::Tensor& patches, int64_t images, Parameter& class_token, Parameter& positions);
+
+// From those to [images, width], through the blocks, the pooling and the last norm.
+at::Tensor pooled(const Transformer& transformer, const at::Tensor& tokens, const VisionConfig& config,
+                  const LayerNorm& norm, const Dropout& dropout = {});
+
 // open_clip's VisionTransformer.
 class ImageTower {
  public:
@@ -15,13 +24,9 @@ class ImageTower {
   Transformer& transformer() { return transformer_; }
 
  private:
-  at::Tensor embed(const at::Tensor& pixels) const;
-  at::Tensor pool(const at::Tensor& x, int64_t images) const;
-
   VisionConfig config_;
   PreprocessConfig preprocess_;
   at::ScalarType compute_type_;
-  int64_t tokens_;  // For each image: the class token and the patches.
 
   // In the order of open_clip's parameters.
   Parameter* class_embedding_;

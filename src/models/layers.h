@@ -38,6 +38,19 @@ class Linear {
   int64_t count_;
 };
 
+// A linear layer on a few rows, as a classifier's head is. It is in fp32, and autograd makes its backward pass.
+class Dense {
+ public:
+  Dense(const Scope& scope, int64_t inputs, int64_t outputs, Init weight, Init bias = Init::constant(0))
+      : weight_(scope.declare("weight", {outputs, inputs}, weight)), bias_(scope.declare("bias", {outputs}, bias)) {}
+
+  at::Tensor operator()(const at::Tensor& x) const { return bias_->tracked().addmm(x, weight_->tracked().t()); }
+
+ private:
+  Parameter* weight_;
+  Parameter* bias_;
+};
+
 class LayerNorm {
  public:
   LayerNorm(const Scope& scope, int64_t width, double eps);

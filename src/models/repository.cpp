@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "models/classifier_config.h"
 #include "models/transformers_config.h"
 
 namespace diptych {
@@ -17,11 +18,6 @@ constexpr std::array kWeightNames{"open_clip_model.safetensors", "open_clip_pyto
                                   "model.safetensors",           "model.safetensors.index.json",
                                   "pytorch_model.bin",           "pytorch_model.bin.index.json",
                                   "pytorch_model.pth",           "model.pth"};
-
-Json read_json(const fs::path& path) {
-  const std::string text = read_file(path);
-  return in_context(path.string(), [&] { return parse_json(text); });
-}
 
 // The files that a large Transformers model is divided into.
 std::set<std::string> parts_in_index(const fs::path& path) {
@@ -47,9 +43,15 @@ std::vector<fs::path> files_with_weight_endings(const fs::path& folder) {
 
 }  // namespace
 
+Json read_json(const fs::path& path) {
+  const std::string text = read_file(path);
+  return in_context(path.string(), [&] { return parse_json(text); });
+}
+
 StoredConfig read_config_file(const fs::path& path) {
   const Json json = read_json(path);
   return in_context(path.string(), [&]() -> StoredConfig {
+    if (describes_classifier(json)) fail(kIsClassifier);
     if (json.contains("model_type")) return {.model_cfg = model_cfg_from_transformers(json)};
     if (!json.contains("model_cfg")) return {.model_cfg = json};
     return {.model_cfg = json.at("model_cfg"), .preprocess_cfg = json.value("preprocess_cfg", Json::object())};
@@ -73,6 +75,14 @@ StoredConfig Repository::config() {
     config.preprocess_cfg = in_context(processor->string(), [&] { return preprocess_cfg_from_transformers(json); });
   }
   return config;
+}
+
+std::optional<ClassifierConfig> Repository::classifier_config() {
+  const std::optional<fs::path> path = find(kConfigNames[0]) ? std::nullopt : find(kConfigNames[1]);
+  const Json config = path ? read_json(*path) : Json();
+  if (!describes_classifier(config)) return std::nullopt;
+  const auto processor = config.contains("model_type") ? find("preprocessor_config.json") : std::nullopt;
+  return in_context(name_, [&] { return parse_classifier_config(config, processor ? read_json(*processor) : Json()); });
 }
 
 std::vector<fs::path> Repository::weight_files() {

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "io/hub.h"
+#include "models/classifier_config.h"
 
 namespace diptych {
 
@@ -15,10 +16,12 @@ struct StoredConfig {
   Json preprocess_cfg = Json::object();
 };
 
+Json read_json(const fs::path& path);
+
 // Reads an `open_clip_config.json`, a bare open_clip model config, or the `config.json` of a Hugging Face CLIPModel.
 StoredConfig read_config_file(const fs::path& path);
 
-// A model's files, in a folder or on the Hugging Face Hub, laid out by open_clip or by Transformers.
+// A model's files, in a folder or on the Hugging Face Hub, laid out by open_clip, Transformers or timm.
 class Repository {
  public:
   explicit Repository(const fs::path& folder);
@@ -27,6 +30,9 @@ class Repository {
   // Each fails if there is none.
   StoredConfig config();
   std::vector<fs::path> weight_files();
+
+  // Empty unless it holds a classifier.
+  std::optional<ClassifierConfig> classifier_config();
 
   // Whether `file` has a name under which a repository keeps its weights, and has a config beside it.
   static bool is_weight_file(const fs::path& file);

@@ -22,4 +22,15 @@ struct ModelRequest {
   std::optional<ResizeMode> resize_mode;
 };
 
+enum class WeightInit : uint8_t { kTimm, kXavier };
+inline constexpr Names<WeightInit, 2> kWeightInitNames{{{"timm", WeightInit::kTimm}, {"xavier", WeightInit::kXavier}}};
+
+// What may be changed of a classifier.
+struct ClassifierChanges {
+  std::optional<int64_t> image_size;
+  std::optional<double> crop_fraction;
+  std::optional<int64_t> pre_logits;  // The width of the tanh layer before the head; 0 for none.
+  std::optional<WeightInit> init;
+};
+
 }  // namespace diptych

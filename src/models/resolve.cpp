@@ -31,7 +31,8 @@ class Resolver {
     if (request_.force_quick_gelu && description.model_cfg.is_object()) description.model_cfg["quick_gelu"] = true;
     in_context(name_, [&] {
       description.config = parse_clip_config(description.model_cfg);
-      description.preprocess = parse_preprocess_config(preprocess_cfg(), description.config.vision.image_size);
+      description.preprocess =
+          parse_preprocess_config(with_flags(config_.preprocess_cfg, request_), description.config.vision.image_size);
     });
     return description;
   }
@@ -118,15 +119,6 @@ class Resolver {
     config_.model_cfg["quick_gelu"] = true;
   }
 
-  Json preprocess_cfg() const {
-    Json config = config_.preprocess_cfg;
-    if (!request_.image_mean.empty()) config["mean"] = request_.image_mean;
-    if (!request_.image_std.empty()) config["std"] = request_.image_std;
-    if (request_.interpolation) config["interpolation"] = to_name(kInterpolationNames, *request_.interpolation);
-    if (request_.resize_mode) config["resize_mode"] = to_name(kResizeModeNames, *request_.resize_mode);
-    return config;
-  }
-
   const ModelRequest& request_;
   std::string name_;
   StoredConfig config_;
@@ -136,6 +128,14 @@ class Resolver {
 };
 
 }  // namespace
+
+Json with_flags(Json preprocess_cfg, const ModelRequest& request) {
+  if (!request.image_mean.empty()) preprocess_cfg["mean"] = request.image_mean;
+  if (!request.image_std.empty()) preprocess_cfg["std"] = request.image_std;
+  if (request.interpolation) preprocess_cfg["interpolation"] = to_name(kInterpolationNames, *request.interpolation);
+  if (request.resize_mode) preprocess_cfg["resize_mode"] = to_name(kResizeModeNames, *request.resize_mode);
+  return preprocess_cfg;
+}
 
 ResolvedModel resolve_model(const ModelRequest& request, const std::optional<fs::path>& checkpoint) {
   return Resolver(request, checkpoint).resolved();

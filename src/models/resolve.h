@@ -17,7 +17,10 @@ struct ResolvedModel {
 // A `checkpoint` to resume takes the place of the request's weights, which are then not fetched.
 ResolvedModel resolve_model(const ModelRequest& request, const std::optional<fs::path>& checkpoint = std::nullopt);
 
-// The same without looking for weights.
+// `preprocess_cfg`, with what the request sets of it.
+Json with_flags(Json preprocess_cfg, const ModelRequest& request);
+
+// `resolve_model` without looking for weights.
 ModelDescription describe_model(const ModelRequest& request);
 
 }  // namespace diptych

@@ -35,11 +35,11 @@ struct Transformer::Pass {
 Transformer::Transformer(const Scope& scope, const TransformerConfig& config, const BlockInit& init)
     : heads_(config.heads) {
   for (int64_t i = 0; i < config.layers; ++i)
-    blocks_.emplace_back(scope / "resblocks" / std::to_string(i), config, init);
+    blocks_.emplace_back(scope / init.names.blocks / std::to_string(i), config, init, i);
 }
 
-at::Tensor Transformer::operator()(const at::Tensor& x, const Sequences& sequences) const {
-  BlockLayout inner{.attention = {sequences.offsets, sequences.offsets, heads_, sequences.causal}};
+at::Tensor Transformer::operator()(const at::Tensor& x, const Sequences& sequences, const Dropout& dropout) const {
+  BlockLayout inner{.attention = {sequences.offsets, sequences.offsets, heads_, sequences.causal}, .dropout = dropout};
   if (!sequences.key_rows.empty()) {
     TORCH_CHECK(!at::GradMode::is_enabled(), "sequences that share rows have no backward pass");
     inner.attention.key_offsets = sequences.key_offsets;

@@ -27,8 +27,8 @@ class Transformer {
   // Keeps only each block's input for the backward pass, and computes the rest again there.
   void set_recompute(bool recompute) { recompute_ = recompute; }
 
-  // Returns the kept rows, in fp32.
-  at::Tensor operator()(const at::Tensor& x, const Sequences& sequences) const;
+  // Returns the kept rows, in fp32. Dropout needs sequences of one length.
+  at::Tensor operator()(const at::Tensor& x, const Sequences& sequences, const Dropout& dropout = {}) const;
 
  private:
   struct Pass;

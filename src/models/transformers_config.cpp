@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "models/config.h"
 
 namespace diptych {
 namespace {
@@ -17,10 +18,7 @@ Json tower_settings(const Json& config, const std::string& key, Json settings) {
 }
 
 Json transformer_cfg(const Json& tower) {
-  const auto width = tower.at("hidden_size").get<double>();
-  const auto hidden = tower.at("intermediate_size").get<double>();
-  // open_clip truncates width * ratio, so a ratio that rounds down would lose a unit.
-  const double ratio = hidden / width * width >= hidden ? hidden / width : (hidden + 0.5) / width;
+  const double ratio = mlp_ratio(tower.at("hidden_size").get<double>(), tower.at("intermediate_size").get<double>());
   return {{"width", tower.at("hidden_size")},
           {"layers", tower.at("num_hidden_layers")},
           {"mlp_ratio", ratio},
@@ -68,6 +66,37 @@ Json model_cfg_from_transformers(const Json& config) {
           {"quick_gelu", activation == "quick_gelu"},
           {"vision_cfg", vision_cfg},
           {"text_cfg", text_cfg}};
+}
+
+Json timm_config_from_transformers(const Json& config, const Json& preprocessor_config) {
+  Json vit{{"hidden_size", 768}, {"intermediate_size", 3072}, {"num_attention_heads", 12}, {"num_hidden_layers", 12},
+           {"image_size", 224},  {"patch_size", 16},          {"hidden_act", "gelu"},      {"layer_norm_eps", 1e-12},
+           {"qkv_bias", true},   {"num_channels", 3},         {"id2label", Json::object()}};
+  vit.update(config);
+  Json processor{
+      {"size", vit["image_size"]}, {"resample", 2}, {"do_center_crop", false}, {"image_mean", 0.5}, {"image_std", 0.5}};
+  if (preprocessor_config.is_object()) processor.update(preprocessor_config);
+  if (processor["size"].is_number()) processor["size"] = {{"height", processor["size"]}, {"width", processor["size"]}};
+  Json pixels = preprocess_cfg_from_transformers(processor);
+  pixels.update({{"crop_mode", pixels["resize_mode"] == "squash" ? "squash" : "center"}, {"crop_pct", 1}});
+
+  Json names = Json::array();
+  for (size_t i = 0; i < vit["id2label"].size(); ++i) names.push_back(vit["id2label"].at(std::to_string(i)));
+  return {{"architecture", "vit_base_patch16_224"},
+          {"num_classes", names.size()},
+          {"label_names", names},
+          {"model_args",
+           {{"img_size", vit["image_size"]},
+            {"patch_size", vit["patch_size"]},
+            {"in_chans", vit["num_channels"]},
+            {"embed_dim", vit["hidden_size"]},
+            {"depth", vit["num_hidden_layers"]},
+            {"num_heads", vit["num_attention_heads"]},
+            {"mlp_ratio", transformer_cfg(vit)["mlp_ratio"]},
+            {"qkv_bias", vit["qkv_bias"]},
+            {"act_layer", vit["hidden_act"]},
+            {"norm_eps", vit["layer_norm_eps"]}}},
+          {"pretrained_cfg", pixels}};
 }
 
 Json preprocess_cfg_from_transformers(const Json& preprocessor_config) {

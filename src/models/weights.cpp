@@ -28,6 +28,46 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kFromTra
     {"visual_projection.weight", "visual.proj"},
 }};
 
+// To timm's names, but for q, k and v, which are still to be joined.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kFromTransformersVit{{
+    {"embeddings.cls_token", "cls_token"},
+    {"embeddings.position_embeddings", "pos_embed"},
+    {"embeddings.patch_embeddings.projection", "patch_embed.proj"},
+    {"encoder.layer.", "blocks."},
+    {"attention.attention.query", "attn.q_proj"},
+    {"attention.attention.key", "attn.k_proj"},
+    {"attention.attention.value", "attn.v_proj"},
+    {"attention.output.dense", "attn.proj"},
+    {"intermediate.dense", "mlp.fc1"},
+    {"output.dense", "mlp.fc2"},
+    {"layernorm_before", "norm1"},
+    {"layernorm_after", "norm2"},
+    {"layernorm.", "norm."},
+    {"classifier.", "head."},
+}};
+
+constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kTowerToTimm{{
+    {"class_embedding", "cls_token"},
+    {"positional_embedding", "pos_embed"},
+    {"conv1", "patch_embed.proj"},
+    {"ln_pre", "norm_pre"},
+    {"ln_post", "norm"},
+    {"transformer.resblocks", "blocks"},
+    {"ln_1", "norm1"},
+    {"ln_2", "norm2"},
+    {"ls_1", "ls1"},
+    {"ls_2", "ls2"},
+    {"in_proj_", "qkv."},
+    {"out_proj", "proj"},
+    {"c_fc", "fc1"},
+    {"c_proj", "fc2"},
+}};
+
+std::string renamed(std::string name, std::span<const std::pair<std::string_view, std::string_view>> table) {
+  for (const auto& [from, to] : table) name = replace_all(name, from, to);
+  return name;
+}
+
 void add_tensors(const fs::path& file, StateDict& state) {
   const Value content = read_tensor_file(file);
   const Value* inner = content.find("state_dict");
@@ -47,13 +87,13 @@ void add_tensors(const fs::path& file, StateDict& state) {
   }
 }
 
-// Stacks `attn.{q,k,v}_proj.X` into `attn.in_proj_X`. An incomplete set stays, for the strict check to name.
-void join_projections(StateDict& state) {
+// Stacks `attn.{q,k,v}_proj.X` into `attn.<joined>X`. An incomplete set stays, for the strict check to name.
+void join_projections(StateDict& state, std::string_view joined) {
   for (const auto& [name, q] : StateDict(state)) {
     const std::string k = replace_all(name, "q_proj.", "k_proj.");
     const std::string v = replace_all(name, "q_proj.", "v_proj.");
     if (k == name || !state.contains(k) || !state.contains(v)) continue;
-    state[replace_all(name, "q_proj.", "in_proj_")] = at::cat({q, state[k], state[v]});
+    state[replace_all(name, "q_proj.", joined)] = at::cat({q, state[k], state[v]});
     for (const std::string& part : {name, k, v}) state.erase(part);
   }
 }
@@ -61,15 +101,48 @@ void join_projections(StateDict& state) {
 StateDict from_transformers(const StateDict& theirs) {
   StateDict state;
   for (const auto& [their_name, tensor] : theirs) {
-    std::string name = their_name == "text_projection.weight" ? "text_projection" : their_name;
-    for (const auto& [from, to] : kFromTransformers) name = replace_all(name, from, to);
+    const std::string name =
+        renamed(their_name == "text_projection.weight" ? "text_projection" : their_name, kFromTransformers);
     state[name] = their_name.ends_with("_projection.weight") && tensor.dim() == 2 ? tensor.t() : tensor;
   }
-  join_projections(state);
+  join_projections(state, "in_proj_");
+  return state;
+}
+
+// The pooler of a bare ViTModel is not part of the classifier that Transformers builds on it.
+StateDict from_transformers_vit(const StateDict& theirs) {
+  StateDict state;
+  for (const auto& [their_name, tensor] : theirs) {
+    const std::string name = their_name.substr(their_name.starts_with("vit.") ? 4 : 0);
+    if (!name.starts_with("pooler.")) state[renamed(name, kFromTransformersVit)] = tensor;
+  }
+  join_projections(state, "qkv.");
+  return state;
+}
+
+// Without the projection into the space that it shares with the text.
+StateDict from_image_tower(const StateDict& clip) {
+  StateDict state;
+  for (const auto& [name, tensor] : clip) {
+    if (!name.starts_with("visual.") || name == "visual.proj") continue;
+    const bool is_embedding = name.ends_with("_embedding") && tensor.dim() > 0;
+    state[renamed(name.substr(7), kTowerToTimm)] = is_embedding ? tensor.reshape({1, -1, tensor.size(-1)}) : tensor;
+  }
+  // timm gives the patches a bias unless a norm follows.
+  if (!state.contains("norm_pre.weight"))
+    state["patch_embed.proj.bias"] = state.at("cls_token").new_zeros(state.at("cls_token").numel());
   return state;
 }
 
 }  // namespace
+
+StateDict read_classifier_weights(const std::vector<fs::path>& files) {
+  StateDict state = read_clip_weights(files);
+  if (state.contains("visual.class_embedding")) return from_image_tower(state);
+  if (state.contains("embeddings.cls_token") || state.contains("vit.embeddings.cls_token"))
+    return from_transformers_vit(state);
+  return state;
+}
 
 StateDict read_clip_weights(const std::vector<fs::path>& files) {
   StateDict state;

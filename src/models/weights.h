@@ -9,4 +9,7 @@ namespace diptych {
 // open_clip, with or without the prefixes that its wrappers add, and those of Hugging Face's CLIPModel.
 StateDict read_clip_weights(const std::vector<fs::path>& files);
 
+// The same under timm's names. Also takes those of Hugging Face's ViT, and the image tower of a CLIP model.
+StateDict read_classifier_weights(const std::vector<fs::path>& files);
+
 }  // namespace diptych

@@ -10,8 +10,10 @@ double Schedule::at(int64_t step) const {
   const auto progress = [&](int64_t first) {
     return static_cast<double>(step - first) / static_cast<double>(total_steps - first);
   };
-  if (step < warmup_steps) return peak * static_cast<double>(step + 1) / static_cast<double>(warmup_steps);
-  if (decay == Decay::kCosine) return peak * (1 + std::cos(std::numbers::pi * progress(warmup_steps))) / 2;
+  const bool from_zero = decay == Decay::kCosineFromZero;
+  if (step < warmup_steps)
+    return peak * static_cast<double>(step + (from_zero ? 0 : 1)) / static_cast<double>(warmup_steps);
+  if (decay == Decay::kCosine || from_zero) return peak * (1 + std::cos(std::numbers::pi * progress(warmup_steps))) / 2;
   const int64_t cooldown_start = total_steps - cooldown_steps;
   if (decay == Decay::kConstant || step < cooldown_start) return peak;
   return cooldown_end + (peak - cooldown_end) * std::pow(1 - progress(cooldown_start), cooldown_power);

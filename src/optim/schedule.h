@@ -4,11 +4,14 @@
 
 namespace diptych {
 
-enum class Decay : uint8_t { kCosine, kConstant, kConstantCooldown };
-inline constexpr Names<Decay, 3> kDecayNames{
-    {{"cosine", Decay::kCosine}, {"const", Decay::kConstant}, {"const-cooldown", Decay::kConstantCooldown}}};
+enum class Decay : uint8_t { kCosine, kConstant, kConstantCooldown, kCosineFromZero };
+inline constexpr Names<Decay, 4> kDecayNames{{{"cosine", Decay::kCosine},
+                                              {"const", Decay::kConstant},
+                                              {"const-cooldown", Decay::kConstantCooldown},
+                                              {"cosine-from-zero", Decay::kCosineFromZero}}};
 
-// open_clip's learning-rate schedules: a linear warm-up, then a decay.
+// open_clip's learning-rate schedules: a linear warm-up, then a decay. kCosineFromZero is that of Transformers, whose
+// warm-up starts at 0 and not one step above it.
 struct Schedule {
   Decay decay = Decay::kCosine;
   double peak = 0;

@@ -41,19 +41,15 @@ StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, con
 
 void ContrastiveTask::after_update() { model_.logit_scale().value().clamp_(0, std::log(100)); }
 
-bool ContrastiveTask::is_due(int64_t frequency, int64_t epoch) const {
-  return frequency > 0 && (epoch % frequency == 0 || epoch == last_epoch_);
+bool ContrastiveTask::has_evaluation(int64_t epoch, bool is_last) const {
+  return (evaluator_.has_zero_shot() && is_due(frequency_.zero_shot, epoch, is_last)) ||
+         (evaluator_.has_pairs() && is_due(frequency_.validation, epoch, is_last));
 }
 
-bool ContrastiveTask::has_evaluation(int64_t epoch) const {
-  return (evaluator_.has_zero_shot() && is_due(frequency_.zero_shot, epoch)) ||
-         (evaluator_.has_pairs() && is_due(frequency_.retrieval, epoch));
-}
-
-Json ContrastiveTask::evaluate(int64_t epoch) {
+Json ContrastiveTask::evaluate(int64_t epoch, bool is_last) {
   Json metrics = Json::object();
-  if (is_due(frequency_.zero_shot, epoch)) metrics.update(evaluator_.zero_shot(model_));
-  if (is_due(frequency_.retrieval, epoch)) metrics.update(evaluator_.retrieval(model_, epoch));
+  if (is_due(frequency_.zero_shot, epoch, is_last)) metrics.update(evaluator_.zero_shot(model_));
+  if (is_due(frequency_.validation, epoch, is_last)) metrics.update(evaluator_.retrieval(model_, epoch));
   return metrics;
 }
 

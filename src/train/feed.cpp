@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/signals.h"
+#include "data/labelled.h"
 
 namespace diptych {
 namespace {
@@ -10,12 +11,15 @@ namespace {
 constexpr int64_t kLeastSamplesJudged = 1'000'000;
 constexpr size_t kFaultsRemembered = 10'000;
 
+// What each rank tells the others.
+enum Number : uint8_t { kSave, kBad, kWindow, kOffset, kNumbers };
+
 // Ranks that are neighbours share a lane. Each takes one run of it for a step.
 Loader open_loader(const Group& group, const TrainingData& data, const TrainOptions& options, const RunPosition& start,
                    int64_t steps) {
   const int64_t readers = group.size() / start.data.deal.lanes;
   const int64_t run = data.epoch.samples_per_step / group.size();
-  LoaderOptions loader = data.loader;
+  LoaderOptions loader = data.feeding.loader;
   loader.share = {.index = group.rank() % readers, .readers = readers, .run = run};
   const Shuffle shuffle{options.seed, start.epoch, start.data.lanes.at(group.rank() / readers), start.data.deal};
   return {data.source, loader,
@@ -33,25 +37,38 @@ Feed::Feed(const Group& group, const TrainingData& data, const TrainOptions& opt
     : group_(group),
       options_(options),
       epoch_(data.epoch),
+      feeding_(data.feeding),
       position_(start),
       loader_(open_loader(group, data, options, start, steps)) {}
 
-Feed::Step Feed::next(const std::function<bool()>& wants_save, Signals signals) {
-  enum Number : uint8_t { kSave, kBad, kWindow, kOffset, kNumbers };
-  Step step;
+Feed::Part Feed::next(const std::function<bool()>& wants_save, Signals signals) {
+  Part part{.is_first = batches_given_ % options_.optimizer.accum_freq == 0};
   const auto own_part = [&]() -> std::vector<int64_t> {
-    step.batches = fetch(signals);
+    part.batches = fetch(signals);
     int64_t bad = 0;
-    for (const Batch& batch : step.batches) bad += std::ssize(batch.faults);
-    return {wants_save() ? 1 : 0, bad, step.batches.back().end.window, step.batches.back().end.offset};
+    for (const Batch& batch : part.batches) bad += std::ssize(batch.faults);
+    return {wants_save() ? 1 : 0, bad, part.batches.back().end.window, part.batches.back().end.offset};
   };
   const std::vector<std::vector<int64_t>> ranks = together(group_, kNumbers, own_part, signals);
 
+  batches_given_ += feeding_.batches_at_once;
+  part.is_last = batches_given_ % options_.optimizer.accum_freq == 0;
+  if (part.is_last) take_step(ranks);
   int64_t bad = 0;
+  for (const std::vector<int64_t>& numbers : ranks) {
+    part.save_first |= numbers[kSave] != 0;
+    bad += numbers[kBad];
+  }
+  position_.bad_in_epoch += bad;
+  position_.bad_in_run += bad;
+  if (bad > 0) check_budget(name_faults(part.batches));
+  part.after = position_;
+  return part;
+}
+
+void Feed::take_step(const std::vector<std::vector<int64_t>>& ranks) {
   const int64_t readers = group_.size() / position_.data.deal.lanes;
   for (int64_t rank = 0; rank < group_.size(); ++rank) {
-    step.save_first |= ranks[rank][kSave] != 0;
-    bad += ranks[rank][kBad];
     const Position reached{ranks[rank][kWindow], ranks[rank][kOffset]};
     Position& lane = position_.data.lanes[rank / readers];
     if (rank % readers == 0) lane = reached;
@@ -62,11 +79,6 @@ Feed::Step Feed::next(const std::function<bool()>& wants_save, Signals signals) 
                       1);
   }
   position_.samples += epoch_.samples_per_step;
-  position_.bad_in_epoch += bad;
-  position_.bad_in_run += bad;
-  if (bad > 0) check_budget(name_faults(step.batches));
-  step.after = position_;
-  return step;
 }
 
 std::vector<Batch> Feed::fetch(Signals signals) {
@@ -75,9 +87,10 @@ std::vector<Batch> Feed::fetch(Signals signals) {
     return signals == Signals::kHeeded && stop_signal() != 0;
   };
   std::vector<Batch> batches;
-  while (std::ssize(batches) < options_.optimizer.accum_freq) {
+  while (std::ssize(batches) < feeding_.batches_at_once) {
     std::optional<Batch> batch = loader_.next(gives_up);
     if (!batch) fail("the training data ran out");
+    if (feeding_.classes > 0) check_labels(batch->labels, batch->names, feeding_.classes);
     batches.push_back(std::move(*batch));
   }
   return batches;

@@ -9,17 +9,21 @@ namespace diptych {
 
 struct TrainingData {
   const Source& source;
-  LoaderOptions loader;
+  Feeding feeding;
   EpochShape epoch;
 };
 
-// This rank's batches for the rest of an epoch. Before each step the ranks exchange a few numbers, and that is where
-// they agree to stop: for a signal, for an error of any one's data, or for too many bad samples.
+// This rank's batches for the rest of an epoch. Before each step, or each part of one, the ranks exchange a few
+// numbers, and that is where they agree to stop: for a signal, for an error of any one's data, or for too many bad
+// samples.
 class Feed {
  public:
-  struct Step {
+  // As many of a step's batches as the task takes at once.
+  struct Part {
     std::vector<Batch> batches;
-    RunPosition after;  // Once it has been taken.
+    bool is_first = false;
+    bool is_last = false;
+    RunPosition after;  // Of the last: once the step has been taken.
     bool save_first = false;
   };
 
@@ -27,16 +31,19 @@ class Feed {
        int64_t steps);
 
   // `wants_save` is asked on every rank, and may fail. Throws Stopped or AgreedError on all of them.
-  Step next(const std::function<bool()>& wants_save, Signals signals);
+  Part next(const std::function<bool()>& wants_save, Signals signals);
 
  private:
   std::vector<Batch> fetch(Signals signals);
+  void take_step(const std::vector<std::vector<int64_t>>& ranks);
   std::string name_faults(const std::vector<Batch>& batches);
   void check_budget(const std::string& last_fault) const;
 
   Group group_;
   const TrainOptions& options_;
   EpochShape epoch_;
+  Feeding feeding_;
+  int64_t batches_given_ = 0;
   RunPosition position_;
   Loader loader_;
   std::set<std::string> named_;  // A lost shard is the fault of many samples.

@@ -6,22 +6,45 @@
 #include "device/options.h"
 #include "dist/options.h"
 #include "eval/options.h"
+#include "models/drop_rates.h"
 #include "models/request.h"
+#include "optim/rule.h"
 #include "optim/schedule.h"
 
 namespace diptych {
 
+enum class TaskKind : uint8_t { kContrastive, kClassify };
+inline constexpr Names<TaskKind, 2> kTaskNames{
+    {{"contrastive", TaskKind::kContrastive}, {"classify", TaskKind::kClassify}}};
+
+struct ClassifyOptions {
+  ClassifierChanges model;
+  std::optional<int64_t> classes;
+  std::string class_names;                 // A file.
+  std::string dataset_path;                // A folder with the training and the validation data.
+  std::optional<int64_t> generated_steps;  // In an epoch of synthetic data.
+  DropRates drop;
+  double label_smoothing = 0;
+  bool mixup = false;
+  double mixup_alpha = 0.5;
+  int64_t mixup_group = 8;
+  bool sync_statistics = false;
+};
+
 struct OptimizerOptions {
-  // If empty: open_clip's defaults, which depend on whether the model's name has "vit" in it.
-  std::optional<double> lr, beta1, beta2, eps;
-  double weight_decay = 0.2;
+  Method method = Method::kAdamW;
+  std::optional<double> lr, beta1, beta2, eps, weight_decay, momentum;  // See `update_rule` for their defaults.
   std::optional<double> grad_clip_norm;
   int64_t accum_freq = 1;
+  std::optional<int64_t> global_batch;  // Decides `accum_freq`.
   bool sharded = false;
+  bool moments_on_host = false;
 };
 
 struct ScheduleOptions {
   int64_t epochs = 32;
+  std::optional<int64_t> steps;  // In the place of epochs.
+  int64_t updates_per_step = 1;  // They share a rate and a log line.
   int64_t warmup = 10000;
   Decay decay = Decay::kCosine;
   std::optional<int64_t> cooldown_epochs;
@@ -37,6 +60,10 @@ struct SaveOptions {
   bool delete_previous = false;
   int64_t every_n_steps = 0;  // 0 is never, in both.
   double every_minutes = 10;
+  std::optional<std::string> step_folder;  // Where `step_N` goes. An empty one turns all saving off.
+  int64_t step_interval = 0;
+
+  bool is_off() const { return step_folder && step_folder->empty(); }
 };
 
 struct RemoteOptions {
@@ -49,6 +76,7 @@ struct WandbOptions {
   bool wanted = false;
   std::string project = "open-clip";
   std::string notes;
+  std::string run_name;  // If empty, the run's own.
 };
 
 struct RunOptions {
@@ -68,10 +96,16 @@ struct RunOptions {
 // In epochs; 0 is never. The last epoch is always due.
 struct EvalFrequency {
   int64_t zero_shot = 2;
-  int64_t retrieval = 1;
+  int64_t validation = 1;
 };
 
+inline bool is_due(int64_t frequency, int64_t epoch, bool is_last) {
+  return frequency > 0 && (epoch % frequency == 0 || is_last);
+}
+
 struct TrainOptions {
+  TaskKind task = TaskKind::kContrastive;
+  ClassifyOptions classify;
   ModelRequest model;
   RuntimeOptions runtime;
   LaunchOptions launch;

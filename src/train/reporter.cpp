@@ -6,12 +6,22 @@
 #include <utility>
 
 #include "base/log.h"
+#include "eval/accuracy.h"
 
 namespace diptych {
 
-Reporter::Reporter(const RunFolder& folder, const RunOptions& options, const EpochShape& shape, Wandb* wandb)
-    : folder_(folder), log_every_n_steps_(options.log_every_n_steps), shape_(shape), wandb_(wandb) {
-  if (options.tensorboard && folder.is_kept()) tensorboard_.emplace(folder.tensorboard());
+Reporter::Reporter(const RunFolder& folder, const TrainOptions& options, const EpochShape& shape, Wandb* wandb)
+    : folder_(folder),
+      task_(options.task),
+      log_every_n_steps_(options.run.log_every_n_steps),
+      shape_(shape),
+      wandb_(wandb) {
+  if (options.run.tensorboard && folder.is_kept()) tensorboard_.emplace(folder.tensorboard());
+}
+
+bool Reporter::logs_step(int64_t epoch, int64_t index) const {
+  if (index + 1 == shape_.steps || epoch * shape_.steps + index + 1 == shape_.steps_in_run) return true;
+  return (index + 1) % shape_.steps_per_tick == 0 && shape_.ticks(index) % log_every_n_steps_ == 0;
 }
 
 void Reporter::start_epoch(int64_t epoch) {
@@ -41,39 +51,59 @@ void Reporter::step(const StepReport& report) {
   watch_loader(report);
   const double mean_data_seconds = data_seconds_.add(report.data_seconds);
   const double mean_step_seconds = step_seconds_.add(report.step_seconds);
-  if (!logs_step(report.index)) return;
-  const int64_t done = report.index + 1;
+  if (!logs_step(report.epoch, report.index)) return;
   data_seconds_ = step_seconds_ = {};
 
-  const int64_t step = report.epoch * shape_.steps + report.index;
   // On an accelerator, this step has also waited for whatever the earlier ones had queued.
-  const double seconds = report.output.loss().is_cpu() ? report.step_seconds : mean_step_seconds;
+  const bool is_classifier = task_ == TaskKind::kClassify;
+  const double seconds = report.output.loss().is_cpu() && !is_classifier ? report.step_seconds : mean_step_seconds;
   const double rate = static_cast<double>(shape_.samples_per_step) / seconds;
-  const double rate_per_rank = rate / static_cast<double>(shape_.ranks);
-  std::string line = string_printf(
-      "Train Epoch: %ld [%*ld/%ld (%.0f%%)] Data (t): %.3f Batch (t): %.3f, %#g/s, %#g/s/gpu LR: %5f", report.epoch,
-      static_cast<int>(std::to_string(shape_.samples).size()), done * shape_.samples_per_step, shape_.samples,
-      100 * static_cast<double>(done) / static_cast<double>(shape_.steps), mean_data_seconds, mean_step_seconds, rate,
-      rate_per_rank, report.lr);
   Json scalars{{"train/data_time", report.data_seconds},
                {"train/batch_time", seconds},
                {"train/samples_per_second", rate},
-               {"train/samples_per_second_per_gpu", rate_per_rank},
+               {"train/samples_per_second_per_gpu", rate / static_cast<double>(shape_.ranks)},
                {"train/lr", report.lr}};
-  if (report.output.logit_scale.defined()) {
-    const auto scale = report.output.logit_scale.item<double>();
-    line += string_printf(" Logit Scale: %.3f", scale);
-    scalars["train/scale"] = scale;
-  }
-  for (const auto& [name, loss] : report.output.losses) {
-    const auto value = loss.item<double>();
-    line += string_printf(" %c%s: %#.5g (%#.5g)", std::toupper(name[0]), &name[1], value, losses_[name].add(value));
-    scalars["train/" + name] = value;
-  }
-  log::info(line);
+  if (report.output.logit_scale.defined()) scalars["train/scale"] = report.output.logit_scale.item<double>();
+  if (report.output.accuracy.defined()) scalars["train/accuracy"] = report.output.accuracy.item<double>();
+  for (const auto& [name, loss] : report.output.losses) scalars["train/" + name] = loss.item<double>();
+  log::info(is_classifier ? classifier_line(report, scalars, mean_data_seconds, mean_step_seconds)
+                          : contrastive_line(report, scalars, mean_data_seconds, mean_step_seconds));
+  const int64_t step = shape_.ticks(report.epoch * shape_.steps + report.index);
   add_scalars(scalars, step);
   scalars["step"] = step;
   if (wandb_ != nullptr) wandb_->log(scalars, step);
+}
+
+std::string Reporter::contrastive_line(const StepReport& report, const Json& scalars, double data_seconds,
+                                       double step_seconds) {
+  const int64_t done = report.index + 1;
+  std::string line = string_printf(
+      "Train Epoch: %ld [%*ld/%ld (%.0f%%)] Data (t): %.3f Batch (t): %.3f, %#g/s, %#g/s/gpu LR: %5f Logit Scale: %.3f",
+      report.epoch, static_cast<int>(std::to_string(shape_.samples).size()), done * shape_.samples_per_step,
+      shape_.samples, 100 * static_cast<double>(done) / static_cast<double>(shape_.steps), data_seconds, step_seconds,
+      scalars["train/samples_per_second"].get<double>(), scalars["train/samples_per_second_per_gpu"].get<double>(),
+      report.lr, scalars["train/scale"].get<double>());
+  for (const auto& [name, loss] : report.output.losses) {
+    const auto value = scalars["train/" + name].get<double>();
+    line += string_printf(" %c%s: %#.5g (%#.5g)", std::toupper(name[0]), &name[1], value, losses_[name].add(value));
+  }
+  return line;
+}
+
+// The labels are those of Graphcore's ViT example, whose benchmark files look for them.
+std::string Reporter::classifier_line(const StepReport& report, const Json& scalars, double data_seconds,
+                                      double step_seconds) const {
+  const int64_t step = report.epoch * shape_.steps + report.index;
+  const auto in_epochs = [this](int64_t steps) {
+    return static_cast<double>(steps) / static_cast<double>(shape_.steps);
+  };
+  return string_printf(
+      "Epoch: %.2f/%.4g Step: %ld/%ld Lr: %.6f loss: %.3f accuracy: %.3f throughput: %.2f samples/sec "
+      "Mean step duration: %.2f seconds Mean data consumption ratio: %.2f",
+      in_epochs(step + 1), in_epochs(shape_.steps_in_run), shape_.ticks(step), shape_.ticks(shape_.steps_in_run),
+      report.lr, scalars["train/loss"].get<double>(), scalars["train/accuracy"].get<double>(),
+      scalars["train/samples_per_second"].get<double>(), step_seconds * static_cast<double>(shape_.steps_per_tick),
+      data_seconds / step_seconds);
 }
 
 void Reporter::evaluation(int64_t epoch, const Json& metrics) {
@@ -86,10 +116,10 @@ void Reporter::evaluation(int64_t epoch, const Json& metrics) {
     stored.push_back(Json(metric.key()).dump() + ": " + metric.value().dump());  // Spaced as Python's json.dumps does.
     scalars["val/" + metric.key()] = metric.value();
   }
-  log::info("Eval Epoch: ", epoch, " ", join(shown, "\t"));
+  log::info("Eval Epoch: ", epoch, " ", task_ == TaskKind::kClassify ? accuracy_line(metrics) : join(shown, "\t"));
   add_scalars(scalars, epoch);
   scalars["epoch"] = epoch;
-  if (wandb_ != nullptr) wandb_->log(scalars, epoch * shape_.steps);
+  if (wandb_ != nullptr) wandb_->log(scalars, shape_.ticks(std::min(epoch * shape_.steps, shape_.steps_in_run)));
   if (!folder_.is_kept()) return;
   // Rewritten whole, since a resume takes a new line to mean that the evaluation was finished.
   const fs::path results = folder_.checkpoints().results();

@@ -9,12 +9,17 @@
 
 namespace diptych {
 
-// The size of an epoch.
+// The size of an epoch and of the run. A step here is one update. What flags and logs call a step is a tick here: the
+// updates that share a rate, of which there are several only with --device-iterations.
 struct EpochShape {
   int64_t steps = 0;
   int64_t samples_per_step = 0;
   int64_t ranks = 1;
   int64_t samples = 0;  // As the log shows it: with any that do not fill a step.
+  int64_t steps_in_run = 0;
+  int64_t steps_per_tick = 1;
+
+  int64_t ticks(int64_t count) const { return count / steps_per_tick; }
 };
 
 struct StepReport {
@@ -26,14 +31,14 @@ struct StepReport {
   StepOutput output;
 };
 
-// Tells of a run in open_clip's words: log lines, results.jsonl, TensorBoard and Weights & Biases.
+// Tells of a run in log lines, results.jsonl, TensorBoard and Weights & Biases. For CLIP it uses open_clip's words.
 class Reporter {
  public:
   // `wandb` may be null.
-  Reporter(const RunFolder& folder, const RunOptions& options, const EpochShape& shape, Wandb* wandb);
+  Reporter(const RunFolder& folder, const TrainOptions& options, const EpochShape& shape, Wandb* wandb);
 
   void start_epoch(int64_t epoch);
-  bool logs_step(int64_t index) const { return index % log_every_n_steps_ == 0 || index + 1 == shape_.steps; }
+  bool logs_step(int64_t epoch, int64_t index) const;
   void step(const StepReport& report);  // Waits for the device only if it logs.
   void evaluation(int64_t epoch, const Json& metrics);
 
@@ -48,10 +53,14 @@ class Reporter {
     double count_ = 0;
   };
 
+  std::string contrastive_line(const StepReport& report, const Json& scalars, double data_seconds, double step_seconds);
+  std::string classifier_line(const StepReport& report, const Json& scalars, double data_seconds,
+                              double step_seconds) const;
   void watch_loader(const StepReport& report);
   void add_scalars(const Json& scalars, int64_t step);
 
   const RunFolder& folder_;
+  TaskKind task_;
   int64_t log_every_n_steps_;
   std::optional<TensorBoardWriter> tensorboard_;
   EpochShape shape_;

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "io/s3.h"
+#include "models/classifier_resolve.h"
 
 namespace diptych {
 namespace {
@@ -60,6 +61,7 @@ ResumeFile find_resume_file(const RunOptions& options) {
     const std::shared_ptr<File> download = S3(options.remote.stall_seconds).download_to_memory(options.resume);
     return {.path = download->path(), .download = download};
   }
+  if (const fs::path file = fs::path(options.resume) / kStepFile; fs::is_regular_file(file)) return {.path = file};
   if (options.resume != "latest") return find_named(options.resume);
   const CheckpointFolder folder(fs::path(options.logs) / options.name);
   ResumeFile found = newest_whole(folder);

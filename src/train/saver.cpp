@@ -4,6 +4,7 @@
 
 #include "base/patience.h"
 #include "dist/agreement.h"
+#include "train/step_folders.h"
 
 namespace diptych {
 namespace {
@@ -17,7 +18,8 @@ Saver::Saver(Group group, const RunFolder& folder, const TrainOptions& options, 
     : group_(std::move(group)),
       folder_(folder),
       options_(options.run.save),
-      keeps_logs_(options.run.keeps_logs()),
+      steps_per_tick_(options.schedule.updates_per_step),
+      keeps_logs_(options.run.keeps_logs() && !options_.is_off()),
       seconds_to_write_(std::max(options.launch.stall_seconds, kLeastSecondsToWrite)),
       make_(std::move(make)) {}
 
@@ -29,31 +31,49 @@ Saver::Request Saver::for_epoch(int64_t step, int64_t epoch, bool is_last) const
   return request;
 }
 
+std::vector<int64_t> Saver::step_folders_at(int64_t step, bool is_last) const {
+  if (!options_.step_folder || options_.is_off() || step % steps_per_tick_ != 0) return {};
+  const int64_t taken = step / steps_per_tick_;
+  if (is_last) return {taken - 1, taken};
+  if (options_.step_interval > 0 && (taken - 1) % options_.step_interval == 0) return {taken - 1};
+  return {};
+}
+
 bool Saver::is_overdue() const {
   if (writing_.valid()) {
     if (writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
       return since_saved_.seconds() > seconds_to_write_;
     writing_.get();
   }
-  return folder_.is_kept() && options_.every_minutes > 0 && since_saved_.seconds() >= 60 * options_.every_minutes;
+  return keeps_logs_ && folder_.is_kept() && options_.every_minutes > 0 &&
+         since_saved_.seconds() >= 60 * options_.every_minutes;
 }
 
-void Saver::save(const Request& request) {
-  if (!keeps_logs_ || (!request.latest && !request.numbered)) return;
+void Saver::save(Request request) {
+  if (!keeps_logs_) {
+    request.latest = false;
+    request.numbered.reset();
+  }
+  const bool is_for_run = request.latest || request.numbered;
+  if (!is_for_run && request.step_folders.empty()) return;
   wait();
   Value checkpoint = make_(request.in_background);
-  saved_step_ = request.step;
   if (request.latest) latest_step_ = request.step;
-  since_saved_.restart();
-  if (folder_.is_kept()) {
+  if (is_for_run) {
+    saved_step_ = request.step;
+    since_saved_.restart();
+  }
+  if (group_.is_lead()) {
     const bool deletes = options_.delete_previous && !request.keeps_others;
-    std::packaged_task<void()> write(
-        [request, deletes, files = folder_.checkpoints(), held = std::move(checkpoint)]() mutable {
-          const Value written = std::exchange(held, {});
-          // The latest first: a script that finds none there would start the run again.
-          if (request.latest) files.save_latest(written);
-          if (request.numbered) files.save_numbered(*request.numbered, written, deletes);
-        });
+    std::packaged_task<void()> write([request, deletes, files = folder_.checkpoints(),
+                                      steps = options_.step_folder.value_or(""),
+                                      held = std::move(checkpoint)]() mutable {
+      const Value written = std::exchange(held, {});
+      save_step_folders(steps, request.step_folders, written);
+      // The latest first: a script that finds none there would start the run again.
+      if (request.latest) files.save_latest(written);
+      if (request.numbered) files.save_numbered(*request.numbered, written, deletes);
+    });
     writing_ = write.get_future();
     // Detached, since a hung disk must not keep the process from ending.
     std::thread([write = std::move(write), hold = group_.put_off_exit()]() mutable { write(); }).detach();

@@ -18,7 +18,8 @@ class Saver {
     int64_t step;
     bool latest = false;
     std::optional<int64_t> numbered;
-    bool keeps_others = false;  // Whatever --delete-previous-checkpoint says.
+    std::vector<int64_t> step_folders;  // The N of each `step_N`.
+    bool keeps_others = false;          // Whatever --delete-previous-checkpoint says.
     bool in_background = false;
   };
 
@@ -28,13 +29,18 @@ class Saver {
   // resume from it by name.
   Request for_epoch(int64_t step, int64_t epoch, bool is_last) const;
 
-  bool is_due_at(int64_t step) const { return options_.every_n_steps > 0 && step % options_.every_n_steps == 0; }
+  // A folder is named after the step that was just taken, counted from 0. The last is also named after their number.
+  std::vector<int64_t> step_folders_at(int64_t step, bool is_last) const;
+
+  bool is_due_at(int64_t step) const {
+    return options_.every_n_steps > 0 && step % (options_.every_n_steps * steps_per_tick_) == 0;
+  }
 
   // By the lead's clock. Not a collective. Fails if the last write has.
   bool is_overdue() const;
 
   // Waits for the last write first. A failure is an AgreedError.
-  void save(const Request& request);
+  void save(Request request);
   void wait();
 
   bool has_saved(int64_t step) const { return saved_step_ == step; }
@@ -47,6 +53,7 @@ class Saver {
   Group group_;
   const RunFolder& folder_;
   SaveOptions options_;
+  int64_t steps_per_tick_;
   bool keeps_logs_;
   double seconds_to_write_;
   MakeCheckpoint make_;

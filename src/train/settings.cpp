@@ -5,9 +5,75 @@
 #include <set>
 
 #include "base/log.h"
+#include "data/labelled.h"
 #include "io/s3.h"
 
 namespace diptych {
+
+namespace {
+
+void divide_global_batch(TrainOptions& options, int64_t ranks) {
+  const std::optional<int64_t> whole = options.optimizer.global_batch;
+  if (!whole) return;
+  const int64_t round = options.loader.batch_size * ranks;
+  if (*whole % round != 0) {
+    fail_usage("--global-batch-size ", *whole, " is not a multiple of --batch-size ", options.loader.batch_size,
+               " times ", ranks, ranks == 1 ? " rank" : " ranks", ". Change either.");
+  }
+  options.optimizer.accum_freq = *whole / round;
+  options.params["accum_freq"] = std::to_string(options.optimizer.accum_freq);
+}
+
+// Generated images are not augmented, so that they time the model and the transfers.
+void size_generated_data(TrainOptions& options, int64_t ranks) {
+  options.augment = {.scale = {1, 1}, .ratio = {1, 1}};
+  if (options.data.num_samples) return;
+  const int64_t steps = options.classify.generated_steps.value_or(options.schedule.steps.value_or(1));
+  options.data.num_samples =
+      steps * options.schedule.updates_per_step * options.optimizer.accum_freq * options.loader.batch_size * ranks;
+}
+
+void locate_labelled_data(TrainOptions& options, int64_t ranks) {
+  PairsSpec& data = options.data;
+  std::string& validation = options.eval.pairs.address;
+  const std::string& folder = options.classify.dataset_path;
+  const bool trains = options.schedule.steps || options.schedule.epochs > 0;
+  if (data.type == DatasetType::kSynthetic) {
+    if (!trains) fail_usage("generated data is only for training. Give --dataset-path or --val-data to validate on.");
+    options.eval.pairs.type = DatasetType::kAuto;
+    size_generated_data(options, ranks);
+    return;
+  }
+  if (options.classify.generated_steps) log::warning("--iterations has no effect without --dataset generated");
+  if (!trains) data.address.clear();
+  if (folder.empty() || (!trains && !validation.empty())) return;
+  const Splits splits = find_splits(folder);
+  if (trains) data.address = splits.train;
+  if (validation.empty()) validation = splits.validation;
+  if ((trains ? data.address : validation).empty())
+    fail(folder, " has no folder ", trains ? "train" : "validation, val or test");
+}
+
+void check_classify_options(const TrainOptions& options) {
+  const ClassifyOptions& classify = options.classify;
+  if (!options.has_training_data() && !options.eval.has_pairs()) {
+    fail_usage("there is nothing to do. Give --train-data, --val-data or --dataset-path.");
+  }
+  if (classify.mixup && options.has_training_data() && options.loader.batch_size % classify.mixup_group != 0) {
+    fail_usage("mixup pairs samples within groups of ", classify.mixup_group, ", and --batch-size ",
+               options.loader.batch_size, " is not a multiple of that. Change it or --mixup-group.");
+  }
+  const OptimizerOptions& optimizer = options.optimizer;
+  if (optimizer.method == Method::kSgd ? optimizer.beta1 || optimizer.beta2 || optimizer.eps
+                                       : optimizer.momentum.has_value()) {
+    log::warning(optimizer.method == Method::kSgd ? "--beta1, --beta2 and --eps have" : "--momentum has",
+                 " no effect with --opt ", to_name(kMethodNames, optimizer.method));
+  }
+  if (options.run.save.step_interval > 0 && !options.run.save.step_folder)
+    fail_usage("--checkpoint-steps needs --checkpoint-output-dir");
+  if (options.run.save.is_off() && options.has_training_data())
+    log::warning("No checkpoint will be saved: --checkpoint-output-dir is empty");
+}
 
 void check_options(const TrainOptions& options) {
   if (!options.has_training_data() && !options.eval.has_zero_shot() && !options.eval.has_pairs()) {
@@ -37,9 +103,24 @@ void check_options(const TrainOptions& options) {
   }
 }
 
+}  // namespace
+
+void settle_options(TrainOptions& options, int64_t ranks) {
+  if (options.task == TaskKind::kClassify) {
+    divide_global_batch(options, ranks);
+    locate_labelled_data(options, ranks);
+    check_classify_options(options);
+  }
+  check_options(options);
+}
+
 std::string shared_flags(const TrainOptions& options) {
-  const std::set<std::string> paths{"cache_dir", "imagenet_v2", "imagenet_val", "logs",
-                                    "model",     "pretrained",  "train_data",   "val_data"};
+  const std::set<std::string> paths{"cache_dir",    "checkpoint_output_dir",
+                                    "classnames",   "config",
+                                    "dataset_path", "imagenet_v2",
+                                    "imagenet_val", "logs",
+                                    "model",        "pretrained",
+                                    "train_data",   "val_data"};
   const std::set<std::string> own{"device", "dist_url", "name",        "no_set_device_rank",
                                   "resume", "threads",  "wandb_notes", "workers"};
   std::string lines;
@@ -51,14 +132,24 @@ std::string shared_flags(const TrainOptions& options) {
   return lines;
 }
 
-UpdateRule update_rule(const OptimizerOptions& given, const std::string& model_name) {
-  const bool vit = ascii_lower(model_name).find("vit") != std::string::npos;
-  const UpdateRule defaults;
-  return {.lr = given.lr.value_or(defaults.lr),
+UpdateRule update_rule(const TrainOptions& options, const std::string& model_name) {
+  const OptimizerOptions& given = options.optimizer;
+  UpdateRule defaults;
+  if (options.task == TaskKind::kClassify) {
+    defaults.weight_decay = given.method == Method::kAdamW || given.method == Method::kLamb ? 0.05 : 0;
+    if (given.method == Method::kLamb) defaults.eps = 1e-6;
+  } else if (ascii_lower(model_name).find("vit") != std::string::npos) {
+    defaults.beta2 = 0.98;
+    defaults.eps = 1e-6;
+  }
+  return {.method = given.method,
+          .lr = given.lr.value_or(defaults.lr),
           .beta1 = given.beta1.value_or(defaults.beta1),
-          .beta2 = given.beta2.value_or(vit ? 0.98 : defaults.beta2),
-          .eps = given.eps.value_or(vit ? 1e-6 : defaults.eps),
-          .weight_decay = given.weight_decay};
+          .beta2 = given.beta2.value_or(defaults.beta2),
+          .eps = given.eps.value_or(defaults.eps),
+          .weight_decay = given.weight_decay.value_or(defaults.weight_decay),
+          .momentum = given.momentum.value_or(defaults.momentum),
+          .moments_on_host = given.moments_on_host};
 }
 
 std::string default_run_name(const TrainOptions& options, const std::string& model_name, double lr) {
@@ -67,15 +158,18 @@ std::string default_run_name(const TrainOptions& options, const std::string& mod
                 options.params.at("precision"));
 }
 
-void record_choices(std::map<std::string, std::string>& params, const Clip& model, const Runtime& runtime,
+void record_choices(std::map<std::string, std::string>& params, const std::string& model_name, const Runtime& runtime,
                     const UpdateRule& rule, int64_t ranks) {
-  params["model"] = model.description().name;
+  params["model"] = model_name;
   params["device"] = runtime.device.str();
   params["precision"] = to_name(kPrecisionNames, runtime.precision);
   params["threads"] = std::to_string(at::get_num_threads());
   params["world_size"] = std::to_string(ranks);
-  for (const auto& [key, value] :
-       {std::pair{"lr", rule.lr}, {"beta1", rule.beta1}, {"beta2", rule.beta2}, {"eps", rule.eps}}) {
+  for (const auto& [key, value] : {std::pair{"lr", rule.lr},
+                                   {"beta1", rule.beta1},
+                                   {"beta2", rule.beta2},
+                                   {"eps", rule.eps},
+                                   {"wd", rule.weight_decay}}) {
     params[key] = python_repr(value);
   }
 }

@@ -14,12 +14,12 @@ namespace {
 
 constexpr int64_t kMostSkipsInARow = 5;
 
-Schedule make_schedule(const ScheduleOptions& options, double peak, int64_t steps_per_epoch) {
+Schedule make_schedule(const ScheduleOptions& options, double peak, const EpochShape& shape) {
   return {.decay = options.decay,
           .peak = peak,
           .warmup_steps = options.warmup,
-          .total_steps = options.epochs * steps_per_epoch,
-          .cooldown_steps = options.cooldown_epochs.value_or(0) * steps_per_epoch,
+          .total_steps = shape.ticks(shape.steps_in_run),
+          .cooldown_steps = options.cooldown_epochs.value_or(0) * shape.ticks(shape.steps),
           .cooldown_end = options.cooldown_end,
           .cooldown_power = options.cooldown_power};
 }
@@ -33,8 +33,9 @@ Trainer::Trainer(const Group& group, Task& task, const TrainingData& data, const
       data_(data),
       options_(options),
       outputs_(std::move(outputs)),
-      schedule_(make_schedule(options.schedule, rule.lr, data.epoch.steps)),
-      last_step_(std::min(schedule_.total_steps, options.schedule.stop_after_steps.value_or(INT64_MAX))),
+      schedule_(make_schedule(options.schedule, rule.lr, data.epoch)),
+      last_step_(data.epoch.steps_per_tick *
+                 std::min(schedule_.total_steps, options.schedule.stop_after_steps.value_or(INT64_MAX))),
       updater_(task.parameters(), rule, options.optimizer.grad_clip_norm, options.optimizer.sharded ? group : Group()),
       saver_(group, outputs_.folder, options, [this](bool snapshot) { return checkpoint(snapshot); }) {
   if (!options.schedule.skip && schedule_.warmup_steps > schedule_.total_steps) {
@@ -91,7 +92,7 @@ void Trainer::run() try {
 void Trainer::run_together() try { train_all(); } catch (const Stopped& stopped) {
   saver_.save({.step = step(), .latest = skipped_in_a_row_ == 0 && !saver_.has_saved_latest(step())});
   saver_.wait();
-  log::info("Stopped by signal ", stopped.status() - 128, " at step ", step(), " of ", schedule_.total_steps);
+  log::info("Stopped by signal ", stopped.status() - 128, " at step ", steps_of(data_.epoch.steps_in_run));
   throw;
 } catch (const AgreedError& error) {
   try_to_save(error, /*has_state=*/true);
@@ -103,14 +104,17 @@ void Trainer::train_all() {
   if (has_steps) wait_for_lead(group_, [this] { outputs_.folder.rewind_to(position_); });
   wait_for_lead(group_, [this] { outputs_.folder.start_uploads(); });
   finish_interrupted_epoch();
-  if (!has_steps) log::warning("Nothing to train: the run is already at step ", step(), " of ", last_step_);
+  if (!has_steps) log::warning("Nothing to train: the run is already at step ", steps_of(last_step_));
   while (step() < last_step_) {
     train_epoch();
-    if (steps_into_epoch() < data_.epoch.steps) break;
-    finish_epoch();
+    if (steps_into_epoch() == data_.epoch.steps) {
+      finish_epoch();
+    } else if (is_at_end()) {
+      save_and_evaluate();
+    }
   }
   save_progress();
-  if (step() < schedule_.total_steps) log::info("Stopped at step ", step(), " of ", schedule_.total_steps);
+  if (step() < data_.epoch.steps_in_run) log::info("Stopped at step ", steps_of(data_.epoch.steps_in_run));
 }
 
 // A job may have been killed between an epoch's two files, or before its evaluation was recorded.
@@ -120,15 +124,17 @@ void Trainer::finish_interrupted_epoch() {
     finish_epoch();
     return;
   }
-  if (position_.epoch == 0 || position_.samples > 0) return;
+  if (step() == 0 || (position_.samples > 0 && !is_at_end())) return;
   const RunFolder& folder = outputs_.folder;
   const std::optional<int64_t> results = folder.resume_file().results;
-  if (on_any_rank(group_, before && results && *results <= *before) && task_.has_evaluation(position_.epoch)) {
-    log::info("Finishing the evaluation after epoch ", position_.epoch);
+  if (on_any_rank(group_, before && results && *results <= *before) &&
+      task_.has_evaluation(epochs_begun(), is_at_end())) {
+    log::info("Finishing the evaluation after epoch ", epochs_begun());
     save_and_evaluate();
-  } else if (on_any_rank(group_,
+  } else if (position_.samples == 0 &&
+             on_any_rank(group_,
                          folder.resumes_itself() && !fs::exists(folder.checkpoints().numbered(position_.epoch)))) {
-    const Saver::Request request = saver_.for_epoch(step(), position_.epoch, step() == schedule_.total_steps);
+    const Saver::Request request = saver_.for_epoch(step(), position_.epoch, is_at_end());
     saver_.save({.step = step(), .numbered = request.numbered});
   }
 }
@@ -138,33 +144,56 @@ void Trainer::train_epoch() {
   if (position_.samples == 0) position_.data = data_.source.start(group_.size());
   const int64_t steps = std::min(data_.epoch.steps - steps_into_epoch(), last_step_ - step());
   feed_ = std::make_unique<Feed>(group_, data_, options_, position_, steps);
-  Progress progress(concat("Epoch ", position_.epoch), schedule_.total_steps, "steps", step());
-  const auto save_in_passing = [this] {
-    judge_updates();
-    const bool is_new = step() > first_step_ && !saver_.has_saved(step());
-    saver_.save({.step = step(), .latest = is_new && skipped_in_a_row_ == 0, .in_background = true});
-  };
+  Progress progress(concat("Epoch ", position_.epoch), schedule_.total_steps, "steps", data_.epoch.ticks(step()));
   for (int64_t left = steps; left > 0; --left) {
     const Stopwatch watch;
-    Feed::Step next = fetch(left);
-    const double data_seconds = watch.seconds();
-    if (next.save_first) save_in_passing();
-    const double lr = options_.schedule.skip ? updater_.optimizer().lr() : schedule_.at(step());
-    StepReport report{position_.epoch, steps_into_epoch(), lr, data_seconds, 0, train_step(next.batches, lr)};
-    unjudged_.push_back(std::exchange(position_, std::move(next.after)));
-    is_updating_ = false;
+    StepReport report = train_step(left);
     // That waits for the device, so an accelerator is asked only where it must be. Every rank decides alike.
-    if (is_on_cpu() || outputs_.reporter.logs_step(report.index) || left == 1 || skipped_in_a_row_ > 0) judge_updates();
+    if (is_on_cpu() || outputs_.reporter.logs_step(report.epoch, report.index) || left == 1 || skipped_in_a_row_ > 0)
+      judge_updates();
     report.step_seconds = watch.seconds();
     outputs_.reporter.step(report);
-    progress.set(step());
-    if (left > 1 && saver_.is_due_at(step())) save_in_passing();
+    progress.set(data_.epoch.ticks(step()));
+    save_in_passing(saver_.step_folders_at(step(), is_at_end()), left > 1 && saver_.is_due_at(step()));
   }
   feed_.reset();
 }
 
+StepReport Trainer::train_step(int64_t steps_left) {
+  const double lr = options_.schedule.skip ? updater_.optimizer().lr() : schedule_.at(data_.epoch.ticks(step()));
+  StepReport report{.epoch = position_.epoch, .index = steps_into_epoch(), .lr = lr};
+  Feed::Part part;
+  while (!part.is_last) {
+    const Stopwatch waiting;
+    part = fetch(steps_left);
+    report.data_seconds += waiting.seconds();
+    if (part.is_first) {
+      save_in_passing({}, part.save_first);
+      task_.parameters().clear_grads();
+      task_.start_step(step());
+    }
+    report.output = task_.forward_backward(part.batches, updater_.loss_scale());
+  }
+  is_updating_ = true;
+  updater_.update(report.output.loss(), lr);
+  task_.after_update();
+  unjudged_.push_back(std::exchange(position_, std::move(part.after)));
+  is_updating_ = false;
+  return report;
+}
+
+void Trainer::save_in_passing(std::vector<int64_t> step_folders, bool latest) {
+  if (step_folders.empty() && !latest) return;
+  judge_updates();
+  const bool is_new = step() > first_step_ && !saver_.has_saved(step());
+  saver_.save({.step = step(),
+               .latest = latest && is_new && skipped_in_a_row_ == 0,
+               .step_folders = std::move(step_folders),
+               .in_background = true});
+}
+
 // A signal waits while the weights are in doubt, since they could not be saved.
-Feed::Step Trainer::fetch(int64_t steps_left) {
+Feed::Part Trainer::fetch(int64_t steps_left) {
   const auto wants_save = [this] { return saver_.is_overdue(); };
   try {
     if (skipped_in_a_row_ == 0) return feed_->next(wants_save, Signals::kHeeded);
@@ -174,15 +203,6 @@ Feed::Step Trainer::fetch(int64_t steps_left) {
     feed_ = std::make_unique<Feed>(group_, data_, options_, position_, steps_left);  // The old one dropped a step.
   }
   return feed_->next(wants_save, Signals::kLeft);
-}
-
-StepOutput Trainer::train_step(const std::vector<Batch>& batches, double lr) {
-  task_.parameters().clear_grads();
-  StepOutput output = task_.forward_backward(batches, updater_.loss_scale());
-  is_updating_ = true;
-  updater_.update(output.loss(), lr);
-  task_.after_update();
-  return output;
 }
 
 void Trainer::judge_updates() {
@@ -198,9 +218,9 @@ void Trainer::judge_updates() {
 }
 
 void Trainer::note_skipped(const char* what, int64_t step) {
-  log::warning("The ", what, " is not finite at step ", step, ", so its update is skipped");
+  log::warning("The ", what, " is not finite at step ", data_.epoch.ticks(step), ", so its update is skipped");
   if (++skipped_in_a_row_ < (step + 1 == last_step_ ? 2 : kMostSkipsInARow)) return;
-  fail_diverged(concat("the ", what, " is not finite at step ", step, ", and ", skipped_in_a_row_,
+  fail_diverged(concat("the ", what, " is not finite at step ", data_.epoch.ticks(step), ", and ", skipped_in_a_row_,
                        " updates in a row were skipped"));
 }
 
@@ -223,12 +243,14 @@ void Trainer::finish_epoch() {
   save_and_evaluate();
 }
 
-// The save is whole before the evaluation starts, so one that fails loses nothing.
+// After an epoch, or where the run ends inside one. The save is whole before the evaluation starts, so one that fails
+// loses nothing.
 void Trainer::save_and_evaluate() {
-  const bool evaluates = task_.has_evaluation(position_.epoch);
+  const bool evaluates = task_.has_evaluation(epochs_begun(), is_at_end());
   const RunFolder& folder = outputs_.folder;
   if (evaluates && folder.is_kept()) results_before_ = folder.checkpoints().count_results();
-  Saver::Request request = saver_.for_epoch(step(), position_.epoch, step() == schedule_.total_steps);
+  Saver::Request request = position_.samples > 0 ? Saver::Request{.step = step(), .latest = true}
+                                                 : saver_.for_epoch(step(), position_.epoch, is_at_end());
   request.latest |= evaluates && !request.numbered;
   request.in_background = !evaluates && step() < last_step_;
   if (skipped_in_a_row_ > 0) {
@@ -237,18 +259,19 @@ void Trainer::save_and_evaluate() {
   }
   saver_.save(request);
   if (!evaluates) return;
-  const Json metrics = task_.evaluate(position_.epoch);
-  together(group_, [&] { outputs_.reporter.evaluation(position_.epoch, metrics); });
+  const Json metrics = task_.evaluate(epochs_begun(), is_at_end());
+  together(group_, [&] { outputs_.reporter.evaluation(epochs_begun(), metrics); });
   results_before_.reset();
 }
 
 Value Trainer::checkpoint(bool snapshot) {
+  task_.abandon_step();
   const ParameterStore& parameters = task_.parameters();
   // The loss shows an update that went wrong only one step later, which is too late if a save comes between.
   if (!std::isfinite(largest_magnitude(parameters.flat_values()).item<double>())) {
-    throw AgreedError(
-        concat("the weights are not finite after step ", step(), ". No checkpoint was overwritten. Try a lower --lr."),
-        1);
+    throw AgreedError(concat("the weights are not finite after step ", data_.epoch.ticks(step()),
+                             ". No checkpoint was overwritten. Try a lower --lr."),
+                      1);
   }
   Value optimizer = updater_.optimizer().state(snapshot && group_.is_lead());
   if (!group_.is_lead()) return {};
@@ -256,7 +279,7 @@ Value Trainer::checkpoint(bool snapshot) {
   const std::optional<GradScaler>& scaler = updater_.scaler();
   return make_checkpoint(outputs_.folder.name(), parameters, task_.describe(),
                          {.position = position_,
-                          .step = step(),
+                          .step = data_.epoch.ticks(step()),
                           .epoch_samples = data_.epoch.samples,
                           .seed = options_.seed,
                           .precision = parameters.runtime().precision,

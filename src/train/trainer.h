@@ -30,8 +30,9 @@ class Trainer {
   void train_all();
   void finish_interrupted_epoch();
   void train_epoch();
-  Feed::Step fetch(int64_t steps_left);
-  StepOutput train_step(const std::vector<Batch>& batches, double lr);
+  Feed::Part fetch(int64_t steps_left);
+  StepReport train_step(int64_t steps_left);
+  void save_in_passing(std::vector<int64_t> step_folders, bool latest);
   void judge_updates();
   void note_skipped(const char* what, int64_t step);
   [[noreturn]] void fail_diverged(const std::string& symptom);
@@ -43,6 +44,11 @@ class Trainer {
   }
   int64_t step() const { return step_at(position_); }
   int64_t steps_into_epoch() const { return step() - position_.epoch * data_.epoch.steps; }
+  bool is_at_end() const { return step() == data_.epoch.steps_in_run; }
+  int64_t epochs_begun() const { return position_.epoch + (position_.samples > 0 ? 1 : 0); }
+  std::string steps_of(int64_t total) const {
+    return concat(data_.epoch.ticks(step()), " of ", data_.epoch.ticks(total));
+  }
   bool is_on_cpu() const { return task_.parameters().runtime().device.is_cpu(); }
   Value checkpoint(bool snapshot);
   void save_progress();
@@ -53,7 +59,7 @@ class Trainer {
   TrainingData data_;
   const TrainOptions& options_;
   RunOutputs outputs_;
-  Schedule schedule_;
+  Schedule schedule_;       // In ticks.
   int64_t first_step_ = 0;  // Where this process starts and stops.
   int64_t last_step_;
   Updater updater_;

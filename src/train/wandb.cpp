@@ -52,7 +52,7 @@ Wandb::Wandb(WandbOptions options) : options_(std::move(options)) {
 void Wandb::start(const std::string& name, const std::string& id, const std::map<std::string, std::string>& params) {
   send({{"project", options_.project},
         {"notes", options_.notes},
-        {"name", name},
+        {"name", options_.run_name.empty() ? name : options_.run_name},
         {"id", as_id(id)},
         {"config", as_config(params)}});
 }

@@ -35,7 +35,7 @@ Steps train_three_steps(Precision precision) {
   }
 
   const Evaluator no_evaluation({}, {});
-  ContrastiveTask task(*model, no_evaluation, {}, /*last_epoch=*/0);
+  ContrastiveTask task(*model, no_evaluation, {});
   Updater updater(store, {.eps = 1e-3});
   if (auto& scaler = updater.scaler()) scaler->restore(Value::Dict{{"scale", 64.0}, {"_growth_tracker", int64_t{0}}});
   Steps steps{.update = store.flat_values().neg()};

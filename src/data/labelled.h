@@ -1,0 +1,39 @@
+#pragma once
+
+#include "data/classes.h"
+#include "data/datasets.h"
+#include "image/image.h"
+
+namespace diptych {
+
+// Images with a class each: class folders, a table with a column of labels, shards with `cls` members, or CIFAR-10's
+// binary files. It is opened in two stages, since the model decides what number a class has.
+class LabelledData {
+ public:
+  explicit LabelledData(PairsSpec spec);
+
+  // Sorted. Empty where there are only numbers: in shards, and in synthetic data.
+  const Strings& class_names() const { return names_; }
+
+  // May be called once. Fails if a class is not one of `classes`. Synthetic images are random, and of that `size`.
+  std::unique_ptr<Source> open(const Classes& classes, Size size);
+
+ private:
+  void number_captions();
+
+  PairsSpec spec_;
+  std::unique_ptr<Source> shards_;
+  std::vector<Sample> samples_;  // Labelled by their place in `names_`.
+  Strings names_;
+};
+
+// Where the two parts of a data set lie in its folder. One that is absent is empty.
+struct Splits {
+  std::string train, validation;
+};
+Splits find_splits(const fs::path& folder);
+
+// Fails unless every label is below `classes`.
+void check_labels(const Labels& labels, const Strings& sample_names, int64_t classes);
+
+}  // namespace diptych

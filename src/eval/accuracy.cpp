@@ -1,0 +1,58 @@
+#include "eval/accuracy.h"
+
+#include <ATen/core/grad_mode.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/progress.h"
+#include "device/transfer.h"
+#include "eval/ranks.h"
+#include "eval/shared_batches.h"
+
+namespace diptych {
+
+Validator::Validator(const PairsSpec& spec, const ClassifierConfig& model, LoaderOptions loader, Group group)
+    : images_(LabelledData(spec).open(model.classes, model.preprocess.size)),
+      expected_(spec.num_samples ? *spec.num_samples : images_->size().value_or(0)),
+      loader_(std::move(loader)),
+      group_(std::move(group)) {
+  if (group_.is_lead()) check_readable(*images_, loader_);
+}
+
+Json Validator::operator()(const Classifier& model) const {
+  const auto score = [&](const Batch& batch) {
+    check_labels(batch.labels, batch.names, model.config().classes.count);
+    const at::Tensor logits = checked_logits(model, batch);
+    const at::Tensor losses = logits.log_softmax(1).gather(1, to_device(batch.labels, at::kCPU).unsqueeze(1)).neg();
+    return std::vector{to_device(ranks_of_labels(logits, batch.labels), at::kCPU), losses.flatten()};
+  };
+  Progress progress("Validating", expected_, "images");
+  std::vector<int64_t> ranks;
+  double loss = 0;
+  const at::Tensor none = to_device(ranks, at::kCPU);
+  for_each_batch(group_, *images_, model.feeding(loader_), {none, none.to(at::kFloat)}, score, [&](const auto& round) {
+    std::ranges::copy(to_vector<int64_t>(round[0]), std::back_inserter(ranks));
+    for (const float value : to_vector<float>(round[1])) loss += value;
+    progress.set(std::ssize(ranks));
+  });
+  progress.finish(group_.size());
+  return {{"top1", recall_at(ranks, 1)},
+          {"top5", recall_at(ranks, 5)},
+          {"loss", loss / static_cast<double>(ranks.size())},
+          {"num_samples", ranks.size()}};
+}
+
+std::string accuracy_line(const Json& metrics) {
+  return string_printf("Valid Accuracy: %.5f Top-5: %.5f Valid Loss: %.3f Number of samples: %ld",
+                       metrics.at("top1").get<double>(), metrics.at("top5").get<double>(),
+                       metrics.at("loss").get<double>(), metrics.at("num_samples").get<int64_t>());
+}
+
+at::Tensor checked_logits(const Classifier& model, const Batch& batch) {
+  const at::NoGradGuard no_grad;
+  at::Tensor logits = model.logits(batch).cpu();
+  if (!logits.isfinite().all().item<bool>()) fail("the model's outputs are not finite, from ", batch.names[0], " on");
+  return logits;
+}
+
+}  // namespace diptych

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "image/image.h"
+
+namespace diptych {
+
+// An RGB image as a BMP file, which is the cheapest to decode again. Each side must be below 65,536.
+std::string encode_bmp(const Image& rgb);
+
+}  // namespace diptych

@@ -1,0 +1,33 @@
+#include "ops/dropout.h"
+
+#include "kernels/dropout.h"
+#include "ops/cpu/common.h"
+
+namespace diptych::ops::cpu {
+namespace {
+
+at::Tensor forward(const at::Tensor& x, const at::Tensor& keys, int64_t salt, int64_t threshold, double scale) {
+  if (!are_dense_floats(x)) return plain::dropout(x, keys, salt, threshold, scale);
+  at::Tensor y = x.new_empty(x.sizes());
+  const int64_t width = x.size(1);
+  at::parallel_for(0, x.numel(), kValuesPerThread, [&](int64_t first, int64_t end) {
+    while (first < end) {
+      const int64_t count = std::min(end - first, width - first % width);
+      kernels::dropout({.count = count,
+                        .first = static_cast<uint32_t>(keys.const_data_ptr<int64_t>()[first / width] + first % width),
+                        .salt = static_cast<uint32_t>(salt),
+                        .threshold = static_cast<uint32_t>(threshold),
+                        .scale = static_cast<float>(scale),
+                        .x = row(x) + first,
+                        .y = row(y) + first});
+      first += count;
+    }
+  });
+  return y;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(diptych, CPU, library) { library.impl("dropout", TORCH_FN(forward)); }
+
+}  // namespace diptych::ops::cpu

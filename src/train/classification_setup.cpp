@@ -1,0 +1,116 @@
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+#include "train/classification_task.h"
+#include "train/setup.h"
+
+namespace diptych {
+namespace {
+
+// The model keeps its head if the data's classes are among its own, and no others are asked for.
+void choose_classes(ResolvedClassifier& model, const Strings& found, const ClassifyOptions& options, bool resumes) {
+  const Strings listed = options.class_names.empty() ? Strings() : read_list(options.class_names);
+  const Strings& names = listed.empty() ? found : listed;
+  Classes& own = model.config.classes;
+  const bool count_fits = options.classes.value_or(listed.empty() ? own.count : std::ssize(listed)) == own.count;
+  // Folders named 0 to 9 are not the first ten of ImageNet's classes.
+  const bool are_stray_numbers = !resumes && !options.classes && !names.empty() && std::ssize(names) != own.count &&
+                                 labels_by_number(names, INT64_MAX) && !labels_by_name(names, own.names);
+  const std::optional<Labels> labels =
+      own.count > 0 && count_fits && !are_stray_numbers ? labels_among(own, names) : std::nullopt;
+  if (labels && (listed.empty() || *labels == labels_in_order(listed))) {
+    if (own.names.empty() && std::ssize(names) == own.count) own = classes_for(names, own.count);
+    return;
+  }
+  if (resumes) {
+    fail("the checkpoint's ", own.count,
+         " classes are not those of this run. Start from it with --pretrained, which gives it a new head.");
+  }
+  if (names.empty() && !options.classes)
+    fail_usage("the data does not name its classes. Give --num-classes or --classnames.");
+  model.replace_head(classes_for(names, options.classes.value_or(std::ssize(names))));
+}
+
+class ClassificationSetup : public Setup {
+ public:
+  ClassificationSetup(Group group, const TrainOptions& options, const std::optional<fs::path>& checkpoint)
+      : group_(std::move(group)), options_(options) {
+    std::optional<LabelledData> data;
+    if (options.has_training_data()) data.emplace(options.data);
+    resolved_ = resolve_classifier(options.model, options.classify.model, checkpoint);
+    has_weights_ = !resolved_.weights.empty();
+    const ClassifierConfig& config = resolved_.config;
+    check_model_flags();
+    if (data) {
+      choose_classes(resolved_, data->class_names(), options.classify, checkpoint.has_value());
+      source_ = data->open(config.classes, config.preprocess.size);
+    } else if (options.classify.classes.value_or(config.classes.count) != config.classes.count) {
+      fail_usage("--num-classes is not the model's ", config.classes.count,
+                 ", and there is nothing to train a new head on");
+    }
+    if (options.eval.has_pairs())
+      validator_ = std::make_unique<Validator>(options.eval.pairs, config, options.loader, group_);
+  }
+
+  const std::string& model_name() const override { return resolved_.name; }
+  std::string model_settings() const override {
+    return classifier_json(resolved_.config).dump(-1, ' ', false, Json::error_handler_t::replace);
+  }
+  bool has_weights() const override { return has_weights_; }
+  Source* training_data() const override { return source_.get(); }
+
+  ParameterStore& load(const Runtime& runtime) override {
+    model_ = load_classifier(resolved_, runtime, source_ ? std::optional(options_.seed) : std::nullopt);
+    resolved_.weights.clear();  // Unmaps the file.
+    model_->set_recompute(options_.grad_checkpointing);
+    if (options_.classify.sync_statistics && is_resnet()) model_->sync_statistics(group_);
+    return model_->parameters();
+  }
+
+  Json evaluate(int64_t /*epoch*/) override { return (*validator_)(*model_); }
+
+  Feeding feeding() const override {
+    return {
+        .loader = model_->feeding(options_.loader), .batches_at_once = 1, .classes = resolved_.config.classes.count};
+  }
+
+  std::unique_ptr<Task> make_task() override {
+    return std::make_unique<ClassificationTask>(*model_, validator_.get(), options_, group_);
+  }
+
+ private:
+  bool is_resnet() const { return std::holds_alternative<ResNetConfig>(resolved_.config.trunk); }
+
+  void check_model_flags() const {
+    const ClassifyOptions& classify = options_.classify;
+    if (!is_resnet()) {
+      if (classify.sync_statistics) log::info("--use-bn-sync is not needed: a ViT has no BatchNorm");
+      return;
+    }
+    if (classify.drop.attention > 0 || classify.drop.activation > 0) {
+      fail_usage("--attention-dropout and --activation-dropout are for ViTs, and ", resolved_.name, " is a ResNet");
+    }
+    const int64_t sharing = classify.sync_statistics ? group_.size() : 1;
+    if (!options_.has_training_data() || sharing == group_.size() * options_.optimizer.accum_freq) return;
+    log::warning("BatchNorm takes its statistics from ", sharing * options_.loader.batch_size,
+                 " samples and not from the whole step, so the result depends on how the step is split",
+                 sharing < group_.size() ? ". --use-bn-sync shares them among the ranks." : "");
+  }
+
+  Group group_;
+  const TrainOptions& options_;
+  ResolvedClassifier resolved_;
+  bool has_weights_ = false;
+  std::unique_ptr<Source> source_;
+  std::unique_ptr<Validator> validator_;
+  std::unique_ptr<Classifier> model_;
+};
+
+}  // namespace
+
+std::unique_ptr<Setup> set_up_classification(const Group& group, const TrainOptions& options,
+                                             const std::optional<fs::path>& checkpoint) {
+  return std::make_unique<ClassificationSetup>(group, options, checkpoint);
+}
+
+}  // namespace diptych

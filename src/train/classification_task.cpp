@@ -1,0 +1,85 @@
+#include "train/classification_task.h"
+
+#include <ATen/ops/arange.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/distributions.h"
+#include "device/transfer.h"
+#include "losses/cross_entropy.h"
+#include "ops/autograd.h"
+
+namespace diptych {
+
+ClassificationTask::ClassificationTask(Classifier& model, const Validator* validator, const TrainOptions& options,
+                                       const Group& group)
+    : model_(model), validator_(validator), options_(options), group_(group), gradient_sum_(model.parameters(), group) {
+  for (const auto& [name, buffer] : model.parameters().buffers()) settled_buffers_[name] = buffer.clone();
+}
+
+void ClassificationTask::start_step(int64_t step) {
+  abandon_step();
+  step_ = step;
+  if (!options_.classify.mixup) return;
+  Random random(Draw::kMixup, {options_.seed, step});
+  own_share_ = draw_beta(options_.classify.mixup_alpha, random);
+}
+
+StepOutput ClassificationTask::forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) {
+  const int64_t samples = options_.loader.batch_size * options_.optimizer.accum_freq * group_.size();
+  for (const Batch& batch : batches) add_batch(batch, loss_weight.div(samples));
+  if (batches_done_ < options_.optimizer.accum_freq) return {};
+  gradient_sum_.finish();
+  group_.sum(totals_);
+  const at::Tensor means = totals_.div(samples);
+  return {.losses = {{"loss", means[0]}}, .accuracy = means[1]};
+}
+
+void ClassificationTask::add_batch(const Batch& batch, const at::Tensor& weight) {
+  const bool is_first = batches_done_++ == 0;
+  const at::Tensor labels = to_device(batch.labels, weight.device()).unsqueeze(1);
+  const at::Tensor targets = labels.eq(at::arange(model_.config().classes.count, labels.options())).to(at::kFloat);
+  const at::Tensor logits = model_.logits(mixed(images_on(batch, weight.device())), dropout_for(batch));
+  const CrossEntropy loss = cross_entropy(logits, mixed(targets), options_.classify.label_smoothing);
+  totals_ = is_first ? loss.totals : totals_.add(loss.totals);
+  if (batches_done_ == options_.optimizer.accum_freq) gradient_sum_.start();
+  ops::backpropagate(logits, loss.gradient.mul(weight));
+}
+
+Dropout ClassificationTask::dropout_for(const Batch& batch) const {
+  std::vector<int64_t> keys(batch.size());
+  for (int64_t i = 0; i < batch.size(); ++i) {
+    keys[i] = static_cast<int64_t>(Random(Draw::kDropout, {options_.seed, step_, batch.first_sample + i}).bits() >> 32);
+  }
+  return {options_.classify.drop, keys, model_.blocks(), model_.parameters().runtime().device};
+}
+
+// Each with the one before it in its group, and the first with the last. Normalisation is linear, so it may come after.
+at::Tensor ClassificationTask::mixed(const at::Tensor& samples) const {
+  if (!options_.classify.mixup) return samples;
+  const int64_t size = options_.classify.mixup_group;
+  const at::Tensor groups = samples.to(at::kFloat).view({samples.size(0) / size, size, -1});
+  return groups.roll(1, 1).lerp_(groups, own_share_).view(samples.sizes());
+}
+
+void ClassificationTask::after_update() {
+  for (const auto& [name, buffer] : model_.parameters().buffers()) settled_buffers_[name].copy_(buffer);
+  batches_done_ = 0;
+}
+
+void ClassificationTask::abandon_step() {
+  if (std::exchange(batches_done_, 0) == 0) return;
+  for (const auto& [name, buffer] : model_.parameters().buffers()) buffer.copy_(settled_buffers_[name]);
+}
+
+bool ClassificationTask::has_evaluation(int64_t epoch, bool is_last) const {
+  return validator_ != nullptr && is_due(options_.eval_frequency.validation, epoch, is_last);
+}
+
+// Every rank scores the model that is saved: the one with the lead's running statistics.
+Json ClassificationTask::evaluate(int64_t /*epoch*/, bool /*is_last*/) {
+  for (const auto& [name, buffer] : model_.parameters().buffers()) group_.broadcast(buffer);
+  return (*validator_)(model_);
+}
+
+}  // namespace diptych

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "eval/accuracy.h"
+#include "params/gradient_sum.h"
+#include "train/options.h"
+#include "train/task.h"
+
+namespace diptych {
+
+// Cross-entropy on labelled images. Whatever is random in a step is a function of the seed, the step and the sample's
+// place in the epoch, and so does not depend on how the step is split.
+class ClassificationTask : public Task {
+ public:
+  // `validator` may be null.
+  ClassificationTask(Classifier& model, const Validator* validator, const TrainOptions& options, const Group& group);
+
+  ParameterStore& parameters() override { return model_.parameters(); }
+  void start_step(int64_t step) override;
+  StepOutput forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) override;
+  void after_update() override;
+  void abandon_step() override;
+  bool has_evaluation(int64_t epoch, bool is_last) const override;
+  Json evaluate(int64_t epoch, bool is_last) override;
+  Value::Dict describe() const override { return model_.describe(); }
+
+ private:
+  void add_batch(const Batch& batch, const at::Tensor& weight);
+  Dropout dropout_for(const Batch& batch) const;
+  at::Tensor mixed(const at::Tensor& samples) const;
+
+  Classifier& model_;
+  const Validator* validator_;
+  const TrainOptions& options_;
+  Group group_;
+  GradientSum gradient_sum_;
+  StateDict settled_buffers_;  // As the last whole step left them.
+
+  int64_t step_ = 0;
+  int64_t batches_done_ = 0;
+  double own_share_ = 1;  // Mixup's lambda.
+  at::Tensor totals_;
+};
+
+}  // namespace diptych

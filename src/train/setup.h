@@ -1,0 +1,32 @@
+#pragma once
+
+#include "dist/group.h"
+#include "train/options.h"
+#include "train/task.h"
+
+namespace diptych {
+
+// What a run needs that depends on its task: the model, and the data to train and to evaluate it on.
+class Setup {
+ public:
+  virtual ~Setup() = default;
+
+  virtual const std::string& model_name() const = 0;
+  virtual std::string model_settings() const = 0;  // Which all ranks must agree on.
+  virtual bool has_weights() const = 0;
+  virtual Source* training_data() const = 0;  // Null if there is none.
+
+  // The rest needs the model, which this builds.
+  virtual ParameterStore& load(const Runtime& runtime) = 0;
+  virtual Json evaluate(int64_t epoch) = 0;
+  virtual Feeding feeding() const = 0;
+  virtual std::unique_ptr<Task> make_task() = 0;  // Once the parameters are trainable.
+};
+
+// Each finds the model and opens the data. `options` must outlive the result. Not collectives.
+std::unique_ptr<Setup> set_up_contrastive(const Group& group, const TrainOptions& options,
+                                          const std::optional<fs::path>& checkpoint);
+std::unique_ptr<Setup> set_up_classification(const Group& group, const TrainOptions& options,
+                                             const std::optional<fs::path>& checkpoint);
+
+}  // namespace diptych
