@@ -12,6 +12,7 @@
 #include "ops/dispatch.h"
 #include "ops/frozen_linear.h"
 #include "ops/matmul.h"
+#include "ops/sgd.h"
 #include "ops/to_patches.h"
 
 namespace diptych::ops {
@@ -124,16 +125,50 @@ void try_frozen_linear(TrialRun& run) {
   }
 }
 
+std::vector<int64_t> update_sizes(const TrialRun& run) { return run.cases<int64_t>(1, {4160, 8, 1001}); }
+
+// Calls `update(grad, step, grad_scale)` five times. The third is to be skipped.
+template <class Update>
+void take_steps(TrialRun& run, int64_t size, const Update& update) {
+  for (const auto& [step, scale] : {std::pair{1, 0.75F}, {2, 1.0F}, {3, NAN}, {3, 0.25F}, {100'000, 1.0F}}) {
+    const at::Tensor grad = run.wide(size, std::isnan(scale) ? INFINITY : 3);
+    update(grad, grad.new_full({}, step, at::kLong), grad.new_full({}, scale));
+  }
+}
+
 void try_adamw(TrialRun& run) {
-  for (const int64_t size : run.cases<int64_t>(1, {4160, 8, 1001})) {
-    const at::Tensor weight = run.wide(size);
-    AdamWTensors tensors{weight, {}, weight.new_zeros(size), weight.new_zeros(size), run.narrow(size)};
-    // The third is skipped.
-    for (const auto& [step, scale] : {std::pair{1, 0.75F}, {2, 1.0F}, {3, NAN}, {3, 0.25F}, {100'000, 1.0F}}) {
-      tensors.grad = run.wide(size, std::isnan(scale) ? INFINITY : 3);
-      adamw(tensors, {0.1, 0.9, 0.999, 1e-2, 0.2, weight.new_full({}, step, at::kLong), weight.new_full({}, scale)});
+  for (const int64_t size : update_sizes(run)) {
+    for (const bool decoupled : {true, false}) {
+      const at::Tensor weight = run.wide(size), rounded = run.narrow(size);
+      const at::Tensor exp_avg = weight.new_zeros(size), exp_avg_sq = weight.new_zeros(size);
+      take_steps(run, size, [&](const at::Tensor& grad, const at::Tensor& step, const at::Tensor& scale) {
+        adamw({weight, grad, exp_avg, exp_avg_sq, rounded}, {0.1, 0.9, 0.999, 1e-2, 0.2, step, scale, decoupled});
+      });
+      run.forward.insert(run.forward.end(), {weight, exp_avg, exp_avg_sq, rounded});
     }
-    run.forward.insert(run.forward.end(), {weight, tensors.exp_avg, tensors.exp_avg_sq, tensors.rounded});
+  }
+}
+
+void try_lamb_direction(TrialRun& run) {
+  for (const int64_t size : update_sizes(run)) {
+    const at::Tensor weight = run.wide(size), exp_avg = weight.new_zeros(size), exp_avg_sq = weight.new_zeros(size);
+    std::vector<at::Tensor> directions;
+    take_steps(run, size, [&](const at::Tensor& grad, const at::Tensor& step, const at::Tensor& scale) {
+      lamb_direction({weight, grad, exp_avg, exp_avg_sq}, {0.1, 0.9, 0.999, 1e-2, 0.2, step, scale});
+      directions.push_back(grad);
+    });
+    run.forward.insert(run.forward.end(), {weight, exp_avg, exp_avg_sq, directions.front(), directions.back()});
+  }
+}
+
+void try_sgd(TrialRun& run) {
+  for (const int64_t size : update_sizes(run)) {
+    const at::Tensor weight = run.wide(size), velocity = weight.new_zeros(size), rounded = run.narrow(size);
+    take_steps(run, size, [&](const at::Tensor& grad, const at::Tensor& /*step*/, const at::Tensor& scale) {
+      sgd({weight, grad, velocity}, {0.1, 0.9, 0.2, scale});
+      sgd({.weight = weight, .grad = grad, .rounded = rounded}, {0.1, 0, 0.2, scale});
+    });
+    run.forward.insert(run.forward.end(), {weight, velocity, rounded});
   }
 }
 
@@ -168,7 +203,7 @@ at::Tensor TrialRun::bytes(at::IntArrayRef shape) {
 
 // An operator comes after those that its plain form calls.
 std::span<const Trial> trials() {
-  static constexpr std::array<Trial, 7> kTrials{{
+  static constexpr std::array<Trial, 9> kTrials{{
       {"add_layer_norm", try_add_layer_norm, replace<plain::add_layer_norm, plain::add_layer_norm_backward>},
       {"bias_gelu", try_bias_gelu, replace<plain::bias_gelu, plain::bias_gelu_backward>},
       {"attention", try_attention, replace<plain::attention, plain::attention_backward>},
@@ -176,6 +211,8 @@ std::span<const Trial> trials() {
       {"matmul", try_matmul, replace<plain::matmul>},
       {"frozen_linear", try_frozen_linear, replace<plain::freeze, plain::frozen_linear>},
       {"adamw", try_adamw, replace<plain::adamw>},
+      {"lamb_direction", try_lamb_direction, replace<plain::lamb_direction>},
+      {"sgd", try_sgd, replace<plain::sgd>},
   }};
   return kTrials;
 }

@@ -1,11 +1,15 @@
 #include "optim/optimizer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/log.h"
 #include "device/transfer.h"
 #include "ops/adamw.h"
+#include "ops/sgd.h"
+#include "optim/lamb.h"
+#include "optim/saved_rule.h"
 
 namespace diptych {
 namespace {
@@ -15,34 +19,9 @@ bool decays(const Parameter& parameter) {
   return parameter.shape().size() >= 2 && std::ranges::none_of(std::array{"bn", "ln", "bias", "logit_scale"}, in_name);
 }
 
-Value describe_group(const UpdateRule& options, Value::List indices) {
-  return Value::Dict{{"lr", options.lr},
-                     {"betas", Value::List{.items = {options.beta1, options.beta2}, .is_tuple = true}},
-                     {"eps", options.eps},
-                     {"weight_decay", options.weight_decay},
-                     {"amsgrad", false},
-                     {"maximize", false},
-                     {"foreach", Value()},
-                     {"capturable", false},
-                     {"differentiable", false},
-                     {"fused", Value()},
-                     {"decoupled_weight_decay", true},
-                     {"params", std::move(indices)}};
-}
-
-UpdateRule read_group(const Value& group) {
-  const std::vector<Value>& betas = group.at("betas").as<Value::List>().items;
-  if (betas.size() != 2) fail("it is not AdamW's");
-  return {.lr = group.at("lr").number(),
-          .beta1 = betas[0].number(),
-          .beta2 = betas[1].number(),
-          .eps = group.at("eps").number(),
-          .weight_decay = group.at("weight_decay").number()};
-}
-
-std::string as_flags(const UpdateRule& options) {
-  return concat("--beta1 ", options.beta1, " --beta2 ", options.beta2, " --eps ", options.eps, " --wd ",
-                options.weight_decay);
+ParameterStore::Extent own_extent(const at::Tensor& flat, const Group& owners) {
+  const int64_t size = owners.own_slice(flat).size(0);
+  return {owners.rank() * size, (owners.rank() + 1) * size};
 }
 
 int64_t read_step(const Value& step) {
@@ -55,10 +34,9 @@ Optimizer::Optimizer(ParameterStore& store, const UpdateRule& options, Group own
     : store_(store),
       owners_(std::move(owners)),
       groups_{ParameterGroup{.options = options}, ParameterGroup{.options = options}},
-      exp_avg_(store.flat_values().new_zeros(owners_.own_slice(store.flat_values()).sizes())),
-      exp_avg_sq_(exp_avg_.new_zeros(exp_avg_.sizes())),
-      first_owned_(owners_.rank() * exp_avg_.size(0)),
-      steps_(exp_avg_.new_zeros({}, at::kLong)) {
+      owned_(own_extent(store.flat_values(), owners_)),
+      moments_(make_moments()),
+      steps_(store.flat_values().new_zeros({}, at::kLong)) {
   groups_[0].options.weight_decay = 0;
   for (const auto& parameter : store.all()) {
     ParameterGroup& group = groups_[decays(*parameter) ? 1 : 0];
@@ -73,64 +51,116 @@ Optimizer::Optimizer(ParameterStore& store, const UpdateRule& options, Group own
   }
 }
 
-// Ends at or before its beginning if there is none.
+// Counted from the start of this rank's slice. Ends at or before its beginning if there is none.
 ParameterStore::Extent Optimizer::owned_part(ParameterStore::Extent extent) const {
-  return {std::max(extent.begin, first_owned_), std::min(extent.end, first_owned_ + exp_avg_.size(0))};
+  return {std::max(extent.begin, owned_.begin) - owned_.begin, std::min(extent.end, owned_.end) - owned_.begin};
+}
+
+// As in PyTorch's state.
+std::vector<const char*> Optimizer::moment_names() const {
+  if (groups_[1].options.method != Method::kSgd) return {"exp_avg", "exp_avg_sq"};
+  if (groups_[0].options.momentum == 0 && groups_[1].options.momentum == 0) return {};
+  return {"momentum_buffer"};
+}
+
+Moments Optimizer::make_moments() const {
+  const c10::Device device = store_.flat_values().device();
+  const bool on_host = groups_[1].options.moments_on_host && !device.is_cpu();
+  return {std::ssize(moment_names()), owned_.end - owned_.begin, device,
+          on_host ? std::optional(Moments::kPiece) : std::nullopt};
 }
 
 void Optimizer::step(double lr, const at::Tensor& grad_scale) {
-  const at::Tensor step = steps_.add(1);
-  const at::Tensor values = owners_.own_slice(store_.flat_values());
-  const at::Tensor grads = owners_.own_slice(store_.flat_grads());
-  const at::Tensor rounded = is_sharded() ? at::Tensor() : store_.flat_rounded();
-  for (auto& [options, parameters, stretches] : groups_) {
-    options.lr = lr;
-    for (const ParameterStore::Extent& stretch : stretches) {
-      const auto part = [&](const at::Tensor& slice) {
-        return slice.defined() ? slice.slice(0, stretch.begin - first_owned_, stretch.end - first_owned_) : slice;
-      };
-      ops::adamw({part(values), part(grads), part(exp_avg_), part(exp_avg_sq_), part(rounded)},
-                 {lr, options.beta1, options.beta2, options.eps, options.weight_decay, step, grad_scale});
-    }
+  const Moments::Tensors flats{owners_.own_slice(store_.flat_values()), owners_.own_slice(store_.flat_grads()),
+                               is_sharded() ? at::Tensor() : store_.flat_rounded()};
+  for (ParameterGroup& group : groups_) {
+    group.options.lr = lr;
+    update(group, flats, grad_scale);
   }
+  if (groups_[1].options.method == Method::kLamb) follow_directions(flats, grad_scale);
   steps_.add_(grad_scale.isfinite().to(at::kLong));
   if (!is_sharded()) return;
   owners_.share_slices(store_.flat_values());
   store_.values_changed();
 }
 
-Value Optimizer::state(bool snapshot) {
-  const auto whole = [&](const at::Tensor& slice, at::Tensor& copy) {
-    if (is_sharded()) return owners_.collect_slices(slice);
-    return snapshot ? copy_to_host(slice, copy) : slice;
+// `flats` are this rank's weights, gradients and rounded weights.
+void Optimizer::update(const ParameterGroup& group, const Moments::Tensors& flats, const at::Tensor& grad_scale) {
+  const UpdateRule& rule = group.options;
+  const ops::AdamWSettings adam{rule.lr,
+                                rule.beta1,
+                                rule.beta2,
+                                rule.eps,
+                                rule.weight_decay,
+                                steps_.add(1),
+                                grad_scale,
+                                /*decoupled=*/rule.method != Method::kAdam};
+  const auto work = [&](const Moments::Tensors& parts, const Moments::Tensors& moments) {
+    const at::Tensor &weight = parts[0], &grad = parts[1], &rounded = parts[2];
+    if (rule.method == Method::kSgd) {
+      ops::sgd({weight, grad, moments.empty() ? at::Tensor() : moments[0], rounded},
+               {rule.lr, rule.momentum, rule.weight_decay, grad_scale});
+    } else if (rule.method == Method::kLamb && &group == &groups_[1]) {
+      ops::lamb_direction({weight, grad, moments[0], moments[1]}, adam);
+    } else {
+      ops::adamw({weight, grad, moments[0], moments[1], rounded}, adam);
+    }
   };
-  const at::Tensor exp_avg = whole(exp_avg_, snapshots_[0]);
-  const at::Tensor exp_avg_sq = whole(exp_avg_sq_, snapshots_[1]);
+  for (const auto& [begin, end] : group.stretches) moments_.update(begin, end, flats, work);
+}
+
+// The second half of LAMB's step, when the directions are in the place of the gradients.
+void Optimizer::follow_directions(const Moments::Tensors& flats, const at::Tensor& grad_scale) {
+  const std::vector<Parameter*>& parameters = groups_[1].parameters;
+  if (parameters.empty()) return;
+  const at::Tensor ratios =
+      trust_ratios(parameters, flats[0], flats[1], owners_).masked_fill_(grad_scale.isfinite().logical_not(), NAN);
+  for (int64_t i = 0; i < std::ssize(parameters); ++i) {
+    const auto [begin, end] = owned_part(ParameterStore::extent(*parameters[i]));
+    if (begin >= end) continue;
+    const Moments::Tensors parts = slices(flats, begin, end);
+    ops::sgd({.weight = parts[0], .grad = parts[1], .rounded = parts[2]}, {.lr = lr(), .grad_scale = ratios[i]});
+  }
+}
+
+Value Optimizer::state(bool snapshot) {
+  Moments::Tensors wholes = moments_.settled();
+  for (size_t i = 0; i < wholes.size(); ++i) {
+    if (is_sharded()) {
+      wholes[i] = owners_.collect_slices(wholes[i]);
+    } else if (snapshot) {
+      wholes[i] = copy_to_host(wholes[i], snapshots_[i]);
+    }
+  }
   if (!owners_.is_lead()) return {};
-  const HostTensor step = to_host(steps_.to(at::kFloat));
-  Value::Dict moments;
+  const std::vector<const char*> names = moment_names();
+  Value::Dict shared;  // What every tensor's entry starts with.
+  if (groups_[1].options.method != Method::kSgd) shared.push_back({"step", to_host(steps_.to(at::kFloat))});
+  Value::Dict entries;
   Value::List groups;
+  int64_t index = 0;
   for (const ParameterGroup& group : groups_) {
     Value::List indices;
     for (const Parameter* parameter : group.parameters) {
-      indices.items.emplace_back(int64_t{std::ssize(moments)});
-      moments.push_back(
-          {indices.items.back(), Value::Dict{{"step", step},
-                                             {"exp_avg", to_host(ParameterStore::view(exp_avg, *parameter))},
-                                             {"exp_avg_sq", to_host(ParameterStore::view(exp_avg_sq, *parameter))}}});
+      indices.items.emplace_back(index++);
+      Value::Dict entry = shared;
+      for (size_t i = 0; i < names.size(); ++i) {
+        entry.push_back({std::string(names[i]), to_host(ParameterStore::view(wholes[i], *parameter))});
+      }
+      if (!entry.empty()) entries.push_back({indices.items.back(), std::move(entry)});
     }
-    groups.items.push_back(describe_group(group.options, std::move(indices)));
+    groups.items.push_back(describe_group(group.options, /*is_adapted=*/&group == &groups_[1], std::move(indices)));
   }
-  return Value::Dict{{"state", std::move(moments)}, {"param_groups", std::move(groups)}};
+  return Value::Dict{{"state", std::move(entries)}, {"param_groups", std::move(groups)}};
 }
 
 void Optimizer::restore(const Value& state) {
   std::map<int64_t, const Value*> moments;
   for (const auto& [index, saved] : state.at("state").as<Value::Dict>()) moments[index.as<int64_t>()] = &saved;
   const std::vector<Value>& saved_groups = state.at("param_groups").as<Value::List>().items;
-  if (saved_groups.size() != groups_.size()) fail("it has ", saved_groups.size(), " groups, and not open_clip's two");
+  restore_settings(saved_groups);
 
-  const std::string asked = as_flags(groups_[1].options);
+  const bool counts_steps = groups_[1].options.method != Method::kSgd;
   std::set<int64_t> steps;
   for (size_t g = 0; g < groups_.size(); ++g) {
     const std::vector<Parameter*>& parameters = groups_[g].parameters;
@@ -138,15 +168,21 @@ void Optimizer::restore(const Value& state) {
     if (indices.size() != parameters.size()) {
       fail("its group ", g, " has ", indices.size(), " tensors, and the model trains ", parameters.size());
     }
-    groups_[g].options = read_group(saved_groups[g]);
     for (size_t i = 0; i < indices.size(); ++i) {
       const auto found = moments.find(indices[i].as<int64_t>());  // PyTorch has none before the first step.
-      steps.insert(found == moments.end() ? 0 : read_step(found->second->at("step")));
+      steps.insert(found == moments.end() || !counts_steps ? 0 : read_step(found->second->at("step")));
       if (found != moments.end()) restore_moments(*parameters[i], *found->second);
     }
   }
   if (steps.size() != 1 || *steps.begin() < 0) fail("its tensors have not all taken the same number of steps");
   steps_.fill_(*steps.begin());
+}
+
+void Optimizer::restore_settings(const std::vector<Value>& saved_groups) {
+  if (saved_groups.size() != groups_.size()) fail("it has ", saved_groups.size(), " groups, and not open_clip's two");
+  const std::string asked = as_flags(groups_[1].options);
+  for (size_t g = 0; g < groups_.size(); ++g) groups_[g].options = read_group(saved_groups[g], groups_[g].options);
+  if (moment_names().size() != moments_.settled().size()) moments_ = make_moments();  // SGD, with or without momentum.
   if (as_flags(groups_[1].options) != asked) {
     log::warning("The optimizer keeps the checkpoint's ", as_flags(groups_[1].options), ", as in open_clip, and not ",
                  asked);
@@ -156,12 +192,15 @@ void Optimizer::restore(const Value& state) {
 void Optimizer::restore_moments(const Parameter& parameter, const Value& saved) {
   const int64_t start = ParameterStore::extent(parameter).begin;
   const auto [begin, end] = owned_part({start, start + parameter.size()});
-  for (const auto& [key, slice] : {std::pair{"exp_avg", exp_avg_}, {"exp_avg_sq", exp_avg_sq_}}) {
-    const at::Tensor moment = to_tensor(saved.at(key).as<HostTensor>());
-    if (!moment.sizes().equals(parameter.shape())) fail("its ", key, " for ", parameter.name(), " is ", moment.sizes());
+  const std::vector<const char*> names = moment_names();
+  for (size_t i = 0; i < names.size(); ++i) {
+    const at::Tensor moment = to_tensor(saved.at(names[i]).as<HostTensor>());
+    if (!moment.sizes().equals(parameter.shape())) {
+      fail("its ", names[i], " for ", parameter.name(), " is ", moment.sizes());
+    }
     if (begin >= end) continue;
-    slice.narrow(0, begin - first_owned_, end - begin)
-        .copy_(moment.flatten().narrow(0, begin - start, end - begin).to(at::kFloat));
+    const at::Tensor own = moment.flatten().narrow(0, owned_.begin + begin - start, end - begin);
+    moments_.settled()[i].slice(0, begin, end).copy_(own.to(at::kFloat));
   }
 }
 

@@ -4,30 +4,34 @@
 
 #include "dist/group.h"
 #include "formats/value.h"
+#include "optim/moments.h"
 #include "optim/rule.h"
 #include "params/store.h"
 
 namespace diptych {
 
-// AdamW over a trainable store, with open_clip's two groups: gains and biases, which do not decay, and the rest.
+// An UpdateRule over a trainable store, with open_clip's two groups: gains and biases, which do not decay and which
+// LAMB leaves to Adam, and the rest.
 class Optimizer {
  public:
   // Each of `owners` keeps the moments of one slice of the store, and updates that slice for them all.
   Optimizer(ParameterStore& store, const UpdateRule& options, Group owners = {});
 
   // The gradients are multiplied by `grad_scale`, a scalar on the device. Unless that is finite, no step is taken.
+  // LAMB overwrites the gradients.
   void step(double lr, const at::Tensor& grad_scale);
 
   // The rate of the last step, or the peak before the first.
   double lr() const { return groups_[1].options.lr; }
 
-  // What `torch.optim.AdamW.state_dict()` gives, on the first of the owners, who must all call this. Unless it is a
+  // What `state_dict()` gives in PyTorch, on the first of the owners, who must all call this. Unless it is a
   // `snapshot`, the tensors may view the live state; a snapshot lasts until the next.
   Value state(bool snapshot);
 
   bool is_sharded() const { return owners_.size() > 1; }
 
-  // As in PyTorch, the settings come from `state` too. Warns where they differ from those it was made with.
+  // As in PyTorch, the settings come from `state` too. Warns where they differ from those it was made with, and
+  // fails if the method does.
   void restore(const Value& state);
 
  private:
@@ -37,16 +41,20 @@ class Optimizer {
     std::vector<ParameterStore::Extent> stretches;  // Neighbouring parameters, joined, as far as this rank owns them.
   };
   ParameterStore::Extent owned_part(ParameterStore::Extent extent) const;
+  std::vector<const char*> moment_names() const;
+  Moments make_moments() const;
+  void update(const ParameterGroup& group, const Moments::Tensors& flats, const at::Tensor& grad_scale);
+  void follow_directions(const Moments::Tensors& flats, const at::Tensor& grad_scale);
+  void restore_settings(const std::vector<Value>& saved_groups);
   void restore_moments(const Parameter& parameter, const Value& saved);
 
   ParameterStore& store_;
   Group owners_;
   std::array<ParameterGroup, 2> groups_;
-  at::Tensor exp_avg_;  // Both of this rank's slice.
-  at::Tensor exp_avg_sq_;
+  ParameterStore::Extent owned_;         // This rank's slice.
+  Moments moments_;                      // Of that slice.
   std::array<at::Tensor, 2> snapshots_;  // Kept, since new ones would fall into the holes of the heap and grow it.
-  int64_t first_owned_;
-  at::Tensor steps_;  // Those that were taken, which only the device knows at once.
+  at::Tensor steps_;                     // Those that were taken, which only the device knows at once.
 };
 
 }  // namespace diptych

@@ -10,6 +10,7 @@
 #include "ops/add_layer_norm.h"
 #include "ops/attention.h"
 #include "ops/bias_gelu.h"
+#include "ops/self_check.h"
 #include "ops/to_patches.h"
 #include "support/instruction_sets.h"
 #include "support/tensors.h"
@@ -166,6 +167,14 @@ TEST_P(Ops, AdamW) {
     EXPECT_TRUE(close(weight, weight64, 1e-6));
     EXPECT_TRUE(close(m, m64, 1e-6));
     EXPECT_TRUE(close(v, v64, 1e-6));
+  }
+}
+
+// tests/optim compares them with their formulas.
+TEST_P(Ops, UpdatesAgreeWithTheirPlainForms) {
+  for (const std::string_view name : {"adamw", "lamb_direction", "sgd"}) {
+    const auto trial = std::ranges::find(ops::trials(), name, &ops::Trial::name);
+    EXPECT_EQ(ops::check(*trial, {}, ops::Depth::kThorough).fault, "") << name;
   }
 }
 

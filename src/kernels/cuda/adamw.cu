@@ -5,7 +5,9 @@ namespace {
 
 constexpr int kThreads = 256;
 
-template <class Rounded>
+enum class Form : uint8_t { kAdamW, kAdam, kLambDirection };
+
+template <Form kForm, class Rounded>
 __global__ void update(AdamW args) {
   const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * kPack;
   const float grad_scale = *args.grad_scale;
@@ -15,29 +17,43 @@ __global__ void update(AdamW args) {
   const float step_size = args.lr / -expm1f(step * args.log_beta1);
   const float inverse_correction = 1 / sqrtf(-expm1f(step * args.log_beta2));
 
-  const Floats grad = load<float>(args.grad, first);
+  Floats grad = load<float>(args.grad, first);
   Floats weight = load<float>(args.weight, first);
   Floats exp_avg = load<float>(args.exp_avg, first);
   Floats exp_avg_sq = load<float>(args.exp_avg_sq, first);
   for (int i = 0; i < kPack; ++i) {
-    const float g = grad[i] * grad_scale;
+    float g = grad[i] * grad_scale;
+    if (kForm == Form::kAdam) g += args.weight_decay * weight[i];
     exp_avg[i] += args.one_minus_beta1 * (g - exp_avg[i]);
     exp_avg_sq[i] = args.beta2 * exp_avg_sq[i] + args.one_minus_beta2 * g * g;
     const float spread = sqrtf(exp_avg_sq[i]) * inverse_correction + args.eps;
-    weight[i] = weight[i] * args.shrink - step_size * exp_avg[i] / spread;
+    const float change = step_size * exp_avg[i] / spread;
+    if (kForm == Form::kAdamW) weight[i] = weight[i] * args.shrink - change;
+    if (kForm == Form::kAdam) weight[i] -= change;
+    if (kForm == Form::kLambDirection) grad[i] = change + args.weight_decay * weight[i];
   }
-  store<float>(args.weight, first, weight);
   store<float>(args.exp_avg, first, exp_avg);
   store<float>(args.exp_avg_sq, first, exp_avg_sq);
+  if (kForm == Form::kLambDirection) return store<float>(args.grad, first, grad);
+  store<float>(args.weight, first, weight);
   if (args.rounded != nullptr) store<Rounded>(args.rounded, first, weight);
+}
+
+template <Form kForm, class Rounded>
+void start(const AdamW& args, void* stream) {
+  launch(update<kForm, Rounded>, dim3(divide_up(args.count / kPack, kThreads)), kThreads, stream, args);
 }
 
 }  // namespace
 
 void adamw(const AdamW& args, void* stream) {
-  with_type(args.rounded_type, [&](auto value) {
-    launch(update<decltype(value)>, dim3(divide_up(args.count / kPack, kThreads)), kThreads, stream, args);
-  });
+  with_type(args.rounded_type, [&](auto value) { start<Form::kAdamW, decltype(value)>(args, stream); });
 }
+
+void adam(const AdamW& args, void* stream) {
+  with_type(args.rounded_type, [&](auto value) { start<Form::kAdam, decltype(value)>(args, stream); });
+}
+
+void lamb_direction(const AdamW& args, void* stream) { start<Form::kLambDirection, float>(args, stream); }
 
 }  // namespace diptych::kernels::cuda

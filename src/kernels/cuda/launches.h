@@ -74,16 +74,28 @@ void to_patches(const ToPatches& args, void* stream);
 
 struct AdamW {
   int64_t count;
-  float lr, shrink, eps;  // shrink = 1 - lr * weight_decay
+  float lr, weight_decay, shrink, eps;  // shrink = 1 - lr * weight_decay
   float one_minus_beta1, beta2, one_minus_beta2;
   float log_beta1, log_beta2;
   const int64_t* step;      // Both are single values on the device.
   const float* grad_scale;  // Unless it is finite, nothing is written.
-  const float* grad;
-  float *weight, *exp_avg, *exp_avg_sq;
+  float *grad, *weight, *exp_avg, *exp_avg_sq;
   Type rounded_type;
   void* rounded;  // A copy of the new weights. May be null.
 };
 void adamw(const AdamW& args, void* stream);
+void adam(const AdamW& args, void* stream);            // Adds the decay to the gradient.
+void lamb_direction(const AdamW& args, void* stream);  // Writes the step to `grad`, and leaves the weights alone.
+
+struct Sgd {
+  int64_t count;
+  float lr, momentum, weight_decay;
+  const float* grad_scale;  // A single value on the device. Unless it is finite, nothing is written.
+  const float* grad;
+  float *weight, *velocity;  // `velocity` may be null.
+  Type rounded_type;
+  void* rounded;  // A copy of the new weights. May be null.
+};
+void sgd(const Sgd& args, void* stream);
 
 }  // namespace diptych::kernels::cuda

@@ -7,37 +7,59 @@
 namespace diptych::ops::cuda {
 namespace {
 
-void update(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg, const at::Tensor& exp_avg_sq,
-            const std::optional<at::Tensor>& rounded, double lr, double beta1, double beta2, double eps,
-            double weight_decay, const at::Tensor& step, const at::Tensor& grad_scale) {
-  if (!are_packed_floats(weight, grad, exp_avg, exp_avg_sq) || !is_packed(rounded)) {
-    plain::adamw(weight, grad, exp_avg, exp_avg_sq, rounded, lr, beta1, beta2, eps, weight_decay, step, grad_scale);
-    return;
-  }
-  TORCH_CHECK(step.device() == weight.device() && grad_scale.device() == weight.device(),
+gpu::AdamW arguments(const AdamWTensors& tensors, const AdamWSettings& settings) {
+  const auto& [weight, grad, exp_avg, exp_avg_sq, rounded] = tensors;
+  TORCH_CHECK(settings.step.device() == weight.device() && settings.grad_scale.device() == weight.device(),
               "adamw expects its scalars on ", weight.device());
-  launch(gpu::adamw, weight,
-         {.count = weight.numel(),
-          .lr = static_cast<float>(lr),
-          .shrink = static_cast<float>(1 - lr * weight_decay),
-          .eps = static_cast<float>(eps),
-          .one_minus_beta1 = static_cast<float>(1 - beta1),
-          .beta2 = static_cast<float>(beta2),
-          .one_minus_beta2 = static_cast<float>(1 - beta2),
-          .log_beta1 = static_cast<float>(std::log(beta1)),
-          .log_beta2 = static_cast<float>(std::log(beta2)),
-          .step = step.const_data_ptr<int64_t>(),
-          .grad_scale = grad_scale.const_data_ptr<float>(),
+  return {.count = weight.numel(),
+          .lr = static_cast<float>(settings.lr),
+          .weight_decay = static_cast<float>(settings.weight_decay),
+          .shrink = static_cast<float>(1 - settings.lr * settings.weight_decay),
+          .eps = static_cast<float>(settings.eps),
+          .one_minus_beta1 = static_cast<float>(1 - settings.beta1),
+          .beta2 = static_cast<float>(settings.beta2),
+          .one_minus_beta2 = static_cast<float>(1 - settings.beta2),
+          .log_beta1 = static_cast<float>(std::log(settings.beta1)),
+          .log_beta2 = static_cast<float>(std::log(settings.beta2)),
+          .step = settings.step.const_data_ptr<int64_t>(),
+          .grad_scale = settings.grad_scale.const_data_ptr<float>(),
           .grad = floats(grad),
           .weight = floats(weight),
           .exp_avg = floats(exp_avg),
           .exp_avg_sq = floats(exp_avg_sq),
-          .rounded_type = kernel_type(rounded.value_or(weight).scalar_type()),
-          .rounded = values(rounded)});
+          .rounded_type = kernel_type((rounded.defined() ? rounded : weight).scalar_type()),
+          .rounded = values(rounded)};
+}
+
+void update(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg, const at::Tensor& exp_avg_sq,
+            const std::optional<at::Tensor>& rounded, double lr, double beta1, double beta2, double eps,
+            double weight_decay, bool decoupled, const at::Tensor& step, const at::Tensor& grad_scale) {
+  if (!are_packed_floats(weight, grad, exp_avg, exp_avg_sq) || !is_packed(rounded)) {
+    plain::adamw(weight, grad, exp_avg, exp_avg_sq, rounded, lr, beta1, beta2, eps, weight_decay, decoupled, step,
+                 grad_scale);
+    return;
+  }
+  launch(decoupled ? gpu::adamw : gpu::adam, weight,
+         arguments({weight, grad, exp_avg, exp_avg_sq, rounded.value_or(at::Tensor())},
+                   {lr, beta1, beta2, eps, weight_decay, step, grad_scale}));
+}
+
+void find_direction(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg,
+                    const at::Tensor& exp_avg_sq, double beta1, double beta2, double eps, double weight_decay,
+                    const at::Tensor& step, const at::Tensor& grad_scale) {
+  if (!are_packed_floats(weight, grad, exp_avg, exp_avg_sq)) {
+    plain::lamb_direction(weight, grad, exp_avg, exp_avg_sq, beta1, beta2, eps, weight_decay, step, grad_scale);
+    return;
+  }
+  launch(gpu::lamb_direction, weight,
+         arguments({weight, grad, exp_avg, exp_avg_sq}, {/*lr=*/1, beta1, beta2, eps, weight_decay, step, grad_scale}));
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(diptych, CUDA, library) { library.impl("adamw", TORCH_FN(update)); }
+TORCH_LIBRARY_IMPL(diptych, CUDA, library) {
+  library.impl("adamw", TORCH_FN(update));
+  library.impl("lamb_direction", TORCH_FN(find_direction));
+}
 
 }  // namespace diptych::ops::cuda
