@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import open_clip
 import pytest
 import torch
+from classifiers import make_classifier, write_classes
 from helpers import PROGRAM, PYTHON, ROOT, TINY, run
 from huggingface_hub.constants import HF_HOME
 from jobs import caption, jpeg, picture, write_data, write_shard
@@ -17,6 +18,7 @@ from safetensors.torch import save_file
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="a real device for test_accelerator.py, in place of the stand-in NPU")
+    parser.addoption("--photo-step", type=int, default=40, help="published classifiers see every Nth ImageNet photo")
 
 
 @pytest.fixture
@@ -176,3 +178,26 @@ def serve(monkeypatch):
     for server in servers:
         server.shutdown()
         server.server_close()
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    return make_classifier(tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    return make_classifier(tmp_path_factory.mktemp("resnet"), "resnet18")
+
+
+@pytest.fixture(scope="session")
+def animals(tmp_path_factory):
+    """16 pictures of the tiny classifiers' size, in four class folders."""
+    return write_classes(tmp_path_factory.mktemp("animals"), 16)
+
+
+@pytest.fixture
+def fit(tmp_path):
+    """A classifier's training command that logs every step below `tmp_path`, and lacks its model and data."""
+    logs = ("--logs", tmp_path, "--name", "run", "--log-every-n-steps", 1, "--report-to", "tensorboard")
+    return ("train", "--task", "classify", "--batch-size", 16, "--epochs", 1, "--save-frequency", 0, "--threads", 1, *logs)

@@ -58,6 +58,18 @@ struct BiasGelu {
 void bias_gelu(const BiasGelu& args, void* stream);
 void bias_gelu_backward(const BiasGelu& args, void* stream);
 
+// See kernels/dropout.h.
+struct Dropout {
+  int64_t count, width;  // Of all samples, and of one. The width may be any.
+  uint32_t salt, threshold;
+  float scale;
+  Type type;
+  const int64_t* keys;
+  const void* x;
+  void* y;
+};
+void dropout(const Dropout& args, void* stream);
+
 // A strip is one row of patches. It passes through a block's shared memory, of which any GPU gives this much.
 constexpr int64_t kMostStripBytes = int64_t{48} * 1024;
 
