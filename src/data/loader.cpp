@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/patience.h"
+#include "image/decode_part.h"
+#include "image/erase.h"
 #include "io/file.h"
 
 namespace diptych {
@@ -19,6 +21,12 @@ std::string read_bytes(EncodedImage image) {
   if (auto* bytes = std::get_if<std::string>(&image)) return std::move(*bytes);
   const FileRange& range = std::get<FileRange>(image);
   return range.size ? read_file_range(range.path, range.offset, *range.size) : read_file(range.path);
+}
+
+// Grey gives the same pixels either way, and is cheaper to resize as it is.
+Image ready_to_resize(Image image, const Source& source) {
+  if (!source.converts_before_resize() || (image.model == ColorModel::kGray && !image.indexed)) return image;
+  return to_rgb(std::move(image));
 }
 
 size_t bytes_per_image(Size size) { return size_t{3} * size.width * size.height; }
@@ -114,6 +122,7 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
     batch.image_ids.push_back(slot.image_id);
     if (!slot.fault.empty()) batch.faults.push_back(slot.fault);
   }
+  if (!batch.erasures.empty()) batch.erasures.resize(batch.size());
   batch.pixels.bytes = batch.pixels.bytes.first(batch.size() * bytes_per_image(batch.image_size));
   return std::move(batch);
 }
@@ -183,6 +192,7 @@ Loader::PendingBatch& Loader::open_batch() {
   PendingBatch& pending = pending_.emplace_back();
   pending.batch.image_size = options_.preprocess.size;
   pending.slots.resize(options_.batch_size);
+  if (plan_ && plan_->augment.erase_prob > 0) pending.batch.erasures.resize(options_.batch_size);
   return pending;
 }
 
@@ -211,18 +221,22 @@ void Loader::prepare(Sample& sample, const Job& job) const {
   slot.tokens = options_.tokenizer.encode(sample.caption);
 
   const std::string bytes = read_bytes(std::move(sample.image));
-  Image image = decode_image(bytes, options_.pixel_mode);
-  // Grey gives the same pixels either way, and is cheaper to resize as it is.
-  if (source_.converts_before_resize() && (image.model != ColorModel::kGray || image.indexed))
-    image = to_rgb(std::move(image));
-  if (plan_) {
-    Random random(Draw::kAugmentation, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
-    image = augment(image, options_.preprocess, plan_->augment, random);
-  } else {
-    image = preprocess(image, options_.preprocess);
+  Batch& batch = job.pending->batch;
+  const auto store = [&](const Image& rgb) {
+    std::ranges::copy(rgb.pixels, batch.pixels.bytes.data() + job.slot * rgb.pixels.size());
+  };
+  if (!plan_) {
+    store(preprocess(ready_to_resize(decode_image(bytes, options_.pixel_mode), source_), options_.preprocess));
     slot.image_id = std::hash<std::string>()(bytes);
+    return;
   }
-  std::ranges::copy(image.pixels, job.pending->batch.pixels.bytes.data() + job.slot * image.pixels.size());
+  const AugmentConfig& config = plan_->augment;
+  Random random(Draw::kAugmentation, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
+  // The crop is the first thing that `augment` draws, so a copy of the stream foretells it.
+  const auto crop = [&config, ahead = random](Size size) mutable { return random_crop(size, config, ahead); };
+  const Image image = ready_to_resize(decode_part(bytes, options_.pixel_mode, crop), source_);
+  store(augment(image, options_.preprocess, config, random));
+  if (config.erase_prob > 0) batch.erasures[job.slot] = random_erasures(options_.preprocess, config, random);
 }
 
 }  // namespace diptych

@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "image/color.h"
-#include "image/resize.h"
+#include "image/draws.h"
+#include "image/policy.h"
 
 namespace diptych {
 namespace {
@@ -22,9 +23,13 @@ void jitter_colors(Image& rgb, const std::array<double, 4>& strengths, Random& r
   }
 }
 
-Filter choose_filter(Interpolation interpolation, Random& random) {
-  if (interpolation == Interpolation::kRandom) return random.below(2) == 0 ? Filter::kBilinear : Filter::kBicubic;
-  return interpolation == Interpolation::kBilinear ? Filter::kBilinear : Filter::kBicubic;
+void mirror(Image& rgb) {
+  for (int y = 0; y < rgb.height; ++y) {
+    for (uint8_t *left = rgb.at(0, y), *right = rgb.at(rgb.width - 1, y); left < right; left += 3, right -= 3) {
+#pragma GCC unroll 3
+      for (int c = 0; c < 3; ++c) std::swap(left[c], right[c]);
+    }
+  }
 }
 
 }  // namespace
@@ -49,7 +54,13 @@ Image augment(const Image& image, const PreprocessConfig& model, const AugmentCo
   const Rect crop = random_crop(image.size(), config, random);
   const Filter filter = config.use_model_interpolation ? choose_filter(model.interpolation, random) : Filter::kBicubic;
   Image rgb = to_rgb(resize(image, crop, model.size, {0, 0, model.size.width, model.size.height}, filter));
-  if (random.uniform() < config.color_jitter_prob) jitter_colors(rgb, config.color_jitter, random);
+  // A flip that is off draws nothing: the checkpoints of runs without one resume on the numbers that follow.
+  if (config.flip_prob > 0 && random.uniform() < config.flip_prob) mirror(rgb);
+  if (config.policy) {
+    for (const Edit& edit : config.policy->draw(model, random)) apply_edit(rgb, edit);
+  } else if (random.uniform() < config.color_jitter_prob) {
+    jitter_colors(rgb, config.color_jitter, random);
+  }
   if (random.uniform() < config.gray_scale_prob) adjust_saturation(rgb, 0);
   return rgb;
 }

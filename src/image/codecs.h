@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,7 +16,10 @@ struct Decoded {
   std::string exif;
 };
 
-Decoded decode_jpeg(std::string_view bytes);
+// From a JPEG's size and EXIF data to the part that is wanted. Pixels outside it may be left out.
+using ChooseJpegPart = std::function<Rect(Size size, std::string_view exif)>;
+
+Decoded decode_jpeg(std::string_view bytes, const ChooseJpegPart& choose);
 Decoded decode_png(std::string_view bytes, PixelMode mode);
 Decoded decode_webp(std::string_view bytes);
 Decoded decode_gif(std::string_view bytes);

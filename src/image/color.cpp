@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "image/tone.h"
+
 namespace diptych {
 namespace {
 
@@ -12,16 +14,10 @@ using Triple = std::array<int, 3>;
 // ITU-R 601 luma in 16-bit fixed point.
 int luma(const uint8_t* pixel) { return (pixel[0] * 19595 + pixel[1] * 38470 + pixel[2] * 7471 + 0x8000) >> 16; }
 
-// Moves each pixel away from the grey level `base(pixel)`, or towards it for a factor below 1.
-template <class Base>
-void blend(Image& rgb, float factor, const Base& base) {
-  for (size_t i = 0; i < rgb.pixels.size(); i += 3) {
-    uint8_t* pixel = &rgb.pixels[i];
-    const auto gray = static_cast<float>(base(pixel));
-    for (int c = 0; c < 3; ++c) {
-      pixel[c] = static_cast<uint8_t>(std::clamp(gray + factor * (static_cast<float>(pixel[c]) - gray), 0.0F, 255.0F));
-    }
-  }
+// Moves `value` away from `base`, or towards it for a factor below 1.
+uint8_t blend(int base, int value, float factor) {
+  const float moved = static_cast<float>(base) + factor * static_cast<float>(value - base);
+  return static_cast<uint8_t>(std::clamp(moved, 0.0F, 255.0F));
 }
 
 // Hue, saturation and value, each a byte. The mix of float and double is Pillow's, and decides the truncation.
@@ -56,17 +52,40 @@ Triple from_hsv(const Triple& hsv) {
 }  // namespace
 
 void adjust_brightness(Image& rgb, float factor) {
-  blend(rgb, factor, [](const uint8_t* /*pixel*/) { return 0; });
+  change_tones(rgb, [factor](int value) { return blend(0, value, factor); });
 }
 
 void adjust_contrast(Image& rgb, float factor) {
-  double sum = 0;
+  int64_t sum = 0;
   for (size_t i = 0; i < rgb.pixels.size(); i += 3) sum += luma(&rgb.pixels[i]);
-  const long mean = std::lround(sum / rgb.width / rgb.height);
-  blend(rgb, factor, [mean](const uint8_t* /*pixel*/) { return mean; });
+  const auto mean = static_cast<int>(std::lround(static_cast<double>(sum) / rgb.width / rgb.height));
+  change_tones(rgb, [mean, factor](int value) { return blend(mean, value, factor); });
 }
 
-void adjust_saturation(Image& rgb, float factor) { blend(rgb, factor, luma); }
+void adjust_saturation(Image& rgb, float factor) {
+  for (size_t i = 0; i < rgb.pixels.size(); i += 3) {
+    uint8_t* pixel = &rgb.pixels[i];
+    const int gray = luma(pixel);
+    for (int c = 0; c < 3; ++c) pixel[c] = blend(gray, pixel[c], factor);
+  }
+}
+
+// The base is a mean over 3 x 3 pixels in which the centre counts five times. The outermost pixels stay as they are.
+void adjust_sharpness(Image& rgb, float factor) {
+  const Image source = rgb;
+  const size_t length = rgb.row_bytes();
+  std::vector<int> columns(length);
+  for (int y = 1; y + 1 < rgb.height; ++y) {
+    const uint8_t* above = source.at(0, y - 1);
+    const uint8_t* row = above + length;
+    uint8_t* out = rgb.at(0, y);
+    for (size_t i = 0; i < length; ++i) columns[i] = above[i] + row[i] + row[length + i];
+    for (size_t i = 3; i + 3 < length; ++i) {
+      const int smooth = (columns[i - 3] + columns[i] + columns[i + 3] + 4 * row[i] + 6) / 13;
+      out[i] = blend(smooth, row[i], factor);
+    }
+  }
+}
 
 void adjust_hue(Image& rgb, float turns) {
   const auto shift = static_cast<int>(turns * 255.0);

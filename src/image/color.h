@@ -8,6 +8,7 @@ namespace diptych {
 void adjust_brightness(Image& rgb, float factor);
 void adjust_contrast(Image& rgb, float factor);
 void adjust_saturation(Image& rgb, float factor);
+void adjust_sharpness(Image& rgb, float factor);
 
 // `turns` is in [-0.5, 0.5].
 void adjust_hue(Image& rgb, float turns);

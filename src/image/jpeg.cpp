@@ -4,6 +4,7 @@
 #include <jerror.h>
 // clang-format on
 
+#include <algorithm>
 #include <csetjmp>
 
 #include "base/error.h"
@@ -14,6 +15,10 @@ namespace {
 
 // Each scan of a progressive file passes over the whole image; real ones have about ten.
 constexpr int kMaxScans = 1000;
+
+// Subsampled colour is interpolated, so the columns at a cut differ from those of the whole picture. This is more than
+// two colour samples at the coarsest subsampling.
+constexpr int kColumnsBesideCut = 16;
 
 class JpegDecoder {
  public:
@@ -28,7 +33,7 @@ class JpegDecoder {
   JpegDecoder(const JpegDecoder&) = delete;
   JpegDecoder& operator=(const JpegDecoder&) = delete;
 
-  Decoded decode(std::string_view bytes) {
+  Decoded decode(std::string_view bytes, const ChooseJpegPart& choose) {
     guarded([&] {
       jpeg_create_decompress(&info_);
       info_.progress = &progress_;
@@ -41,13 +46,10 @@ class JpegDecoder {
                                                                     : ColorModel::kRgb;
     Decoded decoded{.image = Image(info_.image_width, info_.image_height, model), .exif = exif()};
     if (info_.num_components != decoded.image.channels()) fail("a JPEG with ", info_.num_components, " channels");
-    guarded([&] {
-      jpeg_start_decompress(&info_);
-      while (info_.output_scanline < info_.output_height) {
-        JSAMPROW row = decoded.image.at(0, static_cast<int>(info_.output_scanline));
-        jpeg_read_scanlines(&info_, &row, 1);
-      }
-    });
+    // Only the closing marker shows, without reading all the rows, that the file is not truncated.
+    const bool may_skip = bytes.ends_with("\xFF\xD9") && !jpeg_has_multiple_scans(&info_);
+    const Rect part = may_skip ? choose(decoded.image.size(), decoded.exif) : decoded.image.bounds();
+    guarded([&] { read_pixels(part, decoded.image); });
     if (model == ColorModel::kCmyk) {
       for (uint8_t& ink : decoded.image.pixels) ink = 255 - ink;  // Adobe's convention, which every writer follows.
     }
@@ -60,6 +62,19 @@ class JpegDecoder {
   void guarded(const Work& work) {
     if (setjmp(jump_) != 0) fail("cannot decode the JPEG: ", message_.data());
     work();
+  }
+
+  // Rows above the part still pass through the entropy decoder, but not the inverse DCT. Those below are never read.
+  void read_pixels(const Rect& part, Image& image) {
+    jpeg_start_decompress(&info_);
+    JDIMENSION left = std::max(part.left - kColumnsBesideCut, 0);
+    JDIMENSION width = std::min(part.left + part.width + kColumnsBesideCut, image.width) - left;
+    jpeg_crop_scanline(&info_, &left, &width);  // Moves `left` to the start of its block.
+    if (part.top > 0) jpeg_skip_scanlines(&info_, part.top);
+    for (int y = part.top; y < part.top + part.height; ++y) {
+      JSAMPROW row = image.at(static_cast<int>(left), y);
+      jpeg_read_scanlines(&info_, &row, 1);
+    }
   }
 
   std::string exif() const {
@@ -101,6 +116,8 @@ class JpegDecoder {
 
 }  // namespace
 
-Decoded decode_jpeg(std::string_view bytes) { return JpegDecoder().decode(bytes); }
+Decoded decode_jpeg(std::string_view bytes, const ChooseJpegPart& choose) {
+  return JpegDecoder().decode(bytes, choose);
+}
 
 }  // namespace diptych

@@ -16,8 +16,13 @@ Size divided(Size size, double ratio) {
   return {to_length(std::nearbyint(size.width / ratio)), to_length(std::nearbyint(size.height / ratio))};
 }
 
+// What the resize aims at, so that the centre crop keeps its share of each side.
+Size size_before_crop(const PreprocessConfig& config) {
+  return {to_length(config.size.width / config.crop_fraction), to_length(config.size.height / config.crop_fraction)};
+}
+
 Size scaled_size(Size in, const PreprocessConfig& config) {
-  const Size target = config.size;
+  const Size target = size_before_crop(config);
   const double across = static_cast<double>(in.width) / target.width;
   const double down = static_cast<double>(in.height) / target.height;
   if (config.resize_mode == ResizeMode::kSquash) return target;
@@ -29,9 +34,12 @@ Size scaled_size(Size in, const PreprocessConfig& config) {
 }
 
 Filter filter_for(const PreprocessConfig& config) {
-  // open_clip ignores the setting on its way to a non-square centre crop.
-  const bool ignored = config.resize_mode == ResizeMode::kShortest && config.size.width != config.size.height;
-  return config.interpolation == Interpolation::kBilinear && !ignored ? Filter::kBilinear : Filter::kBicubic;
+  const Size target = size_before_crop(config);
+  if (config.resize_mode == ResizeMode::kShortest && target.width != target.height) {
+    // On the way to a non-square centre crop the setting is ignored: open_clip is bicubic, and timm bilinear.
+    return config.crop_fraction == 1 ? Filter::kBicubic : Filter::kBilinear;
+  }
+  return config.interpolation == Interpolation::kBilinear ? Filter::kBilinear : Filter::kBicubic;
 }
 
 Rect centre_window(Size scaled, Size target) {

@@ -4,6 +4,7 @@
 
 #include "data/indexed_source.h"
 #include "data/shards.h"
+#include "image/erase.h"
 #include "support/files.h"
 
 namespace diptych::testing {
@@ -24,7 +25,12 @@ LoaderOptions with_workers(int64_t workers) {
 
 EpochPlan plan(int64_t batches) {
   return {.shuffle = {.seed = 3},
-          .augment = {.scale = {0.2, 1}, .color_jitter = {0.4, 0.4, 0.4, 0.1}, .color_jitter_prob = 0.8},
+          .augment = {.scale = {0.2, 1},
+                      .color_jitter = {0.4, 0.4, 0.4, 0.1},
+                      .color_jitter_prob = 0.8,
+                      .flip_prob = 0.5,
+                      .erase_prob = 0.5,
+                      .erase_count = 2},
           .batches = batches};
 }
 
@@ -33,6 +39,10 @@ std::vector<std::string> contents(Loader& loader) {
   std::vector<std::string> batches;
   while (const std::optional<Batch> batch = loader.next()) {
     batches.push_back(join(batch->names) + join(batch->tokens.ids) + join(batch->pixels.bytes, ""));
+    for (const std::vector<Erasure>& erasures : batch->erasures) {
+      batches.back() += '|';
+      for (const auto& [box, values] : erasures) batches.back() += concat(box.left, ',', box.top, ',', join(values));
+    }
   }
   return batches;
 }
@@ -59,6 +69,27 @@ TEST(Loader, GoesOnFromTheEndOfABatch) {
   rest.first_sample = 2 * kBatchSize;
   Loader resumed(*source, with_workers(2), rest);
   EXPECT_EQ(contents(resumed), contents(whole));
+}
+
+TEST(Loader, EachSampleIsAugmentedAndErasedFromItsOwnRandomNumbers) {
+  const std::string jpeg = fixture("ramp.jpg");
+  const auto source = indexed_source(9, [&](int64_t /*index*/) { return Sample{.image = jpeg}; });
+  const PreprocessConfig model = with_workers(3).preprocess;
+  const EpochPlan epoch = plan(5);
+  Loader loader(*source, with_workers(3), epoch);
+  size_t boxes = 0;
+  while (const std::optional<Batch> batch = loader.next()) {
+    ASSERT_EQ(batch->erasures.size(), kBatchSize);
+    for (int64_t i = 0; i < kBatchSize; ++i) {
+      Random random(Draw::kAugmentation, {epoch.shuffle.seed, epoch.shuffle.epoch, batch->first_sample + i});
+      const auto pixels = augment(decode_image(jpeg, PixelMode::kAsSeen), model, epoch.augment, random).pixels;
+      EXPECT_TRUE(std::ranges::equal(batch->pixels.bytes.subspan(i * pixels.size(), pixels.size()), pixels));
+      const std::vector<Erasure> erasures = random_erasures(model, epoch.augment, random);
+      EXPECT_TRUE(std::ranges::equal(batch->erasures[i], erasures, {}, &Erasure::values, &Erasure::values));
+      boxes += erasures.size();
+    }
+  }
+  EXPECT_GT(boxes, 5);
 }
 
 TEST(Loader, EvaluationGivesEachSampleOnceInOrder) {

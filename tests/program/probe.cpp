@@ -3,6 +3,9 @@
 
 #include "diptych/diptych.h"
 #include "image/color.h"
+#include "image/decode_part.h"
+#include "image/erase.h"
+#include "image/policy.h"
 #include "io/hub.h"
 #include "models/clip.h"
 
@@ -13,9 +16,26 @@ void print(const Image& image) {
   std::cout.write(reinterpret_cast<const char*>(image.pixels.data()), std::ssize(image.pixels));
 }
 
+PreprocessConfig preprocess_config(const Json& request) {
+  PreprocessConfig config = parse_preprocess_config(request.at("config"), {request.at("width"), request.at("height")});
+  config.crop_fraction = request.value("crop_fraction", 1.0);
+  return config;
+}
+
+Image read_image(const Json& request) {
+  return decode_image(read_file(request.at("file").get<std::string>()), PixelMode::kRaw);
+}
+
+// Calls `draw` with the random numbers of each of `count` samples.
+void for_each_sample(const Json& request, const std::function<void(Random&)>& draw) {
+  for (int64_t i = 0; i < request.at("count"); ++i) {
+    Random random(Draw::kAugmentation, {i});
+    draw(random);
+  }
+}
+
 void print_pixels(const Json& request) {
-  const PreprocessConfig config =
-      parse_preprocess_config(request.at("config"), {request.at("width"), request.at("height")});
+  const PreprocessConfig config = preprocess_config(request);
   const PixelMode mode = request.at("raw").get<bool>() ? PixelMode::kRaw : PixelMode::kAsSeen;
   for (const std::string path : request.at("files")) print(preprocess(decode_image(read_file(path), mode), config));
 }
@@ -25,19 +45,77 @@ void print_color(const Json& request) {
                                                                    {"contrast", adjust_contrast},
                                                                    {"saturation", adjust_saturation},
                                                                    {"hue", adjust_hue}};
-  Image image = decode_image(read_file(request.at("file").get<std::string>()), PixelMode::kRaw);
+  Image image = read_image(request);
   adjustments.at(request.at("change"))(image, request.at("amount"));
   print(image);
 }
 
 void print_crops(const Json& request) {
   Json crops;
-  for (int64_t i = 0; i < request.at("count"); ++i) {
-    Random random(Draw::kAugmentation, {i});
+  for_each_sample(request, [&](Random& random) {
     const Rect crop = random_crop({request.at("width"), request.at("height")}, {.scale = request.at("scale")}, random);
     crops.push_back({crop.top, crop.left, crop.height, crop.width});
-  }
+  });
   std::cout << crops;
+}
+
+void print_parts(const Json& request) {
+  const std::string bytes = read_file(request.at("file").get<std::string>());
+  for (const Json& box : request.at("boxes")) {
+    const Rect part{box[0], box[1], box[2], box[3]};
+    const Image image = decode_part(bytes, PixelMode::kAsSeen, [&](Size /*size*/) { return part; });
+    print(to_rgb(resize(image, image.bounds(), image.size(), part, Filter::kNearest)));
+  }
+}
+
+void print_edited(const Json& request) {
+  const Image image = read_image(request);
+  for (const Json& edit : request.at("edits")) {
+    Image edited = image;
+    apply_edit(edited, {edit[0].get_ref<const std::string&>(), edit[1], edit[2],
+                        edit[3] == "bilinear" ? Filter::kBilinear : Filter::kBicubic, request.at("fill")});
+    print(edited);
+  }
+}
+
+// A line for each sample.
+void print_choices(const Json& request) {
+  const Policy policy(request.at("policy").get<std::string>());
+  for_each_sample(request, [&](Random& random) {
+    for (const Edit& edit : policy.draw({}, random)) std::cout << edit.operation << ' ' << edit.magnitude << ' ';
+    std::cout << '\n';
+  });
+}
+
+void print_augmented(const Json& request) {
+  const Image image = read_image(request);
+  const PreprocessConfig model = preprocess_config(request);
+  const AugmentConfig config{.scale = {1, 1},
+                             .ratio = {1, 1},
+                             .color_jitter = {0.4, 0.4, 0.4},
+                             .color_jitter_prob = 1,
+                             .use_model_interpolation = true,
+                             .flip_prob = request.at("hflip"),
+                             .policy = std::make_shared<Policy>(request.at("policy").get<std::string>())};
+  for_each_sample(request, [&](Random& random) { print(augment(image, model, config, random)); });
+}
+
+// Images of floats, which are NaN where nothing is erased.
+void print_erased(const Json& request) {
+  const PreprocessConfig model = preprocess_config(request);
+  const AugmentConfig config{.erase_prob = request.at("probability"),
+                             .erase_count = request.at("boxes"),
+                             .erase_mode = from_name(kEraseModeNames, request.at("mode").get<std::string>())};
+  for_each_sample(request, [&](Random& random) {
+    std::vector<float> image(size_t{3} * model.size.width * model.size.height, NAN);
+    for (const auto& [box, values] : random_erasures(model, config, random)) {
+      for (int64_t y = 0; y < box.height; ++y) {
+        std::copy_n(&values[y * box.width * 3], box.width * 3,
+                    &image[((box.top + y) * model.size.width + box.left) * 3]);
+      }
+    }
+    std::cout.write(reinterpret_cast<const char*>(image.data()), std::ssize(image) * sizeof(float));
+  });
 }
 
 void print_models(const Json& request) {
@@ -71,9 +149,10 @@ void print_public_api(const Json& request) {
 
 int main(int argc, char** argv) try {
   using namespace diptych;
-  const std::map<std::string, void (*)(const Json&)> commands{{"pixels", print_pixels}, {"color", print_color},
-                                                              {"crops", print_crops},   {"models", print_models},
-                                                              {"fetch", print_fetched}, {"api", print_public_api}};
+  const std::map<std::string, void (*)(const Json&)> commands{
+      {"pixels", print_pixels},   {"color", print_color},         {"crops", print_crops},  {"models", print_models},
+      {"fetch", print_fetched},   {"api", print_public_api},      {"parts", print_parts},  {"edited", print_edited},
+      {"choices", print_choices}, {"augmented", print_augmented}, {"erased", print_erased}};
   const Json request = parse_json(argv[argc - 1]);
   commands.at(request.at("command"))(request);
   return 0;

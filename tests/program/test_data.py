@@ -53,6 +53,7 @@ def test_a_shard_without_captions_is_refused(tiny, tmp_path):
         "gray_scale_prob=1",
         "color_jitter=(0.4,0.4,0.4,0.1) color_jitter_prob=1",
         "use_timm=True color_jitter=0.4",
+        "use_timm=True re_prob=1 re_count=2",
     ],
 )
 def test_aug_cfg_takes_effect(setting, tiny, pairs):

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "image/resize.h"
+
+// What AutoAugment and RandAugment choose from, with timm's names, ranges and pixels.
+namespace diptych {
+
+// The magnitude at which an operation has the end of its usual range.
+constexpr double kFullMagnitude = 10;
+
+// One use of an operation. Each takes what it needs.
+struct Edit {
+  std::string_view operation;
+  double magnitude = 0;
+  bool negated = false;
+  Filter filter = Filter::kBicubic;
+  std::array<uint8_t, 3> fill{};
+};
+
+void apply_edit(Image& rgb, const Edit& edit);
+
+}  // namespace diptych
