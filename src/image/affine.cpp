@@ -1,11 +1,7 @@
-// Pillow truncates its results, so the rounding that a fused multiply-add leaves out would change pixels.
-#ifdef __clang__
-#pragma STDC FP_CONTRACT OFF
-#else
-#pragma GCC optimize("fp-contract=off")
-#endif
-
+// clang-format off: the first has to be first.
+#include "image/unfused.h"
 #include "image/affine.h"
+// clang-format on
 
 #include <algorithm>
 #include <cmath>

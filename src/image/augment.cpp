@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "image/color.h"
 #include "image/draws.h"
@@ -26,8 +27,10 @@ void jitter_colors(Image& rgb, const std::array<double, 4>& strengths, Random& r
 void mirror(Image& rgb) {
   for (int y = 0; y < rgb.height; ++y) {
     for (uint8_t *left = rgb.at(0, y), *right = rgb.at(rgb.width - 1, y); left < right; left += 3, right -= 3) {
-#pragma GCC unroll 3
-      for (int c = 0; c < 3; ++c) std::swap(left[c], right[c]);
+      std::array<uint8_t, 3> pixel{};
+      std::memcpy(pixel.data(), left, 3);
+      std::memcpy(left, right, 3);
+      std::memcpy(right, pixel.data(), 3);
     }
   }
 }

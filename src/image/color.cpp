@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "image/tone.h"
+#include "image/blend.h"
 
 namespace diptych {
 namespace {
@@ -14,10 +14,9 @@ using Triple = std::array<int, 3>;
 // ITU-R 601 luma in 16-bit fixed point.
 int luma(const uint8_t* pixel) { return (pixel[0] * 19595 + pixel[1] * 38470 + pixel[2] * 7471 + 0x8000) >> 16; }
 
-// Moves `value` away from `base`, or towards it for a factor below 1.
-uint8_t blend(int base, int value, float factor) {
-  const float moved = static_cast<float>(base) + factor * static_cast<float>(value - base);
-  return static_cast<uint8_t>(std::clamp(moved, 0.0F, 255.0F));
+void blend_with_gray(Image& rgb, uint8_t gray, float factor) {
+  const std::vector<uint8_t> base(rgb.row_bytes(), gray);
+  for (int y = 0; y < rgb.height; ++y) blend(base, factor, rgb.at(0, y));
 }
 
 // Hue, saturation and value, each a byte. The mix of float and double is Pillow's, and decides the truncation.
@@ -51,39 +50,31 @@ Triple from_hsv(const Triple& hsv) {
 
 }  // namespace
 
-void adjust_brightness(Image& rgb, float factor) {
-  change_tones(rgb, [factor](int value) { return blend(0, value, factor); });
-}
+void adjust_brightness(Image& rgb, float factor) { blend_with_gray(rgb, 0, factor); }
 
 void adjust_contrast(Image& rgb, float factor) {
   int64_t sum = 0;
   for (size_t i = 0; i < rgb.pixels.size(); i += 3) sum += luma(&rgb.pixels[i]);
-  const auto mean = static_cast<int>(std::lround(static_cast<double>(sum) / rgb.width / rgb.height));
-  change_tones(rgb, [mean, factor](int value) { return blend(mean, value, factor); });
+  blend_with_gray(rgb, static_cast<uint8_t>(std::lround(static_cast<double>(sum) / rgb.width / rgb.height)), factor);
 }
 
 void adjust_saturation(Image& rgb, float factor) {
-  for (size_t i = 0; i < rgb.pixels.size(); i += 3) {
-    uint8_t* pixel = &rgb.pixels[i];
-    const int gray = luma(pixel);
-    for (int c = 0; c < 3; ++c) pixel[c] = blend(gray, pixel[c], factor);
+  std::vector<uint8_t> gray(rgb.row_bytes());
+  for (int y = 0; y < rgb.height; ++y) {
+    uint8_t* row = rgb.at(0, y);
+    for (size_t i = 0; i < gray.size(); i += 3) gray[i] = gray[i + 1] = gray[i + 2] = luma(row + i);
+    blend(gray, factor, row);
   }
 }
 
-// The base is a mean over 3 x 3 pixels in which the centre counts five times. The outermost pixels stay as they are.
+// The outermost pixels stay as they are.
 void adjust_sharpness(Image& rgb, float factor) {
+  if (rgb.width < 3) return;
   const Image source = rgb;
-  const size_t length = rgb.row_bytes();
-  std::vector<int> columns(length);
+  std::vector<uint8_t> smoothed(rgb.row_bytes() - 6);
   for (int y = 1; y + 1 < rgb.height; ++y) {
-    const uint8_t* above = source.at(0, y - 1);
-    const uint8_t* row = above + length;
-    uint8_t* out = rgb.at(0, y);
-    for (size_t i = 0; i < length; ++i) columns[i] = above[i] + row[i] + row[length + i];
-    for (size_t i = 3; i + 3 < length; ++i) {
-      const int smooth = (columns[i - 3] + columns[i] + columns[i + 3] + 4 * row[i] + 6) / 13;
-      out[i] = blend(smooth, row[i], factor);
-    }
+    smooth(source.at(1, y), source.row_bytes(), smoothed);
+    blend(smoothed, factor, rgb.at(1, y));
   }
 }
 

@@ -46,9 +46,7 @@ class JpegDecoder {
                                                                     : ColorModel::kRgb;
     Decoded decoded{.image = Image(info_.image_width, info_.image_height, model), .exif = exif()};
     if (info_.num_components != decoded.image.channels()) fail("a JPEG with ", info_.num_components, " channels");
-    // Only the closing marker shows, without reading all the rows, that the file is not truncated.
-    const bool may_skip = bytes.ends_with("\xFF\xD9") && !jpeg_has_multiple_scans(&info_);
-    const Rect part = may_skip ? choose(decoded.image.size(), decoded.exif) : decoded.image.bounds();
+    const Rect part = may_skip(bytes) ? choose(decoded.image.size(), decoded.exif) : decoded.image.bounds();
     guarded([&] { read_pixels(part, decoded.image); });
     if (model == ColorModel::kCmyk) {
       for (uint8_t& ink : decoded.image.pixels) ink = 255 - ink;  // Adobe's convention, which every writer follows.
@@ -64,12 +62,18 @@ class JpegDecoder {
     work();
   }
 
+  // Only the closing marker shows, without reading all the rows, that the file is not truncated. libjpeg cannot skip
+  // in a lossless file, which is one that names a predictor in `Ss`.
+  bool may_skip(std::string_view bytes) {
+    return bytes.ends_with("\xFF\xD9") && !jpeg_has_multiple_scans(&info_) && info_.Ss == 0;
+  }
+
   // Rows above the part still pass through the entropy decoder, but not the inverse DCT. Those below are never read.
   void read_pixels(const Rect& part, Image& image) {
     jpeg_start_decompress(&info_);
     JDIMENSION left = std::max(part.left - kColumnsBesideCut, 0);
     JDIMENSION width = std::min(part.left + part.width + kColumnsBesideCut, image.width) - left;
-    jpeg_crop_scanline(&info_, &left, &width);  // Moves `left` to the start of its block.
+    if (width < info_.output_width) jpeg_crop_scanline(&info_, &left, &width);  // Moves `left` to its block's start.
     if (part.top > 0) jpeg_skip_scanlines(&info_, part.top);
     for (int y = part.top; y < part.top + part.height; ++y) {
       JSAMPROW row = image.at(static_cast<int>(left), y);

@@ -23,11 +23,6 @@ void without_magnitude(Image& rgb, const Edit& /*edit*/) {
 
 void invert(Image& rgb) { solarize(rgb, 0); }
 
-void lighten_dark_half(Image& rgb, const Edit& edit) {
-  const int amount = std::min(whole(edit, 110), 128);
-  change_tones(rgb, [amount](int value) { return value < 128 ? value + amount : value; });
-}
-
 // Half the full magnitude changes nothing.
 template <auto kAdjust>
 void enhance(Image& rgb, const Edit& edit) {
@@ -60,7 +55,7 @@ constexpr Names<Operation, 22> kOperations{{
     {"PosterizeOriginal", [](Image& rgb, const Edit& edit) { posterize(rgb, 4 + whole(edit, 4)); }},
     {"Solarize", [](Image& rgb, const Edit& edit) { solarize(rgb, whole(edit, 256)); }},
     {"SolarizeIncreasing", [](Image& rgb, const Edit& edit) { solarize(rgb, 256 - whole(edit, 256)); }},
-    {"SolarizeAdd", lighten_dark_half},
+    {"SolarizeAdd", [](Image& rgb, const Edit& edit) { lighten_dark_half(rgb, std::min(whole(edit, 110), 128)); }},
     {"Color", enhance<adjust_saturation>},
     {"ColorIncreasing", enhance_increasing<adjust_saturation>},
     {"Contrast", enhance<adjust_contrast>},

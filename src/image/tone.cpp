@@ -1,10 +1,30 @@
 #include "image/tone.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 namespace diptych {
 namespace {
+
+// The new value of each byte.
+using ToneCurve = std::array<uint8_t, 256>;
+
+void apply_curves(Image& rgb, const std::array<ToneCurve, 3>& curves) {
+  const uint8_t* end = rgb.pixels.data() + rgb.pixels.size();
+  for (uint8_t* pixel = rgb.pixels.data(); pixel < end; pixel += 3) {
+#pragma GCC unroll 3
+    for (size_t c = 0; c < 3; ++c) pixel[c] = curves[c][pixel[c]];
+  }
+}
+
+// Replaces each byte with `change(byte)`.
+template <class Change>
+void change_tones(Image& rgb, const Change& change) {
+  ToneCurve curve{};
+  for (int value = 0; value < 256; ++value) curve[value] = static_cast<uint8_t>(change(value));
+  apply_curves(rgb, {curve, curve, curve});
+}
 
 struct Histogram {
   int darkest() const {
@@ -55,14 +75,6 @@ void flatten(const Histogram& histogram, ToneCurve& curve) {
 
 }  // namespace
 
-void apply_curves(Image& rgb, const std::array<ToneCurve, 3>& curves) {
-  const uint8_t* end = rgb.pixels.data() + rgb.pixels.size();
-  for (uint8_t* pixel = rgb.pixels.data(); pixel < end; pixel += 3) {
-#pragma GCC unroll 3
-    for (size_t c = 0; c < 3; ++c) pixel[c] = curves[c][pixel[c]];
-  }
-}
-
 void auto_contrast(Image& rgb) { apply_by_histogram(rgb, stretch); }
 
 void equalize(Image& rgb) { apply_by_histogram(rgb, flatten); }
@@ -74,6 +86,10 @@ void posterize(Image& rgb, int bits) {
 
 void solarize(Image& rgb, int threshold) {
   change_tones(rgb, [threshold](int value) { return value < threshold ? value : 255 - value; });
+}
+
+void lighten_dark_half(Image& rgb, int amount) {
+  change_tones(rgb, [amount](int value) { return value < 128 ? value + amount : value; });
 }
 
 }  // namespace diptych

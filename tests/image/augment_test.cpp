@@ -10,28 +10,35 @@
 namespace diptych::testing {
 namespace {
 
-class Warp : public OnEachInstructionSet {};
+class Edits : public OnEachInstructionSet {};
 
 Image ramp() { return decode_image(fixture("ramp.png"), PixelMode::kAsSeen); }
 
 }  // namespace
 
 // On a ramp many results are whole numbers but for rounding, so a fused multiply-add would show.
-TEST_P(Warp, EveryInstructionSetGivesTheSamePixels) {
-  const auto warped = [image = to_rgb(ramp())] {
+TEST_P(Edits, EveryInstructionSetGivesTheSamePixels) {
+  const auto all_results = [image = to_rgb(ramp())] {
     std::vector<std::vector<uint8_t>> results;
     for (const Filter filter : {Filter::kBilinear, Filter::kBicubic}) {
       for (const Affine& map : {rotation(image.size(), -27), {1, 0.2, 0, 0, 1, 0}, {1, 0.1, 0.3, 0.3, 1, -0.1}}) {
         results.push_back(warp(image, map, filter, {1, 2, 3}).pixels);
       }
     }
+    for (const char* operation : {"Sharpness", "Color", "Contrast"}) {
+      for (const double magnitude : {0, 3, 9}) {
+        Image edited = image;
+        apply_edit(edited, {operation, magnitude});
+        results.push_back(edited.pixels);
+      }
+    }
     return results;
   };
-  const auto here = warped();
+  const auto here = all_results();
   hwy::SetSupportedTargetsForTest(0);
-  EXPECT_EQ(here, warped());
+  EXPECT_EQ(here, all_results());
 }
-ON_EACH_INSTRUCTION_SET(Warp);
+ON_EACH_INSTRUCTION_SET(Edits);
 
 TEST(Augment, WhatOpenClipLacksDrawsNoRandomNumbers) {
   Random used(Draw::kAugmentation, {1});

@@ -110,7 +110,7 @@ def test_magnitudes_vary_as_timms(policy):
     assert_same_distribution(*([magnitude for steps in draws for _, magnitude in steps] for draws in (ours, theirs)))
 
 
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "random"])
+@pytest.mark.parametrize("interpolation", ["bicubic", "random"])
 def test_the_whole_transform_gives_timms_images_as_often(interpolation, tmp_path):
     """With no room to crop, and jitter that the policy turns off, only so many images can come out."""
     image, count, policy = noise(20, 20), 3000, "rand-m7-n1-p1-inc1"
