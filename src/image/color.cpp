@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "image/blend.h"
+
 namespace diptych {
 namespace {
 
@@ -12,16 +14,9 @@ using Triple = std::array<int, 3>;
 // ITU-R 601 luma in 16-bit fixed point.
 int luma(const uint8_t* pixel) { return (pixel[0] * 19595 + pixel[1] * 38470 + pixel[2] * 7471 + 0x8000) >> 16; }
 
-// Moves each pixel away from the grey level `base(pixel)`, or towards it for a factor below 1.
-template <class Base>
-void blend(Image& rgb, float factor, const Base& base) {
-  for (size_t i = 0; i < rgb.pixels.size(); i += 3) {
-    uint8_t* pixel = &rgb.pixels[i];
-    const auto gray = static_cast<float>(base(pixel));
-    for (int c = 0; c < 3; ++c) {
-      pixel[c] = static_cast<uint8_t>(std::clamp(gray + factor * (static_cast<float>(pixel[c]) - gray), 0.0F, 255.0F));
-    }
-  }
+void blend_with_gray(Image& rgb, uint8_t gray, float factor) {
+  const std::vector<uint8_t> base(rgb.row_bytes(), gray);
+  for (int y = 0; y < rgb.height; ++y) blend(base, factor, rgb.at(0, y));
 }
 
 // Hue, saturation and value, each a byte. The mix of float and double is Pillow's, and decides the truncation.
@@ -55,18 +50,33 @@ Triple from_hsv(const Triple& hsv) {
 
 }  // namespace
 
-void adjust_brightness(Image& rgb, float factor) {
-  blend(rgb, factor, [](const uint8_t* /*pixel*/) { return 0; });
-}
+void adjust_brightness(Image& rgb, float factor) { blend_with_gray(rgb, 0, factor); }
 
 void adjust_contrast(Image& rgb, float factor) {
-  double sum = 0;
+  int64_t sum = 0;
   for (size_t i = 0; i < rgb.pixels.size(); i += 3) sum += luma(&rgb.pixels[i]);
-  const long mean = std::lround(sum / rgb.width / rgb.height);
-  blend(rgb, factor, [mean](const uint8_t* /*pixel*/) { return mean; });
+  blend_with_gray(rgb, static_cast<uint8_t>(std::lround(static_cast<double>(sum) / rgb.width / rgb.height)), factor);
 }
 
-void adjust_saturation(Image& rgb, float factor) { blend(rgb, factor, luma); }
+void adjust_saturation(Image& rgb, float factor) {
+  std::vector<uint8_t> gray(rgb.row_bytes());
+  for (int y = 0; y < rgb.height; ++y) {
+    uint8_t* row = rgb.at(0, y);
+    for (size_t i = 0; i < gray.size(); i += 3) gray[i] = gray[i + 1] = gray[i + 2] = luma(row + i);
+    blend(gray, factor, row);
+  }
+}
+
+// The outermost pixels stay as they are.
+void adjust_sharpness(Image& rgb, float factor) {
+  if (rgb.width < 3) return;
+  const Image source = rgb;
+  std::vector<uint8_t> smoothed(rgb.row_bytes() - 6);
+  for (int y = 1; y + 1 < rgb.height; ++y) {
+    smooth(source.at(1, y), source.row_bytes(), smoothed);
+    blend(smoothed, factor, rgb.at(1, y));
+  }
+}
 
 void adjust_hue(Image& rgb, float turns) {
   const auto shift = static_cast<int>(turns * 255.0);
