@@ -17,7 +17,7 @@ set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS DIPTYCH_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 if(DIPTYCH_WITH_TORCH)
-  diptych_sources(torch_test_sources ops dist optim losses eval)
+  diptych_sources(torch_test_sources ops dist models optim losses eval)
   diptych_test_program(torch_tests "diptych;GTest::gtest_main" ${torch_test_sources})
   diptych_test_program(probe diptych program/probe.cpp)
   add_subdirectory(npu)

@@ -8,7 +8,9 @@
 #include "ops/adamw.h"
 #include "ops/add_layer_norm.h"
 #include "ops/attention.h"
+#include "ops/batch_norm.h"
 #include "ops/bias_gelu.h"
+#include "ops/convolution.h"
 #include "ops/dispatch.h"
 #include "ops/frozen_linear.h"
 #include "ops/matmul.h"
@@ -102,6 +104,42 @@ void try_to_patches(TrialRun& run) {
   }
 }
 
+void try_batch_norm(TrialRun& run) {
+  for (const Shape& shape : run.cases<Shape>(1, {{147, 64}, {5, 2048}, {8300, 21}})) {
+    for (const bool ends_block : {true, false}) {
+      const auto optional = [&](const at::Tensor& x) { return ends_block ? x : at::Tensor(); };
+      const at::Tensor x = run.narrow(shape), dy = run.narrow(shape);
+      const ChannelNorm norm{channel_moments(x), run.wide(shape[1]), run.wide(shape[1]), 1e-2,
+                             optional(run.wide(shape[0]))};
+      run.forward.insert(run.forward.end(), {norm.moments.mean, norm.moments.variance});
+      run.forward.push_back(batch_norm(x, norm, optional(run.narrow(shape)), /*relu=*/ends_block));
+      // Not with that result, since its rounding decides what ReLU lets through.
+      const at::Tensor sums = batch_norm_sums(dy, optional(run.narrow(shape)), x, norm);
+      batch_norm_backward(dy, x, norm, sums, shape[0]);
+      run.backward.insert(run.backward.end(), {sums.to(run.narrow_type()), dy, x});
+    }
+  }
+}
+
+struct ConvolutionCase {
+  std::array<int64_t, 4> x;
+  int64_t outputs, side, stride;
+};
+
+// None is quick: no accelerator has a fused form, and models without convolutions need not wait for its library.
+void try_convolution(TrialRun& run) {
+  for (const auto& [shape, outputs, side, stride] : run.cases<ConvolutionCase>(0, {{{2, 30, 23, 3}, 16, 7, 2},
+                                                                                   {{3, 14, 14, 64}, 72, 3, 1},
+                                                                                   {{1, 7, 5, 21}, 13, 3, 1},
+                                                                                   {{2, 9, 12, 24}, 40, 3, 2}})) {
+    const at::Tensor x = run.narrow(shape), weight = run.narrow({outputs, shape[3], side, side});
+    const at::Tensor y = convolution(x, weight, stride), grad = run.wide(weight.sizes());
+    const at::Tensor dx = convolution_backward(run.narrow(y.sizes()), x, weight, stride, grad, /*wants_dx=*/true);
+    run.forward.push_back(y);
+    run.backward.insert(run.backward.end(), {dx, grad.to(run.narrow_type())});
+  }
+}
+
 // A layer's output, and the gradient of its weight written and then added to.
 void try_matmul(TrialRun& run) {
   for (const auto& [rows, inputs, outputs] :
@@ -168,11 +206,14 @@ at::Tensor TrialRun::bytes(at::IntArrayRef shape) {
 
 // An operator comes after those that its plain form calls.
 std::span<const Trial> trials() {
-  static constexpr std::array<Trial, 7> kTrials{{
+  static constexpr std::array<Trial, 9> kTrials{{
       {"add_layer_norm", try_add_layer_norm, replace<plain::add_layer_norm, plain::add_layer_norm_backward>},
       {"bias_gelu", try_bias_gelu, replace<plain::bias_gelu, plain::bias_gelu_backward>},
       {"attention", try_attention, replace<plain::attention, plain::attention_backward>},
       {"to_patches", try_to_patches, replace<plain::to_patches>},
+      {"batch_norm", try_batch_norm,
+       replace<plain::channel_moments, plain::batch_norm, plain::batch_norm_sums, plain::batch_norm_backward>},
+      {"convolution", try_convolution, replace<plain::convolution, plain::convolution_backward>},
       {"matmul", try_matmul, replace<plain::matmul>},
       {"frozen_linear", try_frozen_linear, replace<plain::freeze, plain::frozen_linear>},
       {"adamw", try_adamw, replace<plain::adamw>},

@@ -119,7 +119,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("_reshape_alias", at::native::_reshape_alias);
   library.impl("unfold", at::native::unfold);
   // The forms that LibTorch would put together for an unknown device are not what a vendor runs.
-  for (const char* name : {"native_layer_norm", "index_select"}) {
+  for (const char* name : {"native_layer_norm", "index_select", "convolution", "convolution_backward"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<run_on_host>());
   }
 }

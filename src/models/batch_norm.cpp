@@ -1,0 +1,83 @@
+#include "models/batch_norm.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
+
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+
+namespace diptych {
+namespace {
+
+// PyTorch's defaults.
+constexpr double kEps = 1e-5;
+constexpr double kMomentum = 0.1;
+
+ops::Moments pooled(const ops::Moments& own, const Group& group) {
+  if (group.size() == 1) return own;
+  const at::Tensor all = group.gather(at::stack({own.mean, own.variance}).unsqueeze(0));  // [ranks, 2, channels]
+  const at::Tensor mean = all.select(1, 0).mean(0);
+  return {mean, all.select(1, 0).sub(mean).square_().add_(all.select(1, 1)).mean(0)};
+}
+
+void follow(at::Tensor running, const at::Tensor& observed, const at::Tensor& is_finite) {
+  at::where_out(running, is_finite, running.lerp(observed, kMomentum), running);
+}
+
+at::Tensor for_each_pixel(const at::Tensor& image_scales, const at::Tensor& x) {
+  if (!image_scales.defined()) return {};
+  return image_scales.unsqueeze(1).expand({x.size(0), x.size(1) * x.size(2)}).contiguous().flatten();
+}
+
+}  // namespace
+
+BatchNorm::BatchNorm(const Scope& scope, int64_t channels, double initial_gain)
+    : gamma_(scope.declare("weight", {channels}, Init::constant(initial_gain))),
+      beta_(scope.declare("bias", {channels}, Init::constant(0))),
+      running_mean_(scope.declare_buffer("running_mean", at::zeros(channels, at::kFloat))),
+      running_variance_(scope.declare_buffer("running_var", at::ones(channels, at::kFloat))),
+      batches_(scope.declare_buffer("num_batches_tracked", at::zeros({}, at::kLong))) {}
+
+at::Tensor BatchNorm::forward(const at::Tensor& x, const Ending& ending, Saved& saved) const {
+  if (!saved.norm.gamma.defined()) {
+    saved.norm = {at::GradMode::is_enabled() ? observe(x) : ops::Moments{*running_mean_, *running_variance_},
+                  gamma_->value(), beta_->value(), kEps, for_each_pixel(ending.image_scales, x)};
+  }
+  at::Tensor y = ops::batch_norm(x, saved.norm, ending.shortcut, ending.relu);
+  saved.x = x;
+  if (ending.relu) saved.y = y;
+  return y;
+}
+
+at::Tensor BatchNorm::backward(const at::Tensor& dy, Saved& saved) const {
+  const at::Tensor sums = ops::batch_norm_sums(dy, std::exchange(saved.y, {}), saved.x, saved.norm);
+  gamma_->add_grad(sums[0]);  // This rank's share, as for every parameter.
+  beta_->add_grad(sums[1]);
+  group_.sum(sums);
+  ops::batch_norm_backward(dy, saved.x, saved.norm, sums, values_per_channel(dy));
+  return std::exchange(saved.x, {});
+}
+
+// The batch's moments, which the running ones then move towards.
+ops::Moments BatchNorm::observe(const at::Tensor& x) const {
+  const int64_t count = values_per_channel(x);
+  if (count < 2) {
+    fail("BatchNorm needs more than one value for each channel, and ", gamma_->name(), " gets ", count,
+         ". Raise --batch-size, or use larger images.");
+  }
+  ops::Moments batch = pooled(ops::channel_moments(x), group_);
+  const at::Tensor unbiased = batch.variance.mul(static_cast<double>(count) / static_cast<double>(count - 1));
+  // A batch that overflows is skipped by the optimizer, and must leave no trace here either.
+  const at::Tensor is_finite = unbiased.lt(INFINITY);
+  follow(*running_mean_, batch.mean, is_finite);
+  follow(*running_variance_, unbiased, is_finite);
+  batches_->add_(1);
+  return batch;
+}
+
+}  // namespace diptych

@@ -1,0 +1,61 @@
+#include "ops/convolution.h"
+
+#include <ATen/ops/convolution.h>
+#include <ATen/ops/convolution_backward.h>
+
+#include "ops/dispatch.h"
+
+namespace diptych::ops {
+namespace {
+
+void check_shapes(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
+  TORCH_CHECK(x.dim() == 4 && weight.dim() == 4 && x.size(3) == weight.size(1) && weight.size(2) == weight.size(3) &&
+                  weight.size(2) % 2 == 1 && stride > 0,
+              "convolution expects [images, height, width, inputs] and [outputs, inputs, side, side] with an odd side, "
+              "and got ",
+              x.sizes(), " and ", weight.sizes(), " with a stride of ", stride);
+}
+
+}  // namespace
+
+at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
+  check_shapes(x, weight, stride);
+  return dispatch<plain::convolution>("diptych::convolution", x, weight, stride);
+}
+
+at::Tensor convolution_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight, int64_t stride,
+                                const at::Tensor& dweight, bool wants_dx) {
+  check_shapes(x, weight, stride);
+  const std::array y_shape{x.size(0), (x.size(1) + stride - 1) / stride, (x.size(2) + stride - 1) / stride,
+                           weight.size(0)};
+  TORCH_CHECK(dy.sizes().equals(y_shape) && dweight.sizes() == weight.sizes(), "convolution expects gradients of ",
+              at::IntArrayRef(y_shape), " and ", weight.sizes(), ", and got ", dy.sizes(), " and ", dweight.sizes());
+  return dispatch<plain::convolution_backward>("diptych::convolution_backward", dy, x, weight, stride, dweight,
+                                               wants_dx);
+}
+
+at::Tensor plain::convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
+  const int64_t padding = weight.size(2) / 2;
+  return channels_last(at::convolution(channels_first(x), weight, /*bias=*/{}, {stride, stride}, {padding, padding},
+                                       /*dilation=*/{1, 1}, /*transposed=*/false, /*output_padding=*/{0, 0},
+                                       /*groups=*/1));
+}
+
+at::Tensor plain::convolution_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight,
+                                       int64_t stride, const at::Tensor& dweight, bool wants_dx) {
+  const int64_t padding = weight.size(2) / 2;
+  auto [dx, more, dbias] = at::convolution_backward(
+      channels_first(dy), channels_first(x), weight, /*bias_sizes=*/{}, {stride, stride}, {padding, padding},
+      /*dilation=*/{1, 1}, /*transposed=*/false, /*output_padding=*/{0, 0}, /*groups=*/1, {wants_dx, true, false});
+  dweight.add_(more);
+  return wants_dx ? channels_last(dx) : at::Tensor();
+}
+
+TORCH_LIBRARY_FRAGMENT(diptych, library) {
+  define<plain::convolution>(library, "convolution(Tensor x, Tensor weight, int stride) -> Tensor");
+  define<plain::convolution_backward>(library,
+                                      "convolution_backward(Tensor dy, Tensor x, Tensor weight, int stride, "
+                                      "Tensor(a!) dweight, bool wants_dx) -> Tensor");
+}
+
+}  // namespace diptych::ops
