@@ -17,6 +17,8 @@ def test_the_doctor_checks_the_cpu():
         "add_layer_norm",
         "bias_gelu",
         "attention",
+        "batch_norm",
+        "convolution",
         "matmul",
     ]
 
