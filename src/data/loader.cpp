@@ -119,6 +119,7 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
   if (batch.size() == 0) return std::nullopt;
   for (const Slot& slot : std::span(done.slots).first(batch.size())) {
     batch.tokens.push_back(slot.tokens);
+    batch.labels.push_back(slot.label);
     batch.image_ids.push_back(slot.image_id);
     if (!slot.fault.empty()) batch.faults.push_back(slot.fault);
   }
@@ -177,7 +178,6 @@ std::optional<Loader::Job> Loader::take_job() {
     return std::nullopt;
   }
   pending.batch.names.push_back(sample->name);
-  pending.batch.labels.push_back(sample->label);
   pending.batch.end = stream_->position();
   pending.closed = slot + 1 == options_.batch_size;
   ++pending.in_progress;
@@ -218,6 +218,7 @@ std::string Loader::try_sample(Sample sample, const Job& job) const try {
 
 void Loader::prepare(Sample& sample, const Job& job) const {
   Slot& slot = job.pending->slots[job.slot];
+  slot.label = sample.label;
   slot.tokens = options_.tokenizer.encode(sample.caption);
 
   const std::string bytes = read_bytes(std::move(sample.image));

@@ -52,6 +52,7 @@ class Loader {
  private:
   struct Slot {
     std::vector<int32_t> tokens;
+    int64_t label = -1;
     uint64_t image_id = 0;
     std::string fault;  // Why the sample was replaced.
     std::exception_ptr error;

@@ -2,6 +2,7 @@
 
 #include "data/loader.h"
 #include "dist/group.h"
+#include "formats/value.h"
 #include "models/classifier_resolve.h"
 #include "models/resnet.h"
 #include "models/vit.h"

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "device/transfer.h"
 #include "ops/adamw.h"
 #include "ops/add_layer_norm.h"
 #include "ops/attention.h"
@@ -12,6 +13,7 @@
 #include "ops/bias_gelu.h"
 #include "ops/convolution.h"
 #include "ops/dispatch.h"
+#include "ops/dropout.h"
 #include "ops/frozen_linear.h"
 #include "ops/matmul.h"
 #include "ops/sgd.h"
@@ -156,6 +158,15 @@ void try_matmul(TrialRun& run) {
   }
 }
 
+// Samples of 197 values end inside a pack, and the last key wraps around.
+void try_dropout(TrialRun& run) {
+  for (const int64_t width : run.cases<int64_t>(1, {197, 3, 20'000})) {
+    const at::Tensor x = run.narrow({8, width});
+    const std::vector<int64_t> keys{0, 1, 77, 1 << 20, 1 << 30, INT32_MAX, int64_t{INT32_MAX} + 5, UINT32_MAX - 1};
+    run.forward.push_back(dropout(x, {to_device(keys, x.device()), 0x9e3779b9, 0.3}));
+  }
+}
+
 void try_frozen_linear(TrialRun& run) {
   for (const Shape& shape : run.cases<Shape>(1, {{72, 96}, {5, 7}})) {
     const at::Tensor weight = run.narrow(shape), bias = run.wide(shape[0]);
@@ -241,7 +252,7 @@ at::Tensor TrialRun::bytes(at::IntArrayRef shape) {
 
 // An operator comes after those that its plain form calls.
 std::span<const Trial> trials() {
-  static constexpr std::array<Trial, 9> kTrials{{
+  static constexpr std::array<Trial, 12> kTrials{{
       {"add_layer_norm", try_add_layer_norm, replace<plain::add_layer_norm, plain::add_layer_norm_backward>},
       {"bias_gelu", try_bias_gelu, replace<plain::bias_gelu, plain::bias_gelu_backward>},
       {"attention", try_attention, replace<plain::attention, plain::attention_backward>},
@@ -251,6 +262,7 @@ std::span<const Trial> trials() {
       {"convolution", try_convolution, replace<plain::convolution, plain::convolution_backward>},
       {"matmul", try_matmul, replace<plain::matmul>},
       {"frozen_linear", try_frozen_linear, replace<plain::freeze, plain::frozen_linear>},
+      {"dropout", try_dropout, replace<plain::dropout>},
       {"adamw", try_adamw, replace<plain::adamw>},
       {"lamb_direction", try_lamb_direction, replace<plain::lamb_direction>},
       {"sgd", try_sgd, replace<plain::sgd>},

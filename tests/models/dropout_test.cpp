@@ -32,8 +32,9 @@ TEST(Dropout, DropsItsShareIndependentlyAndKeepsTheMean) {
   EXPECT_NEAR(mean_of(y), 1, 0.004);
   const at::Tensor dropped = y.eq(0);
   EXPECT_NEAR(mean_of(dropped), 0.25, 0.003);
-  for (const at::Tensor& other : {ops::dropout(ones, dropout.mask(Site::kMlpBranch, 1)),
-                                  ops::dropout(ones, dropout.mask(Site::kAttentionBranch, 0)), y.flip(0), y.roll(1, 1)}) {
+  for (const at::Tensor& other :
+       {ops::dropout(ones, dropout.mask(Site::kMlpBranch, 1)),
+        ops::dropout(ones, dropout.mask(Site::kAttentionBranch, 0)), y.flip(0), y.roll(1, 1)}) {
     EXPECT_NEAR(mean_of(dropped.logical_and(other.eq(0))), 0.25 * 0.25, 0.003);
   }
 }

@@ -200,4 +200,17 @@ def animals(tmp_path_factory):
 def fit(tmp_path):
     """A classifier's training command that logs every step below `tmp_path`, and lacks its model and data."""
     logs = ("--logs", tmp_path, "--name", "run", "--log-every-n-steps", 1, "--report-to", "tensorboard")
-    return ("train", "--task", "classify", "--batch-size", 16, "--epochs", 1, "--save-frequency", 0, "--threads", 1, *logs)
+    return (
+        "train",
+        "--task",
+        "classify",
+        "--batch-size",
+        16,
+        "--epochs",
+        1,
+        "--save-frequency",
+        0,
+        "--threads",
+        1,
+        *logs,
+    )

@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import checkpoint, peer_flags, relative_error, run, run_open_clip, update_error
-from jobs import AUGMENT, assert_same_state
+from classifiers import determined
+from helpers import checkpoint, peer_flags, relative_error, results, run, run_open_clip, update_error
+from jobs import AUGMENT, assert_same_state, losses
 from PIL import Image
 from steps import assert_same_gradients, first_gradients, steps_on, without_key_biases
 
@@ -22,7 +23,7 @@ def train_peer(folder, *flags):
 def test_the_doctor_passes_every_operator(accelerator):
     report = accelerator.run("doctor", "--device", accelerator.name).stdout
     print(report)
-    assert f"All {9 if accelerator.name == 'cpu' else 27} checks passed" in report
+    assert f"All {12 if accelerator.name == 'cpu' else 36} checks passed" in report
     assert all(" fused " in line for line in report.splitlines() if " attention " in line or " add_layer_norm " in line)
 
 
@@ -91,3 +92,28 @@ def test_two_ranks_give_the_results_of_one_cpu(accelerator, small, pairs, tmp_pa
     job = ("eval", *small.flags, "--precision", "fp32", "--val-data", pairs.table, "--batch-size", 5)
     expected = json.loads(run(*job, "--device", "cpu").stdout)
     assert json.loads(accelerator.run(*job, *ranks).stdout) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "flags"), [("tiny_vit", "--opt lamb --attention-dropout 0.1"), ("tiny_resnet", "--opt sgd")]
+)
+def test_a_classifier_gives_the_results_of_a_cpu(model, flags, accelerator, animals, fit, request, tmp_path):
+    """With the same masks, and with the moments in host memory."""
+    model = request.getfixturevalue(model)
+    random = "--mixup --dropout 0.1 --drop-path 0.2 --aug-cfg re_prob=0.5 --optimizer-state-offchip --precision fp32"
+    job = (
+        *fit,
+        *model.flags,
+        "--train-data",
+        animals.folder,
+        "--val-data",
+        animals.folder,
+        *f"{flags} {random} --lr 0.01".split(),
+    )
+    run(*job, "--device", "cpu", "--name", "cpu")
+    accelerator.run(*job)
+    states = [checkpoint(tmp_path / name, 1)["state_dict"] for name in ["run", "cpu"]]
+    assert update_error(*map(determined, [*states, model.peer.state_dict()])) < 1e-3
+    assert results(tmp_path / "run")[0] == pytest.approx(results(tmp_path / "cpu")[0], abs=1e-4)
+    accelerator.run(*job, "--precision", "amp_bf16", "--name", "mixed")
+    assert losses(tmp_path / "mixed") == pytest.approx(losses(tmp_path / "cpu"), rel=MIXED["amp_bf16"])

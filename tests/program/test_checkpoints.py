@@ -128,9 +128,9 @@ def test_format_version_2(job, tmp_path):
     place = {"samples": 4, "window": 0, "offset": 4, "other_lanes": [], "pass": 0, "shards_read": []}
     assert own["data"] == {"seed": 9, "epoch_samples": 16, **place, "bad_in_epoch": 0, "bad_samples": 0}
     assert "needs its --seed 9" in error_of(*job, "--resume", "latest")
-    own["format_version"] = 3
+    own["format_version"] = 4
     torch.save(saved, tmp_path / "newer.pt")
-    assert "format version 3" in error_of(*job, "--resume", tmp_path / "newer.pt", "--name", "b")
+    assert "format version 4" in error_of(*job, "--resume", tmp_path / "newer.pt", "--name", "b")
 
 
 @pytest.mark.parametrize("split", ["--batch-size 2", "--batch-size 1 --nproc 2"])

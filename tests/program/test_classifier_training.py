@@ -44,7 +44,17 @@ def assert_follows(folder, epoch, peer, start, expected_losses):
 )
 def test_twenty_steps_of_each_optimizer(flags, optimizer, tiny_vit, animals, fit, tmp_path):
     schedule = ("--epochs", 20, "--warmup", 4, "--lr-scheduler", "cosine-from-zero", "--wd", 0.03)
-    run(*fit, *tiny_vit.flags, "--train-data", animals.folder, *UNCHANGED, *schedule, *flags.split(), "--label-smoothing", 0.1)
+    run(
+        *fit,
+        *tiny_vit.flags,
+        "--train-data",
+        animals.folder,
+        *UNCHANGED,
+        *schedule,
+        *flags.split(),
+        "--label-smoothing",
+        0.1,
+    )
     peer = copy.deepcopy(tiny_vit.peer)
     rates = cosine_rates(float(flags.split("--lr ")[1].split()[0]), 4, 20)
     expected = train_peer(peer, optimizer(groups_of(peer, 0.03)), animals, rates, smoothing=0.1)
@@ -87,7 +97,19 @@ def test_mixup_blends_images_and_labels_alike(tiny_vit, fit, tmp_path):
 
 def test_the_split_of_a_step_does_not_matter(tiny_vit, fit, tmp_path):
     data = write_classes(tmp_path / "data", 50, size=(50, 40))
-    job = (*fit, *tiny_vit.flags, "--train-data", data.folder, *VIT_RANDOM, "--epochs", 2, "--opt", "lamb", "--lr", 0.01)
+    job = (
+        *fit,
+        *tiny_vit.flags,
+        "--train-data",
+        data.folder,
+        *VIT_RANDOM,
+        "--epochs",
+        2,
+        "--opt",
+        "lamb",
+        "--lr",
+        0.01,
+    )
     run(*job)
     whole = determined(checkpoint(tmp_path / "run", 2)["state_dict"])
     for name, flags in {
@@ -107,12 +129,39 @@ def test_device_iterations_are_updates_that_share_a_rate(tiny_vit, fit, tmp_path
     one = write_classes(tmp_path / "one", 1, names=["2"])
     (tmp_path / "same.csv").write_text("filepath,label\n" + f"{one.files[0]},2\n" * 14)
     one.labels += 2
-    job = (*fit, *tiny_vit.flags, "--train-data", tmp_path / "same.csv", "--num-classes", 4, "--batch-size", 2, *UNCHANGED)
+    job = (
+        *fit,
+        *tiny_vit.flags,
+        "--train-data",
+        tmp_path / "same.csv",
+        "--num-classes",
+        4,
+        "--batch-size",
+        2,
+        *UNCHANGED,
+    )
     steps = ("--device-iterations", 3, "--training-steps", 5, "--warmup", 2, "--lr-scheduler", "cosine-from-zero")
-    log = run(*job, *steps, "--opt", "sgd", "--lr", 0.002, "--checkpoint-output-dir", tmp_path / "out", "--checkpoint-steps", 3, "--val-data", one.folder, "--val-frequency", 9).stderr
+    log = run(
+        *job,
+        *steps,
+        "--opt",
+        "sgd",
+        "--lr",
+        0.002,
+        "--checkpoint-output-dir",
+        tmp_path / "out",
+        "--checkpoint-steps",
+        3,
+        "--val-data",
+        one.folder,
+        "--val-frequency",
+        9,
+    ).stderr
     peer = copy.deepcopy(tiny_vit.peer)
     rates = cosine_rates(0.002, 2, 5)
-    expected = train_peer(peer, torch.optim.SGD(peer.parameters(), momentum=0.9), one, [r for r in rates for _ in range(3)])
+    expected = train_peer(
+        peer, torch.optim.SGD(peer.parameters(), momentum=0.9), one, [r for r in rates for _ in range(3)]
+    )
     assert losses(tmp_path / "run") == pytest.approx(expected[2::3], abs=1e-5)
     assert list(scalars(tmp_path / "run")["train/lr"].values()) == pytest.approx(rates)
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["step_0", "step_3", "step_4", "step_5"]
@@ -127,7 +176,16 @@ def test_device_iterations_are_updates_that_share_a_rate(tiny_vit, fit, tmp_path
 @pytest.mark.parametrize("model", ["tiny_vit", "tiny_resnet"])
 def test_a_signal_inside_a_long_step_changes_no_bit(model, request, fit, tmp_path):
     data = write_classes(tmp_path / "data", 64)
-    job = (*fit, *request.getfixturevalue(model).flags, "--train-data", data.folder, "--resume", "latest", "--epochs", 4)
+    job = (
+        *fit,
+        *request.getfixturevalue(model).flags,
+        "--train-data",
+        data.folder,
+        "--resume",
+        "latest",
+        "--epochs",
+        4,
+    )
     job = (*job, *(VIT_RANDOM if model == "tiny_vit" else RANDOM), "--batch-size", 4, "--accum-freq", 8, "--opt", "sgd")
     assert ("BatchNorm takes its statistics from 4 samples" in run(*job).stderr) == (model == "tiny_resnet")
     with Job(*job, "--name", "parts") as first:
@@ -170,7 +228,22 @@ def test_folders_tables_and_shards_give_the_same_labels(tiny_vit, animals, fit, 
             (tmp_path / "0.tar", "--classnames", tmp_path / "names.txt"),
         ]
     ):
-        run(*fit, *tiny_vit.flags, "--train-data", data, "--val-data", data, *flags, *UNCHANGED, "--crop-pct", 1, "--lr", 0, "--name", i)
+        run(
+            *fit,
+            *tiny_vit.flags,
+            "--train-data",
+            data,
+            "--val-data",
+            data,
+            *flags,
+            *UNCHANGED,
+            "--crop-pct",
+            1,
+            "--lr",
+            0,
+            "--name",
+            i,
+        )
         folder = tmp_path / str(i)
         assert [*losses(folder), results(folder)[0]["loss"]] == pytest.approx([expected.item()] * 2, abs=1e-5)
         assert checkpoint(folder, 1)["diptych"]["classifier_cfg"]["label_names"] == CLASSES

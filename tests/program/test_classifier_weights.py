@@ -110,7 +110,9 @@ def test_a_new_head_and_image_size(tiny_vit, fit, tmp_path):
     peer = timm.create_model(config["architecture"], num_classes=config["num_classes"], **config["model_args"])
     peer.load_state_dict(weights)
     expected = peer(pixels_of(data.files, **config["pretrained_cfg"]))
-    assert (logits_of("--pretrained", tmp_path / "run/checkpoints/epoch_1.pt", data.folder) - expected).abs().max() < 1e-5
+    assert (
+        logits_of("--pretrained", tmp_path / "run/checkpoints/epoch_1.pt", data.folder) - expected
+    ).abs().max() < 1e-5
 
 
 def test_the_tanh_layer(tiny_vit, animals, fit, tmp_path):
@@ -138,7 +140,23 @@ def test_starting_from_a_clip_image_tower(vision, make_model, animals, fit, tmp_
 
 @pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "vit_small_patch32_224", "resnet18"])
 def test_names_give_timms_shapes_and_initial_weights(name, animals, fit, tmp_path):
-    run(*fit, "--model", name, "--train-data", animals.folder, "--batch-size", 2, "--training-steps", 1, "--opt", "sgd", "--lr", 0, "--momentum", 0)
+    run(
+        *fit,
+        "--model",
+        name,
+        "--train-data",
+        animals.folder,
+        "--batch-size",
+        2,
+        "--training-steps",
+        1,
+        "--opt",
+        "sgd",
+        "--lr",
+        0,
+        "--momentum",
+        0,
+    )
     ours = load(tmp_path / "run/checkpoints/epoch_latest.pt")["state_dict"]
     peer = timm.create_model(name, num_classes=4)
     assert {k: x.shape for k, x in ours.items()} == {k: x.shape for k, x in peer.state_dict().items()}

@@ -2,13 +2,15 @@
 
 import copy
 import json
+import re
 
 import numpy as np
 import pytest
 import torch
-from classifiers import UNCHANGED, determined, groups_of, load, pixels_of, train_peer
-from helpers import assert_same_weights, checkpoint, error_of, run, update_error
+from classifiers import UNCHANGED, determined, groups_of, load, pixels_of, train_peer, write_classes
+from helpers import ROOT, assert_same_weights, checkpoint, error_of, run, update_error
 from jobs import picture
+from services import SERVICES
 from steps import steps_on
 
 
@@ -81,7 +83,9 @@ def test_cifar_10_from_its_binary_files_to_its_validation(tiny_vit, tmp_path):
     for i, image in enumerate(images):
         image.save(tmp_path / f"{i}.png")
     half = [0.5] * 3
-    pixels = pixels_of([tmp_path / f"{i}.png" for i in range(3, 10)], mean=half, std=half, crop_pct=0.875, interpolation="bilinear")
+    pixels = pixels_of(
+        [tmp_path / f"{i}.png" for i in range(3, 10)], mean=half, std=half, crop_pct=0.875, interpolation="bilinear"
+    )
     expected = torch.nn.functional.cross_entropy(peer(pixels), torch.arange(3, 10)).item()
     assert json.loads(metrics)["loss"] == pytest.approx(expected, abs=1e-5)
 
@@ -95,3 +99,34 @@ def test_flags_that_only_an_ipu_needs_say_so(tiny_vit, tmp_path):
     log = run(*job, *flags, "--name", "run", cwd=tmp_path).stderr
     assert "--executable-cache-dir is not needed: only an IPU" in log and "--byteio is not needed" in log
     assert list(tmp_path.rglob("*.pt")) == [] and params_of(tmp_path / "logs/run")["opt"] == "sgd"
+
+
+def test_the_eight_benchmarks_run_small_and_each_validation_reads_its_training(tiny_vit, tmp_path):
+    for split, count in {"train": 64, "validation": 10}.items():
+        write_classes(tmp_path / "imagenet-raw-dataset" / split, count, (50, 40), ["n01440764", "n01443537"])
+    (tmp_path / "launch").write_text(f'#!/bin/sh\nexec {SERVICES}/mpirun --allow-run-as-root --oversubscribe "$@"\n')
+    (tmp_path / "launch").chmod(0o755)
+    sizes = "RANKS=1 MANY_RANKS=2 BATCH=8 ACCUMULATION=1 ITERATIONS=3 FINETUNE_STEPS=4 PRETRAIN_STEPS=6 PRETRAIN_LAST=5 WORKERS=1"
+    paths = {
+        "DATASETS_DIR": tmp_path,
+        "LAUNCHER": tmp_path / "launch",
+        "FINETUNE_MODEL": tiny_vit.folder,
+        "PRETRAIN_MODEL": tiny_vit.config,
+    }
+    env = dict(word.split("=") for word in sizes.split()) | {name: str(path) for name, path in paths.items()}
+    logs = tmp_path / "logs"
+    run("bench", "--spec", ROOT / "examples/vit/benchmarks.yml", "--include-convergence", "--log-dir", logs, env=env)
+
+    found = {
+        name: variants[0]["results"]
+        for name, variants in json.loads((logs / "benchmark_results.json").read_text()).items()
+    }
+    assert len(found) == 8
+    for training, step in [("lamb_pretrain_real_pod64", "pretrain/step_5"), ("finetune_real_pod16", "finetune/step_4")]:
+        log, kind = (logs / f"vit_{training}_conv/stderr").read_text(), step.split("/")[0]
+        assert found[f"vit_{training}_conv"]["loss"]["final"] == float(re.findall(r"Lr: \S+ loss: (\S+)", log)[-1])
+        validation = (logs / f"vit_{kind}_validation_real_pod4/stderr").read_text()
+        assert (
+            step in validation
+            and re.findall("Valid Accuracy.*", validation) == re.findall("Valid Accuracy.*", log)[-1:]
+        )

@@ -25,7 +25,9 @@ def assert_same_steps(model, logs, flags):
     return whole
 
 
-@pytest.mark.parametrize("clip", [(), ("--grad-clip-norm", 0.5)], ids=["unclipped", "clipped"])
+@pytest.mark.parametrize(
+    "clip", [pytest.param((), marks=pytest.mark.long), ("--grad-clip-norm", 0.5)], ids=["unclipped", "clipped"]
+)
 def test_vit_b_32(vit_b_32, make_pairs, clip, tmp_path):
     pairs = make_pairs(6, size=(224, 224))
     norm = assert_same_gradients(*train_both(tmp_path / "one", *vit_b_32.flags, *steps_on(pairs, 1), *clip))

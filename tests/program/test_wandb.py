@@ -23,6 +23,7 @@ while data := store.scan_data():
     if record.HasField("run"):
         config = {item.key: json.loads(item.value_json) for item in record.run.config.update}
         found |= {"id": record.run.run_id, "project": record.run.project, "notes": record.run.notes, "config": config}
+        found["name"] = record.run.display_name
     if record.HasField("history"):
         found["history"].append({i.key or i.nested_key[0]: json.loads(i.value_json) for i in record.history.item})
 print(json.dumps(found))
@@ -80,3 +81,14 @@ def test_a_dying_client_does_not_stop_training(train, pairs, offline, tmp_path):
         log = job.end(0)
     assert log.count("Nothing more goes to the wandb client") == 1 and steps_logged(log) == 300
     assert checkpoint(tmp_path / "run", 150)["diptych"]["step"] == 300
+
+
+def test_a_classifier_takes_graphcores_flags(fit, tiny_vit, animals, offline, tmp_path):
+    data = ("--train-data", animals.folder, "--val-data", animals.folder)
+    run(*fit, *tiny_vit.flags, *data, "--wandb", "True", "--wandb-run-name", "first try", env=offline)
+    (found,) = logged(tmp_path, offline)
+    assert (
+        found["name"] == "first try"
+        and found["history"][0]["train/accuracy"] == scalars(tmp_path / "run")["train/accuracy"][0]
+    )
+    assert found["history"][-1]["val/top1"] == results(tmp_path / "run")[0]["top1"]
