@@ -38,7 +38,7 @@ def assert_follows(folder, epoch, peer, start, expected_losses):
         ("--opt sgd --momentum 0.8 --lr 0.05", lambda groups: torch.optim.SGD(groups, momentum=0.8)),
         ("--opt adam --lr 0.002", torch.optim.Adam),
         ("--opt adamw --lr 0.002 --beta2 0.95", lambda groups: torch.optim.AdamW(groups, betas=(0.9, 0.95))),
-        ("--opt lamb --lr 0.01", lambda groups: Lamb(groups, max_grad_norm=None)),
+        ("--opt lamb --lr 0.03", lambda groups: Lamb(groups, max_grad_norm=None)),
     ],
     ids=["sgd", "adam", "adamw", "lamb"],
 )

@@ -106,7 +106,8 @@ def test_the_eight_benchmarks_run_small_and_each_validation_reads_its_training(t
         write_classes(tmp_path / "imagenet-raw-dataset" / split, count, (50, 40), ["n01440764", "n01443537"])
     (tmp_path / "launch").write_text(f'#!/bin/sh\nexec {SERVICES}/mpirun --allow-run-as-root --oversubscribe "$@"\n')
     (tmp_path / "launch").chmod(0o755)
-    sizes = "RANKS=1 MANY_RANKS=2 BATCH=8 ACCUMULATION=1 ITERATIONS=3 FINETUNE_STEPS=4 PRETRAIN_STEPS=6 PRETRAIN_LAST=5 WORKERS=1"
+    sizes = "RANKS=1 MANY_RANKS=2 BATCH=8 ACCUMULATION=1 ITERATIONS=3 WORKERS=1"
+    sizes += " FINETUNE_STEPS=4 PRETRAIN_STEPS=6 PRETRAIN_LAST=5"
     paths = {
         "DATASETS_DIR": tmp_path,
         "LAUNCHER": tmp_path / "launch",
