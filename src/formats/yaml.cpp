@@ -55,7 +55,7 @@ class Unfolder {
   static void merge(const Json& sources, Json& map, const YAML::Node& place) {
     for (const Json& source : sources) {
       if (!source.is_object()) fail_at(place, "<< takes a map, or a list of maps");
-      for (const auto& item : source.items()) map.emplace(item.key(), item.value());
+      for (const auto& item : source.items()) map.emplace(item.key(), Json(item.value()));
     }
   }
 
