@@ -25,7 +25,7 @@ find_library(WEBP_LIBRARY webp REQUIRED)
 find_library(WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
 find_library(YAML_LIBRARY yaml-cpp REQUIRED)
 
-diptych_sources(core_sources base io text image formats kernels data)
+diptych_sources(core_sources base io text image formats kernels data bench)
 add_library(diptych_core STATIC ${core_sources})
 file(GLOB resources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/resources/*")
 diptych_embed_resources(diptych_core ${resources})

@@ -10,7 +10,7 @@ endfunction()
 
 add_custom_target(tests)
 
-diptych_sources(core_test_sources base io text image formats kernels data)
+diptych_sources(core_test_sources base io text image formats kernels data bench)
 diptych_test_program(core_tests "diptych_core;GTest::gtest_main" ${core_test_sources} support/files.cpp)
 # Only one source knows the path, so that checkouts in different folders share the other objects.
 set_source_files_properties(support/files.cpp PROPERTIES

@@ -17,13 +17,14 @@ struct Command {
   const char* summary;
 };
 
-constexpr std::array<Command, 6> kCommands{{
+constexpr std::array<Command, 7> kCommands{{
     {"train", run_train, "Train or fine-tune CLIP, with open_clip's flags"},
     {"eval", run_eval, "Measure zero-shot accuracy and retrieval"},
     {"embed", run_embed, "Write the embeddings of images or texts"},
     {"tokenize", run_tokenize, "Print the token ids of texts"},
     {"models", run_models, "List the models and their sizes, or profile one"},
     {"doctor", run_doctor, "Check the build, the devices and the fused operators"},
+    {"bench", run_bench, "Run the benchmarks of a YAML file"},
 }};
 
 void print_usage() {

@@ -12,6 +12,7 @@ void run_embed(std::span<const std::string> arguments);
 void run_tokenize(std::span<const std::string> arguments);
 void run_models(std::span<const std::string> arguments);
 void run_doctor(std::span<const std::string> arguments);
+void run_bench(std::span<const std::string> arguments);
 
 // The whole program: runs the command that `arguments` name, reports any failure, and returns the exit status.
 int run_program(std::span<const std::string> arguments);
