@@ -1,4 +1,4 @@
-"""open_clip's side of accelerator.py: accelerator_peer.py [compiled]. Its settings are open_clip_train.main's."""
+"""open_clip's side of accelerator.yml: accelerator_peer.py eager|compiled. Its settings are open_clip_train.main's."""
 
 import math
 import sys
@@ -6,9 +6,9 @@ from typing import Any
 
 import open_clip
 import torch
-from harness import Job, Work, serve
 from open_clip_train.data import CsvDataset
 from open_clip_train.precision import get_autocast
+from serving import Job, Work, serve
 
 
 def start(job: Job) -> tuple[Any, Any, Any]:
@@ -79,4 +79,4 @@ def classifier(job: Job) -> Work:
 
 
 if __name__ == "__main__":
-    serve(train_steps, embed_batch, classifier)
+    serve("open_clip", train_steps, embed_batch, classifier)

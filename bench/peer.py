@@ -1,4 +1,4 @@
-"""A peer's side of the benchmark: peer.py ENGINE. It takes the same requests as worker.cpp."""
+"""A peer's side of the benchmark: peer.py ENGINE. It takes the same jobs as worker.cpp."""
 
 import sys
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from typing import Any
 import open_clip
 import torch
 from engines import THREADS, Tower, make_encoder
-from harness import Job, Work, serve
 from open_clip_train.data import CsvDataset
 from PIL import Image
+from serving import Job, Work, serve
 
 
 def embedding(job: Job, kind: str, inputs: Callable[[Any], torch.Tensor]) -> Work:
@@ -78,4 +78,4 @@ def loss(job: Job) -> Work:
 
 
 if __name__ == "__main__":
-    serve(embed_images, embed_texts, classifier, load, tokenize, loss)
+    serve(sys.argv[1], embed_images, embed_texts, classifier, load, tokenize, loss)

@@ -1,4 +1,5 @@
-// diptych's side of the benchmark. Reads a job as a line of JSON, does it, and answers with a line: see harness.py.
+// diptych's side of the benchmark. It does a job that prepare.py has written and saves the result for check.py. If the
+// job says how many `items` it is, it then repeats it for as long as it is let run, with a line each time.
 #include <ATen/Parallel.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/add.h>
@@ -7,6 +8,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include <atomic>
+#include <fstream>
 #include <iostream>
 
 #include "base/stopwatch.h"
@@ -204,35 +206,46 @@ Work prepare(const Json& job) {
   return tasks.at(job.at("task"))(job);
 }
 
-Json answer(const Json& request, Work& work) {
-  if (request.contains("task")) {
-    work = nullptr;
-    work = prepare(request);
-    return Json::object();
-  }
-  const Stopwatch watch;
-  if (!request.contains("output")) {
-    work();
-    return {{"seconds", watch.seconds()}};
+// In bytes.
+double memory(const std::string& field) {
+  const std::string status = concat(std::ifstream("/proc/self/status").rdbuf());
+  return 1024 * std::stod(status.substr(status.find(field + ':') + field.size() + 1));
+}
+
+void save_result(const Json& job, const Work& work, const std::string& path) {
+  double before = 0;
+  if (job.contains("memory")) {
+    before = memory("VmRSS");
+    File("/proc/self/clear_refs", File::Mode::kOverwrite).write("5");  // Starts the peak afresh.
   }
   at::Tensor result;
   double operations = 0;
   for (const auto& [name, usage] : ops::profile([&] { result = work(); })) operations += usage.operations;
-  write_torch_file(request.at("output").get<std::string>(), Value::Dict{{"result", to_host(result)}});
-  return {{"operations", operations}};
+  const double added = job.contains("memory") ? memory("VmHWM") - before : 0;
+  write_torch_file(path, Value::Dict{{"result", to_host(result)}, {"operations", operations}, {"memory", added}});
+}
+
+void serve(const Json& job, const std::string& result_path) {
+  const Work work = prepare(job);
+  save_result(job, work, result_path);
+  while (job.contains("items") && std::cout << "items: " << job["items"] << '\n' << std::flush) work();
+}
+
+void gauge(const std::string& task) {
+  const Work work = prepare({{"task", task}});
+  const char* unit = task == "fma_peak" ? " GFLOP\n" : " GB\n";
+  while (std::cout) std::cout << concat("work: ", work().item<double>() / 1e9, unit) << std::flush;
 }
 
 }  // namespace
 }  // namespace diptych::bench
 
-int main() try {
+int main(int argc, char** argv) try {
   using namespace diptych;
+  if (argc != 2 && argc != 3) fail("usage: bench_worker JOB RESULT | fma_peak | memory_peak");
   keep_freed_memory();
   const at::NoGradGuard no_grad;
-  bench::Work work;
-  for (std::string line; std::getline(std::cin, line);) {
-    std::cout << bench::answer(parse_json(line), work) << '\n' << std::flush;
-  }
+  argc == 2 ? bench::gauge(argv[1]) : bench::serve(parse_json(read_file(argv[1])), argv[2]);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -1,0 +1,88 @@
+"""The `check` of each row: check.py KIND [ARGUMENT...]. It runs in the row's log folder, after the warm-up."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+
+LOSS_TOLERANCE = 2e-4  # The log has four decimals.
+
+
+def agree(name: str, got: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
+    error = float((got - expected).abs().max()) if got.shape == expected.shape else float("inf")
+    if not error <= tolerance:
+        sys.exit(f"the result of {name} is off by {error:.2g}, and may be by {tolerance:.2g}. Nothing was timed.")
+
+
+def require_fused_operators(log: str) -> None:
+    if "its plain form takes its place" in log:
+        sys.exit(f"{log[-3000:]}\na fused operator was replaced. Nothing was timed.")
+
+
+def losses_in(log: str) -> torch.Tensor:
+    return torch.tensor([float(loss) for loss in re.findall(r" Loss: (\S+)", log)[:2]])
+
+
+def cosines(a: torch.Tensor, b: torch.Tensor) -> str:
+    each = (a * b).sum(1)
+    return f"mean {each.mean():.4f}, least {each.min():.4f}"
+
+
+def saved() -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """What diptych's worker saved, and what each peer did."""
+    require_fused_operators(Path("stderr").read_text())
+    peers = {path.stem: torch.load(path) for path in sorted(Path().glob("*.result"))}
+    own = peers.pop("diptych")
+    if not peers:
+        sys.exit("no peer has saved a result. Nothing was timed.")
+    return own, peers
+
+
+def rows(tolerance: str) -> None:
+    """A peer may do only the start of diptych's job."""
+    own, peers = saved()
+    own_items, peer_items = (json.loads(Path(name).read_text())["items"] for name in ["diptych.json", "peer.json"])
+    for name, peer in peers.items():
+        agree(name, peer["result"], own["result"][: len(own["result"]) * peer_items // own_items], float(tolerance))
+    if own["operations"]:
+        print(f"work: {own['operations'] / own_items / 1e9} GFLOP")
+    if own["memory"]:
+        listed = (f"{name} {one['memory'] / 1e6:,.0f} MB" for name, one in {"diptych": own, **peers}.items())
+        print(f"memory above the inputs: {', '.join(listed)}")
+
+
+def loader(purpose: str) -> None:
+    if purpose == "evaluation":
+        rows("1e-5")
+        return
+    own, peers = saved()
+    for name, peer in peers.items():  # Order and crops are random, so only the whole can agree.
+        agree(name, peer["result"].mean(), own["result"].mean(), 0.02)
+
+
+def int8() -> None:
+    """Loosely: the peers are timed even where their rounding does harm."""
+    (own, peers), exact = saved(), torch.load("exact.pt")
+    for name, one in {"diptych": own, **peers}.items():
+        agree(name, (one["result"] * exact).sum(1).mean(), torch.tensor(1.0), 0.2)
+        print(f"cosine to fp32 of {name}: {cosines(exact, one['result'])}")
+
+
+def training() -> None:
+    """With the same seed, these two have the same weights and batches. prepare.py has compared diptych's losses."""
+    require_fused_operators(Path("stderr").read_text())
+    eager, compiled = (losses_in(Path(name, "stderr").read_text()) for name in ["open_clip", "open_clip_compiled"])
+    agree("open_clip compiled", compiled, eager, LOSS_TOLERANCE)
+
+
+def launch() -> None:
+    expected, got = (torch.from_numpy(numpy.load(name)) for name in ["diptych.npy", "open_clip.npy"])
+    agree("open_clip", got, expected, 1e-4)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,149 @@
+# The rows of `make bench`. main.py sets the variables, and docs/benchmarks.md explains the keys.
+
+row_options: &row
+  label: diptych
+  location: $BENCH_ENTRY_DIR
+  repeats: $ROUNDS
+
+# ---- Training, by the real programs with the same flags ----
+
+training_options: &training
+  <<: *row
+  description: Training $NET, batch $BATCH
+  setup: $PYTHON $SCRIPTS/prepare.py training $NET $BATCH $LENGTH $ROUNDS
+  cmd: >-
+    $DIPTYCH train --device cpu --precision fp32 --workers 1 --log-every-n-steps 1
+    --logs none --model $NET --train-data training.tsv --batch-size $BATCH
+  baseline:
+    # open_clip makes a folder even for `--logs none`, and refuses a name that it has used.
+    open_clip: >-
+      $PYTHON -m open_clip_train.main --device cpu --precision fp32 --workers 1 --log-every-n-steps 1
+      --logs none --model $NET --train-data training.tsv --batch-size $BATCH --name eager
+    open_clip compiled: >-
+      $PYTHON -m open_clip_train.main --device cpu --precision fp32 --workers 1 --log-every-n-steps 1
+      --logs none --model $NET --train-data training.tsv --batch-size $BATCH --name compiled --torchcompile
+  turns: {until: Train Epoch, items: $BATCH}
+  warmup: 2
+  check: $PYTHON $SCRIPTS/check.py training
+  peak: $WORKER fma_peak
+  data:
+    loss: {regexp: ' Loss: (\S+)', reduction_type: final}
+  output: [[samples/s, throughput], [peak GB, peak_memory]]
+
+train:
+  <<: *training
+  env: {NET: $MODEL, BATCH: 32, LENGTH: natural}
+
+train-long:
+  <<: *training
+  description: Training $NET, batch $BATCH, captions that fill the context
+  env: {NET: $MODEL, BATCH: 32, LENGTH: full}
+  repeats: $FEW_ROUNDS
+
+train-b16:
+  <<: *training
+  env: {NET: ViT-B-16, BATCH: 16, LENGTH: natural}  # Three programs must fit in memory at once.
+  repeats: $FEW_ROUNDS
+
+# ---- Jobs that prepare.py writes, and that worker.cpp and peer.py repeat ----
+
+job_options: &job
+  <<: *row
+  cmd: $WORKER diptych.json diptych.result
+  turns: {until: '^items: (\d+)$'}
+  check: $PYTHON $SCRIPTS/check.py rows 1e-4
+
+embedding_options: &embedding
+  <<: *job
+  baseline:
+    open_clip: $PYTHON $SCRIPTS/peer.py open_clip
+    open_clip compiled: $PYTHON $SCRIPTS/peer.py "open_clip compiled"
+    ONNX Runtime: &onnx_runtime $PYTHON $SCRIPTS/peer.py "ONNX Runtime"
+    OpenVINO: &openvino $PYTHON $SCRIPTS/peer.py OpenVINO
+  peak: $WORKER fma_peak
+
+one_core_options: &one_core
+  <<: *job
+  cmd: taskset --cpu-list $ONE_CORE $WORKER diptych.json diptych.result
+  baseline:
+    open_clip: taskset --cpu-list $ONE_CORE $PYTHON $SCRIPTS/peer.py open_clip
+
+classifier:
+  <<: *embedding
+  description: ImageNet's classifier
+  setup: $PYTHON $SCRIPTS/prepare.py classifier
+  repeats: $FEW_ROUNDS
+  output: [[prompts/s, throughput]]
+
+captions:
+  <<: *embedding
+  description: Embedding captions of {length} length, batch 64
+  parameters: {length: "natural,full"}
+  setup: $PYTHON $SCRIPTS/prepare.py captions {length}
+  output: [[captions/s, throughput]]
+
+photos:
+  <<: *embedding
+  description: Embedding photos, batch {batch}
+  parameters: {batch: "32,1"}
+  setup: $PYTHON $SCRIPTS/prepare.py photos {batch}
+  output: [[photos/s, throughput]]
+
+int8:
+  <<: *job
+  description: Embedding photos in int8, batch {batch}
+  parameters: {batch: "32,1"}
+  setup: $PYTHON $SCRIPTS/prepare.py int8 {batch}
+  baseline: {ONNX Runtime: *onnx_runtime, OpenVINO: *openvino}
+  check: $PYTHON $SCRIPTS/check.py int8
+  output: [[photos/s, throughput]]
+
+loader:
+  <<: *one_core
+  description: Loader for {for}, one core
+  parameters: {for: "training,evaluation"}
+  setup: $PYTHON $SCRIPTS/prepare.py loader {for}
+  check: $PYTHON $SCRIPTS/check.py loader {for}
+  output: [[photos/s, throughput]]
+
+tokenizer:
+  <<: *one_core
+  description: Tokenizer, one core
+  setup: $PYTHON $SCRIPTS/prepare.py tokenizer
+  check: $PYTHON $SCRIPTS/check.py rows 0
+  output: [[captions/s, throughput]]
+
+layer-norm:
+  <<: *job
+  description: Add+LayerNorm, forward and backward, {rows} x 768
+  parameters: {rows: "1600,12800"}
+  setup: $PYTHON $SCRIPTS/prepare.py layer_norm {rows} 768
+  baseline:
+    # In the C++ worker, so that ATen too reuses its memory and is spared the page faults that it has in Python.
+    ATen: $WORKER peer.json ATen.result
+  peak: $WORKER memory_peak
+  output: [[calls/s, throughput]]
+
+loss:
+  <<: *job
+  description: Contrastive loss and its gradients, batch ${LOSS_BATCH:-16384}, dimension 512
+  setup: $PYTHON $SCRIPTS/prepare.py loss ${LOSS_BATCH:-16384}
+  baseline:
+    open_clip: $PYTHON $SCRIPTS/peer.py open_clip
+  peak: $WORKER fma_peak
+  repeats: $FEW_ROUNDS
+  output: [[samples/s, throughput]]
+
+# ---- Whole runs. The warm-up leaves the files in the page cache. ----
+
+launch:
+  <<: *row
+  description: Launch to first embedding
+  setup: $PYTHON $SCRIPTS/prepare.py launch
+  cmd: >-
+    $DIPTYCH embed --model $MODEL --pretrained weights.safetensors --raw-pixels --images photo.jpg --output diptych.npy
+  baseline:
+    open_clip: $PYTHON $SCRIPTS/launch_peer.py $MODEL weights.safetensors photo.jpg open_clip.npy
+  warmup: 1
+  check: $PYTHON $SCRIPTS/check.py launch
+  repeats: $FEW_ROUNDS
