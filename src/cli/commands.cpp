@@ -17,7 +17,7 @@ struct Command {
   const char* summary;
 };
 
-constexpr std::array<Command, 7> kCommands{{
+constexpr std::array<Command, 8> kCommands{{
     {"train", run_train, "Train or fine-tune CLIP, with open_clip's flags, or a classifier"},
     {"eval", run_eval, "Measure accuracy and retrieval"},
     {"classify", run_classify, "Label images with a classifier"},
@@ -25,6 +25,7 @@ constexpr std::array<Command, 7> kCommands{{
     {"tokenize", run_tokenize, "Print the token ids of texts"},
     {"models", run_models, "List the models and their sizes, or profile one"},
     {"doctor", run_doctor, "Check the build, the devices and the fused operators"},
+    {"bench", run_bench, "Run the benchmarks of a YAML file"},
 }};
 
 void print_usage() {
