@@ -129,9 +129,9 @@ struct ConvolutionCase {
 // None is quick: no accelerator has a fused form, and models without convolutions need not wait for its library.
 void try_convolution(TrialRun& run) {
   for (const auto& [shape, outputs, side, stride] : run.cases<ConvolutionCase>(0, {{{2, 30, 23, 3}, 16, 7, 2},
-                                                                                   {{3, 14, 14, 64}, 72, 3, 1},
+                                                                                   {{3, 14, 14, 64}, 96, 3, 1},
                                                                                    {{1, 7, 5, 21}, 13, 3, 1},
-                                                                                   {{2, 9, 12, 24}, 40, 3, 2}})) {
+                                                                                   {{2, 9, 12, 96}, 32, 3, 2}})) {
     const at::Tensor x = run.narrow(shape), weight = run.narrow({outputs, shape[3], side, side});
     const at::Tensor y = convolution(x, weight, stride), grad = run.wide(weight.sizes());
     const at::Tensor dx = convolution_backward(run.narrow(y.sizes()), x, weight, stride, grad, /*wants_dx=*/true);
