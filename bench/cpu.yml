@@ -45,6 +45,59 @@ train-b16:
   env: {NET: ViT-B-16, BATCH: 16, LENGTH: natural}  # Three programs must fit in memory at once.
   repeats: $FEW_ROUNDS
 
+# ---- Classifiers. diptych's images go through its loader, and the peer's are in memory already. ----
+
+classifier_options: &classifier
+  <<: *row
+  setup: $PYTHON $SCRIPTS/prepare_classifier.py $NET $OPT $RATE
+  cmd: >-
+    $DIPTYCH train --task classify --device cpu --workers 1 --log-every-n-steps 1 --logs none --lr-scheduler const
+    --dataset generated --training-steps 10000
+    --model $CACHE/$NET --opt $OPT --lr $RATE --wd 0.05 --batch-size {batch} --nproc {ranks}
+  warmup: 2
+  data:
+    loss: {regexp: ' loss: (\S+)', reduction_type: final}
+  output: [[samples/s, throughput], [peak GB, peak_memory]]
+
+train-vit:
+  <<: *classifier
+  description: Training a ViT-B/16 classifier, batch {batch}
+  env: {NET: vit_base_patch16_224, OPT: adamw, RATE: 1e-6}
+  parameters: {batch: "16", ranks: "1"}
+  baseline:
+    timm: &eager >-
+      $PYTHON $SCRIPTS/classifier_peer.py eager
+      --model $CACHE/$NET --opt $OPT --lr $RATE --batch-size {batch} --nproc {ranks}
+    timm compiled: >-
+      $PYTHON $SCRIPTS/classifier_peer.py compiled
+      --model $CACHE/$NET --opt $OPT --lr $RATE --batch-size {batch} --nproc {ranks}
+  turns: {until: 'Step: ', items: "{batch} * {ranks}"}
+  min_ratio: 1.2
+
+resnet:
+  <<: *classifier
+  description: Training ResNet-50, batch {batch} on each of {ranks} rank(s)
+  env: {NET: resnet50, OPT: sgd, RATE: 1e-6}
+  parameters:
+    - [batch, ranks, steps]
+    - [16, 1, 1]
+    - [8, 1, 1]
+    - [4, 1, 2]
+    - [2, 1, 3]
+    - [1, 1, 4]
+    - [16, 2, 1]
+    - [8, 2, 1]
+    - [4, 2, 1]
+    - [2, 2, 2]
+    - [1, 2, 2]
+  baseline:
+    PyTorch: *eager
+    PyTorch channels-last: >-
+      $PYTHON $SCRIPTS/classifier_peer.py channels_last
+      --model $CACHE/$NET --opt $OPT --lr $RATE --batch-size {batch} --nproc {ranks}
+  turns: {until: 'Step: ', items: "{batch} * {ranks}", steps: "{steps}"}
+  min_ratio: 1.1
+
 # ---- Jobs that prepare.py writes, and that worker.cpp and peer.py repeat ----
 
 job_options: &job
@@ -105,6 +158,17 @@ loader:
   setup: $PYTHON $SCRIPTS/prepare.py loader {for}
   check: $PYTHON $SCRIPTS/check.py loader {for}
   output: [[photos/s, throughput]]
+
+timm-loader:
+  <<: *job
+  description: Loader with timm's recipe, {workers} worker(s)
+  parameters: {workers: "1,4,8"}
+  setup: $PYTHON $SCRIPTS/prepare.py timm_loader {workers}
+  baseline:
+    timm: $PYTHON $SCRIPTS/peer.py timm
+  check: $PYTHON $SCRIPTS/check.py loader training
+  output: [[photos/s, throughput]]
+  min_ratio: 2
 
 tokenizer:
   <<: *one_core

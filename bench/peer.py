@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import open_clip
+import timm
 import torch
 from engines import THREADS, Tower, make_encoder
 from open_clip_train.data import CsvDataset
@@ -49,9 +50,16 @@ def classifier(job: Job) -> Work:
 
 
 def load(job: Job) -> Work:
-    transform = open_clip.image_transform(224, is_train=job["training"])
-    pairs = CsvDataset(job["table"], transform, "filepath", "title", tokenizer=open_clip.SimpleTokenizer())
-    batches = torch.utils.data.DataLoader(pairs, job["batch_size"])
+    if "timm" in job:
+        recipe = {"auto_augment": "rand-m9-mstd0.5-inc1", "color_jitter": 0.4, "re_prob": 0.25, "re_mode": "pixel"}
+        statistics = {"mean": open_clip.OPENAI_DATASET_MEAN, "std": open_clip.OPENAI_DATASET_STD}
+        transform = timm.data.create_transform(224, is_training=True, interpolation="bicubic", **recipe, **statistics)
+        pairs = CsvDataset(job["table"], transform, "filepath", "title", tokenizer=lambda _: [0])
+    else:
+        transform = open_clip.image_transform(224, is_train=job["training"])
+        pairs = CsvDataset(job["table"], transform, "filepath", "title", tokenizer=open_clip.SimpleTokenizer())
+    workers = job.get("workers", 0)
+    batches = torch.utils.data.DataLoader(pairs, job["batch_size"], num_workers=workers, persistent_workers=workers > 0)
     return lambda: torch.cat([images.flatten(1).mean(1) for images, _ in batches])
 
 

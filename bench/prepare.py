@@ -116,6 +116,22 @@ def loader(purpose: str) -> None:
     write_jobs({"task": "load", "table": table, "batch_size": 32, "training": purpose == "training", "items": 192})
 
 
+def timm_loader(workers: int) -> None:
+    """32 batches, so that each of eight workers has several."""
+    table = write_table("loader.tsv", some_photos(1024), ["photo"] * 1024)
+    write_jobs(
+        {
+            "task": "load",
+            "table": table,
+            "batch_size": 32,
+            "training": True,
+            "items": 1024,
+            "timm": True,
+            "workers": workers,
+        }
+    )
+
+
 def tokenizer() -> None:
     write_jobs({"task": "tokenize", "texts": some_captions(8000), "items": 8000})
 

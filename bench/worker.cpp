@@ -17,6 +17,7 @@
 #include "device/transfer.h"
 #include "eval/zero_shot.h"
 #include "formats/tensor_file.h"
+#include "image/policy.h"
 #include "losses/contrastive.h"
 #include "ops/profiler.h"
 #include "ops/to_patches.h"
@@ -85,7 +86,7 @@ Work train_steps(const Json& job) {
   return [model, updater, job, batch = first_batch(*model, job)] {
     const at::AutoGradMode gradients(true);
     const Evaluator no_evaluation({}, {});
-    ContrastiveTask task(*model, no_evaluation, {}, 0);
+    ContrastiveTask task(*model, no_evaluation, {});
     std::vector<at::Tensor> losses(job.at("repeats").get<size_t>());
     for (at::Tensor& loss : losses) {
       model->parameters().clear_grads();
@@ -116,20 +117,31 @@ Work forward_backward(const Json& job) {
   return [model, batch = first_batch(*model, job)] {
     const at::AutoGradMode gradients(true);
     const Evaluator no_evaluation({}, {});
-    return ContrastiveTask(*model, no_evaluation, {}, 0).forward_backward({&batch, 1}, at::scalar_tensor(1)).loss();
+    return ContrastiveTask(*model, no_evaluation, {}).forward_backward({&batch, 1}, at::scalar_tensor(1)).loss();
   };
+}
+
+// Its policy turns its colour jitter off.
+AugmentConfig timm_recipe() {
+  return {.scale = {0.08, 1},
+          .use_model_interpolation = true,
+          .flip_prob = 0.5,
+          .policy = std::make_shared<Policy>("rand-m9-mstd0.5-inc1"),
+          .erase_prob = 0.25};
 }
 
 // Normalises too, as the peer's loader does. Gives the mean of each image.
 Work load(const Json& job) {
   return [job] {
     const std::unique_ptr<Source> pairs = open_pairs({.address = job.at("table")});
-    const LoaderOptions options{.batch_size = job.at("batch_size"), .workers = 1, .pixel_mode = PixelMode::kRaw};
-    const EpochPlan plan{.batches = pairs->size().value_or(0) / options.batch_size};
+    const LoaderOptions options{
+        .batch_size = job.at("batch_size"), .workers = job.value("workers", 1), .pixel_mode = PixelMode::kRaw};
+    const EpochPlan plan{.augment = job.contains("timm") ? timm_recipe() : AugmentConfig(),
+                         .batches = pairs->size().value_or(0) / options.batch_size};
     Loader loader(*pairs, options, job.at("training").get<bool>() ? std::optional(plan) : std::nullopt);
     std::vector<at::Tensor> means;
     while (const std::optional<Batch> batch = loader.next()) {
-      const at::Tensor pixels = to_device(batch->pixels, {batch->size(), 224, 224, 3}, c10::kCPU);
+      const at::Tensor pixels = images_on(*batch, c10::kCPU);
       const at::Tensor patches =
           ops::to_patches(pixels, 32, options.preprocess.mean, options.preprocess.std, at::kFloat);
       means.push_back(patches.view({batch->size(), -1}).mean(1));

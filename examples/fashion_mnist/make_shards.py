@@ -1,4 +1,6 @@
-"""Rebuilds the demo's shards from Debian's dataset-fashion-mnist: make_shards.py /usr/share/datasets/fashion-mnist"""
+"""Rebuilds the demo's shards from Debian's dataset-fashion-mnist: make_shards.py /usr/share/datasets/fashion-mnist
+
+With a folder as a second argument, it writes all 70,000 pictures there instead."""
 
 import gzip
 import io
@@ -32,7 +34,7 @@ def read_split(folder: Path, split: str) -> tuple[bytes, bytes]:
     return pixels, labels
 
 
-def write_shard(name: str, pixels: bytes, labels: bytes, indices: range) -> None:
+def write_shard(path: Path, pixels: bytes, labels: bytes, indices: range) -> None:
     classes = (HERE / "classnames.txt").read_text().splitlines()
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w", format=tarfile.USTAR_FORMAT) as tar:
@@ -46,15 +48,17 @@ def write_shard(name: str, pixels: bytes, labels: bytes, indices: range) -> None
                 member = tarfile.TarInfo(f"{i:05}.{field}")
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
-    (HERE / name).write_bytes(gzip.compress(archive.getvalue(), mtime=0))
+    path.write_bytes(gzip.compress(archive.getvalue(), mtime=0))
 
 
-def main(folder: Path) -> None:
-    train = read_split(folder, "train")
+def main(source: Path, whole: Path | None = None) -> None:
+    train, test = read_split(source, "train"), read_split(source, "t10k")
+    folder, size = (whole, len(train[1]) // TRAIN_SHARDS) if whole else (HERE, SAMPLES_PER_SHARD)
+    folder.mkdir(parents=True, exist_ok=True)
     for shard in range(TRAIN_SHARDS):
-        write_shard(f"train-{shard}.tar.gz", *train, range(shard * SAMPLES_PER_SHARD, (shard + 1) * SAMPLES_PER_SHARD))
-    write_shard("test.tar.gz", *read_split(folder, "t10k"), range(TEST_SAMPLES))
+        write_shard(folder / f"train-{shard}.tar.gz", *train, range(shard * size, (shard + 1) * size))
+    write_shard(folder / "test.tar.gz", *test, range(len(test[1]) if whole else TEST_SAMPLES))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))
