@@ -6,7 +6,9 @@
 
 #include "base/error.h"
 #include "base/resources.h"
+#include "base/unicode.h"
 #include "io/text_file.h"
+#include "text/clean.h"
 
 namespace diptych {
 namespace {
@@ -50,7 +52,11 @@ Strings sorted_classes(Strings names) {
   return names;
 }
 
-std::string loosely(const std::string& name) { return ascii_lower(replace_all(name, "_", " ")); }
+// macOS stores accents apart from their letters.
+std::string loosely(const std::string& name) {
+  const std::string spaced = replace_all(name, "_", " ");
+  return is_utf8(spaced) ? encode_utf8(clean_caption(spaced)) : ascii_lower(spaced);
+}
 
 Labels labels_in_order(const Strings& names) {
   Labels labels(names.size());

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/log.h"
+#include "base/unicode.h"
 #include "data/cifar.h"
 #include "data/folders.h"
 #include "data/indexed_source.h"
@@ -24,6 +26,7 @@ std::vector<Sample> list_class_images(const fs::path& root) {
   }
   std::vector<Sample> samples;
   for (const std::string& folder : folders) {
+    if (!is_utf8(folder)) fail("the name of the class folder ", (root / folder).string(), " is not UTF-8. Rename it.");
     std::vector<Sample> found = list_images(root / folder);
     // Leaving it out would shift the numbers of the classes after it.
     if (found.empty()) fail("the class folder ", (root / folder).string(), " holds no images");
@@ -32,11 +35,30 @@ std::vector<Sample> list_class_images(const fs::path& root) {
   return samples;
 }
 
-std::vector<Sample> all_of(const Source& source) {
+// pandas writes class 3 as 3.0 once its column has a gap.
+std::string without_zero_decimals(std::string_view label) {
+  const size_t point = label.find('.');
+  const bool is_whole = point != std::string_view::npos && parse_int(label.substr(0, point)) &&
+                        label.find_first_not_of('0', point + 1) == std::string_view::npos;
+  return std::string(is_whole ? label.substr(0, point) : label);
+}
+
+std::vector<Sample> read_labelled_rows(const PairsSpec& spec) {
+  const std::unique_ptr<Source> table = open_table(spec.address, spec.table, Annotation::kLabel);
   std::vector<Sample> samples;
-  for (const auto stream = source.in_order({}); std::optional<Sample> sample = stream->next();)
-    samples.push_back(std::move(*sample));
+  for (const auto rows = table->in_order({}); std::optional<Sample> row = rows->next();) {
+    row->caption = without_zero_decimals(trim(row->caption));
+    samples.push_back(std::move(*row));
+  }
   return samples;
+}
+
+// Such as "n/a" in a column of numbers.
+void warn_of_strays(const std::string& address, Strings names) {
+  const size_t numbers = std::erase_if(names, [](const std::string& name) { return parse_int(name).has_value(); });
+  if (names.empty() || numbers <= names.size()) return;
+  log::warning("The classes of ", address,
+               " are numbers, except for these, which count as classes too: ", join_some(names, 5));
 }
 
 }  // namespace
@@ -50,7 +72,7 @@ LabelledData::LabelledData(PairsSpec spec) : spec_(std::move(spec)) {
     samples_ = is_cifar ? read_cifar(spec_.address) : list_class_images(spec_.address);
   } else if (type_of(spec_) == DatasetType::kCsv) {
     refuse_shard_options(spec_);
-    samples_ = all_of(*open_table(spec_.address, spec_.table, Annotation::kLabel));
+    samples_ = read_labelled_rows(spec_);
   } else {
     shards_ = open_shards(spec_.address, spec_.shards);
   }
@@ -60,12 +82,13 @@ LabelledData::LabelledData(PairsSpec spec) : spec_(std::move(spec)) {
 // Until now a sample's caption has held the name of its class.
 void LabelledData::number_captions() {
   std::set<std::string> distinct;
-  for (const Sample& sample : samples_) distinct.emplace(trim(sample.caption));
+  for (const Sample& sample : samples_) distinct.insert(sample.caption);
   names_ = sorted_classes({distinct.begin(), distinct.end()});
+  warn_of_strays(spec_.address, names_);
   std::map<std::string_view, int64_t> places;
   for (const std::string& name : names_) places.emplace(name, places.size());
   for (Sample& sample : samples_) {
-    sample.label = places.at(trim(sample.caption));
+    sample.label = places.at(sample.caption);
     sample.caption.clear();
   }
 }

@@ -30,7 +30,9 @@ std::vector<std::string> catalogue_names() {
 Json catalogue_config(const std::string& name) {
   const auto found = catalogue().find(canonical(name));
   if (found == catalogue().end()) {
-    fail_usage("unknown model '", name, "'. Give a config .json, local-dir:PATH, hf-hub:REPO or one of ",
+    fail_usage("unknown model '", name,
+               "'. Give a config .json, local-dir:PATH, hf-hub:REPO, a classifier such as vit_base_patch16_224 or "
+               "resnet50, or one of ",
                join(catalogue_names()));
   }
   if (found->contains("needs")) {

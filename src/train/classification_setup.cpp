@@ -44,10 +44,16 @@ class ClassificationSetup : public Setup {
     if (data) {
       choose_classes(resolved_, data->class_names(), options.classify, checkpoint.has_value());
       source_ = data->open(config.classes, config.preprocess.size);
+      if (const Strings& names = data->class_names(); !names.empty()) {
+        log::info("The data has ", names.size(), " of the model's ", config.classes.count,
+                  " classes: ", join_some(names, 10));
+      }
     } else if (options.classify.classes.value_or(config.classes.count) != config.classes.count) {
       fail_usage("--num-classes is not the model's ", config.classes.count,
                  ", and there is nothing to train a new head on");
     }
+    if (!data && !options.classify.class_names.empty())
+      log::warning("--classnames has no effect without training data");
     if (options.eval.has_pairs())
       validator_ = std::make_unique<Validator>(options.eval.pairs, config, options.loader, group_);
   }

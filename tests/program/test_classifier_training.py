@@ -267,3 +267,19 @@ def test_generated_images_can_be_told_apart(tiny_vit, fit, tmp_path):
     run(*fit, *tiny_vit.flags, "--dataset", "generated", "--iterations", 2, "--epochs", 30, "--lr", 3e-3)
     accuracy = scalars(tmp_path / "run")["train/accuracy"]
     assert len(accuracy) == 60 and accuracy[0] < 0.6 and accuracy[59] > 0.9
+
+
+def test_labels_as_spreadsheets_and_macos_write_them(tiny_vit, animals, fit, tmp_path):
+    def classes(name, labels, *flags):
+        rows = [f"{file},{labels[i % len(labels)]}" for i, file in enumerate(animals.files)]
+        (tmp_path / "rows.csv").write_text("\n".join(["filepath,label", *rows]))
+        log = run(*fit, *tiny_vit.flags, "--train-data", tmp_path / "rows.csv", "--name", name, *flags).stderr
+        return checkpoint(tmp_path / name, 1)["diptych"]["classifier_cfg"]["label_names"], log
+
+    assert classes("floats", ["10.0", "10", "7.00", " 7"])[0] == ["7", "10"]
+    assert "count as classes too: n/a" in classes("gaps", ["1", "2", "n/a"])[1]
+    (tmp_path / "names.txt").write_text("tea\nCaf\u00e9 noir\n")
+    assert classes("accents", ["cafe\u0301_noir", "tea"], "--classnames", tmp_path / "names.txt")[0] == [
+        "tea",
+        "Café noir",
+    ]
