@@ -42,7 +42,7 @@ std::vector<int64_t> Saver::step_folders_at(int64_t step, bool is_last) const {
 bool Saver::is_overdue() const {
   if (writing_.valid()) {
     if (writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
-      return since_saved_.seconds() > seconds_to_write_;
+      return since_write_began_.seconds() > seconds_to_write_;
     writing_.get();
   }
   return keeps_logs_ && folder_.is_kept() && options_.every_minutes > 0 &&
@@ -64,6 +64,7 @@ void Saver::save(Request request) {
     since_saved_.restart();
   }
   if (group_.is_lead()) {
+    since_write_began_.restart();
     const bool deletes = options_.delete_previous && !request.keeps_others;
     std::packaged_task<void()> write([request, deletes, files = folder_.checkpoints(),
                                       steps = options_.step_folder.value_or(""),

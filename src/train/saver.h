@@ -59,7 +59,8 @@ class Saver {
   MakeCheckpoint make_;
   std::optional<int64_t> saved_step_;
   std::optional<int64_t> latest_step_;
-  Stopwatch since_saved_;
+  Stopwatch since_saved_;  // To the run's own folder, which is what it resumes from.
+  Stopwatch since_write_began_;
   std::shared_future<void> writing_;
 };
 
