@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <variant>
 
 // The fp32 arithmetic of the fused operators, in Highway, on the best instruction set that the processor has. Each
 // call runs on the calling thread; ops/cpu divides the work. Matrices are [rows, width] and contiguous unless noted.
@@ -49,9 +50,9 @@ void bias_gelu_backward(const BiasGeluBackward& args);
 // One row of patches of one image.
 struct PatchRow {
   int64_t image_width, patch;
-  std::array<float, 3> scale, shift;  // Applied to the bytes of each channel.
-  const uint8_t* pixels;              // [patch, image_width, 3]
-  float* patches;                     // [image_width / patch, 3, patch, patch]
+  std::array<float, 3> scale, shift;                  // Applied to the values of each channel.
+  std::variant<const uint8_t*, const float*> pixels;  // [patch, image_width, 3]
+  float* patches;                                     // [image_width / patch, 3, patch, patch]
 };
 void to_patches(const PatchRow& args);
 

@@ -13,15 +13,20 @@ namespace diptych::kernels::HWY_NAMESPACE {
 namespace {
 
 // Splits and normalises the pixels of one vector, into three rows that lie `plane` values apart.
-template <class D>
-HWY_INLINE void split_pixels(D d, const PatchRow& a, const uint8_t* rgb, int64_t plane, float* out) {
-  const hn::Rebind<uint8_t, D> bytes;
-  auto red = hn::Zero(bytes);
+template <class D, class T>
+HWY_INLINE void split_pixels(D d, const PatchRow& a, const T* rgb, int64_t plane, float* out) {
+  const hn::Rebind<T, D> stored;
+  auto red = hn::Zero(stored);
   auto green = red;
   auto blue = red;
-  hn::LoadInterleaved3(bytes, rgb, red, green, blue);
+  hn::LoadInterleaved3(stored, rgb, red, green, blue);
   const auto put = [&](auto channel, int c) HWY_ATTR {
-    const auto values = hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), channel));
+    auto values = hn::Zero(d);
+    if constexpr (std::is_same_v<T, float>) {
+      values = channel;
+    } else {
+      values = hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), channel));
+    }
     hn::StoreU(hn::MulAdd(values, hn::Set(d, a.scale[c]), hn::Set(d, a.shift[c])), d, out + c * plane);
   };
   put(red, 0);
@@ -30,11 +35,12 @@ HWY_INLINE void split_pixels(D d, const PatchRow& a, const uint8_t* rgb, int64_t
 }
 
 // Whole image rows are converted first, so that vectors stay full with 14-pixel patches too.
-void to_patches(const PatchRow& a) {
+template <class T>
+void cut_row(const PatchRow& a, const T* pixels) {
   const int64_t width = a.image_width;
   std::vector<float> planes(3 * width);
   for (int64_t y = 0; y < a.patch; ++y) {
-    const uint8_t* row = a.pixels + 3 * y * width;
+    const T* row = pixels + 3 * y * width;
     int64_t x = 0;
     for (; x + lanes() <= width; x += lanes()) split_pixels(Floats(), a, row + 3 * x, width, &planes[x]);
     for (; x < width; ++x) split_pixels(hn::CappedTag<float, 1>(), a, row + 3 * x, width, &planes[x]);
@@ -44,6 +50,14 @@ void to_patches(const PatchRow& a) {
                     a.patches + ((column * 3 + c) * a.patch + y) * a.patch);
       }
     }
+  }
+}
+
+void to_patches(const PatchRow& a) {
+  if (const auto* bytes = std::get_if<const uint8_t*>(&a.pixels)) {
+    cut_row(a, *bytes);
+  } else {
+    cut_row(a, std::get<const float*>(a.pixels));
   }
 }
 

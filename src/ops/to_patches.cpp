@@ -9,7 +9,6 @@ at::Tensor to_patches(const at::Tensor& pixels, int64_t patch, at::ArrayRef<doub
   TORCH_CHECK(pixels.dim() == 4 && pixels.size(3) == 3, "to_patches expects [images, height, width, 3], and got ",
               pixels.sizes());
   TORCH_CHECK(patch > 0 && mean.size() == 3 && std.size() == 3, "to_patches expects a patch size and 3 channels");
-  if (pixels.scalar_type() != at::kByte) return plain::to_patches(pixels, patch, mean, std, type);
   return dispatch<plain::to_patches>("diptych::to_patches", pixels, patch, mean, std, type);
 }
 

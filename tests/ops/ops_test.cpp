@@ -140,14 +140,16 @@ TEST_P(Ops, ToPatches) {
   const std::array<double, 3> mean{0.48, 0.45, 0.40}, std{0.26, 0.5, 0.27};
   for (const auto& [height, width, patch] :
        {std::array<int64_t, 3>{1, 1, 1}, {28, 42, 14}, {23, 37, 7}, {64, 96, 32}}) {
-    const at::Tensor pixels = at::randint(256, {3, height, width, 3}, at::kByte);
-    const at::Tensor image = pixels.permute({0, 3, 1, 2}).to(at::kDouble).div(255);
-    for (int64_t c = 0; c < 3; ++c) image.select(1, c).sub_(mean[c]).div_(std[c]);
-    const at::Tensor weight = random_floats({5, 3, patch, patch}).to(at::kDouble);
-    const at::Tensor expected = at::conv2d(image, weight, {}, patch).permute({0, 2, 3, 1}).flatten(0, 2);
-    for (const at::ScalarType type : kTypes) {
-      EXPECT_TRUE(
-          close(ops::to_patches(pixels, patch, mean, std, type).to(at::kDouble).mm(weight.flatten(1).t()), expected));
+    const at::Tensor bytes = at::randint(256, {3, height, width, 3}, at::kByte);
+    for (const at::Tensor& pixels : {bytes, bytes.mul(1.3).sub(20)}) {  // Erased pixels may leave the range of bytes.
+      const at::Tensor image = pixels.permute({0, 3, 1, 2}).to(at::kDouble).div(255);
+      for (int64_t c = 0; c < 3; ++c) image.select(1, c).sub_(mean[c]).div_(std[c]);
+      const at::Tensor weight = random_floats({5, 3, patch, patch}).to(at::kDouble);
+      const at::Tensor expected = at::conv2d(image, weight, {}, patch).permute({0, 2, 3, 1}).flatten(0, 2);
+      for (const at::ScalarType type : kTypes) {
+        EXPECT_TRUE(
+            close(ops::to_patches(pixels, patch, mean, std, type).to(at::kDouble).mm(weight.flatten(1).t()), expected));
+      }
     }
   }
 }

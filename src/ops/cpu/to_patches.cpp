@@ -7,7 +7,10 @@ namespace {
 
 at::Tensor forward(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double> mean, at::ArrayRef<double> std,
                    at::ScalarType type) {
-  if (type != at::kFloat || !pixels.is_contiguous()) return plain::to_patches(pixels, patch, mean, std, type);
+  const bool are_bytes = pixels.scalar_type() == at::kByte && pixels.is_contiguous();
+  if (type != at::kFloat || !(are_bytes || are_dense_floats(pixels))) {
+    return plain::to_patches(pixels, patch, mean, std, type);
+  }
   const int64_t rows = pixels.size(1) / patch;
   const int64_t columns = pixels.size(2) / patch;
   kernels::PatchRow shared{.image_width = pixels.size(2), .patch = patch};
@@ -19,8 +22,12 @@ at::Tensor forward(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double>
   at::parallel_for(0, pixels.size(0) * rows, grain_for(columns * patches.size(1)), [&](int64_t first, int64_t end) {
     kernels::PatchRow strip = shared;
     for (int64_t i = first; i < end; ++i) {
-      strip.pixels =
-          pixels.const_data_ptr<uint8_t>() + (i / rows * pixels.size(1) + i % rows * patch) * pixels.size(2) * 3;
+      const int64_t start = (i / rows * pixels.size(1) + i % rows * patch) * pixels.size(2) * 3;
+      if (are_bytes) {
+        strip.pixels = pixels.const_data_ptr<uint8_t>() + start;
+      } else {
+        strip.pixels = pixels.const_data_ptr<float>() + start;
+      }
       strip.patches = row(patches, i * columns);
       kernels::to_patches(strip);
     }

@@ -8,8 +8,8 @@ namespace {
 bool fits(const at::Tensor& pixels, int64_t patch) {
   const int64_t strip_bytes = patch * pixels.size(2) * 3;
   const int64_t strip_values = pixels.size(2) / patch * 3 * patch * patch;
-  return pixels.size(0) > 0 && pixels.size(1) >= patch && pixels.is_contiguous() && is_aligned(pixels) &&
-         pixels.stride(0) % gpu::kAlignment == 0 && strip_bytes % gpu::kAlignment == 0 &&
+  return pixels.scalar_type() == at::kByte && pixels.size(0) > 0 && pixels.size(1) >= patch && pixels.is_contiguous() &&
+         is_aligned(pixels) && pixels.stride(0) % gpu::kAlignment == 0 && strip_bytes % gpu::kAlignment == 0 &&
          strip_bytes <= gpu::kMostStripBytes && strip_values % gpu::kPack == 0;
 }
 
