@@ -41,7 +41,7 @@ class Run {
   double timeout_;
   Reader reader_;
   std::array<Log, 2> logs_;  // By stream.
-  Stopwatch watch_;  // Started first, so that a run is never longer than its time.
+  Stopwatch watch_;          // Started first, so that a run is never longer than its time.
   ProcessTree tree_;
   double earlier_seconds_ = 0;
   bool is_frozen_ = false;
