@@ -64,6 +64,15 @@ def loader(purpose: str) -> None:
         agree(name, peer["result"].mean(), own["result"].mean(), 0.02)
 
 
+def augmented() -> None:
+    """A policy inverts and solarizes, so the images' means are random draws. Those and their squares must agree to
+    four standard errors."""
+    own, peers = saved()
+    for name, peer in peers.items():
+        for got, expected in ((peer["result"] ** power, own["result"] ** power) for power in [1, 2]):
+            agree(name, got.mean(), expected.mean(), 4 * float(2 * expected.var() / len(expected)) ** 0.5)
+
+
 def int8() -> None:
     """Loosely: the peers are timed even where their rounding does harm."""
     (own, peers), exact = saved(), torch.load("exact.pt")

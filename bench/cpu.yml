@@ -166,7 +166,7 @@ timm-loader:
   setup: $PYTHON $SCRIPTS/prepare.py timm_loader {workers}
   baseline:
     timm: $PYTHON $SCRIPTS/peer.py timm
-  check: $PYTHON $SCRIPTS/check.py loader training
+  check: $PYTHON $SCRIPTS/check.py augmented
   output: [[photos/s, throughput]]
   min_ratio: 2
 

@@ -54,7 +54,9 @@ def load(job: Job) -> Work:
         recipe = {"auto_augment": "rand-m9-mstd0.5-inc1", "color_jitter": 0.4, "re_prob": 0.25, "re_mode": "pixel"}
         statistics = {"mean": open_clip.OPENAI_DATASET_MEAN, "std": open_clip.OPENAI_DATASET_STD}
         transform = timm.data.create_transform(224, is_training=True, interpolation="bicubic", **recipe, **statistics)
-        pairs = CsvDataset(job["table"], transform, "filepath", "title", tokenizer=lambda _: [0])
+        pairs = CsvDataset(
+            job["table"], lambda image: transform(image.convert("RGB")), "filepath", "title", tokenizer=lambda _: [0]
+        )
     else:
         transform = open_clip.image_transform(224, is_train=job["training"])
         pairs = CsvDataset(job["table"], transform, "filepath", "title", tokenizer=open_clip.SimpleTokenizer())
