@@ -61,6 +61,16 @@ void warn_of_strays(const std::string& address, Strings names) {
                " are numbers, except for these, which count as classes too: ", join_some(names, 5));
 }
 
+void warn_of_twins(const std::string& address, const Strings& names) {
+  std::map<std::string, std::string_view> seen;
+  Strings twins;
+  for (const std::string& name : names) {
+    const auto [first, is_new] = seen.emplace(loosely(name), name);
+    if (!is_new) twins.push_back(concat("'", first->second, "' and '", name, "'"));
+  }
+  if (!twins.empty()) log::warning(address, " may write one class in two ways: ", join_some(twins, 5));
+}
+
 }  // namespace
 
 LabelledData::LabelledData(PairsSpec spec) : spec_(std::move(spec)) {
@@ -85,6 +95,7 @@ void LabelledData::number_captions() {
   for (const Sample& sample : samples_) distinct.insert(sample.caption);
   names_ = sorted_classes({distinct.begin(), distinct.end()});
   warn_of_strays(spec_.address, names_);
+  warn_of_twins(spec_.address, names_);
   std::map<std::string_view, int64_t> places;
   for (const std::string& name : names_) places.emplace(name, places.size());
   for (Sample& sample : samples_) {

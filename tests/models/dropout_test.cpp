@@ -77,9 +77,14 @@ TEST(Dropout, TheBackwardPassDropsWhatTheForwardPassDid) {
         parameter->value().add_(parameter->grad(), step / norm);
         return model.logits(pixels, dropout).mul(weights).sum().item<double>();
       };
-      const double above = output_after(kStep);
-      EXPECT_NEAR((above - output_after(-2 * kStep)) / (2 * kStep), norm, 2e-3 * norm + 5e-4) << parameter->name();
-      output_after(kStep);
+      const auto slope_over = [&](double step) {
+        const double above = output_after(step);
+        const double below = output_after(-2 * step);
+        output_after(step);
+        return (above - below) / (2 * step);
+      };
+      // Richardson's extrapolation, since the first norm bends sharply around the small class token.
+      EXPECT_NEAR((4 * slope_over(kStep) - slope_over(2 * kStep)) / 3, norm, 2e-3 * norm + 5e-4) << parameter->name();
     }
   }
 }

@@ -278,6 +278,7 @@ def test_labels_as_spreadsheets_and_macos_write_them(tiny_vit, animals, fit, tmp
 
     assert classes("floats", ["10.0", "10", "7.00", " 7"])[0] == ["7", "10"]
     assert "count as classes too: n/a" in classes("gaps", ["1", "2", "n/a"])[1]
+    assert "in two ways: 'Cat' and 'cat'" in classes("twins", ["cat", "dog", "Cat"])[1]
     (tmp_path / "names.txt").write_text("tea\nCaf\u00e9 noir\n")
     assert classes("accents", ["cafe\u0301_noir", "tea"], "--classnames", tmp_path / "names.txt")[0] == [
         "tea",
