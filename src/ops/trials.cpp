@@ -160,7 +160,7 @@ void try_matmul(TrialRun& run) {
 
 // Samples of 197 values end inside a pack, and the last key wraps around.
 void try_dropout(TrialRun& run) {
-  for (const int64_t width : run.cases<int64_t>(1, {197, 3, 20'000})) {
+  for (const int64_t width : run.cases<int64_t>(1, {197, 3, 9, 20'000})) {
     const at::Tensor x = run.narrow({8, width});
     const std::vector<int64_t> keys{0, 1, 77, 1 << 20, 1 << 30, INT32_MAX, int64_t{INT32_MAX} + 5, UINT32_MAX - 1};
     run.forward.push_back(dropout(x, {to_device(keys, x.device()), 0x9e3779b9, 0.3}));

@@ -50,5 +50,5 @@ def test_a_kernel_compiles_to_wide_accesses_and_keeps_to_its_registers(source, a
     assert re.findall(r"(\d+) bytes stack frame", report.stderr) == ["0"] * len(kernels) and len(kernels) >= 3
     for kernel in kernels:
         accesses = re.findall(r"\b(?:ld|st)\.global\S*", kernel)
-        # The narrow ones are a row's mean and rstd, or the optimizer's two scalars.
+        # The narrow ones are a row's mean and rstd, the optimizer's two scalars, or two samples' keys.
         assert accesses and len([access for access in accesses if ".v4." not in access]) <= 2, accesses

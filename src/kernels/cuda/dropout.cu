@@ -18,14 +18,13 @@ __global__ void drop(Dropout args) {
   const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * kPack;
   if (first >= args.count) return;
   Floats x = load<T>(args.x, first);
-  int64_t sample = first / args.width;
-  int64_t place = first % args.width;
-  for (int i = 0; i < kPack; ++i, ++place) {
-    if (place == args.width) {
-      place = 0;
-      ++sample;
-    }
-    const bool kept = hash(static_cast<uint32_t>(args.keys[sample] + place) ^ args.salt) >= args.threshold;
+  const int64_t sample = first / args.width;
+  const int64_t place = first % args.width;
+  const int64_t left = args.width - place;
+  const int64_t own = args.keys[sample] + place;
+  const int64_t next = left < kPack ? args.keys[sample + 1] - left : 0;
+  for (int i = 0; i < kPack; ++i) {
+    const bool kept = hash(static_cast<uint32_t>((i < left ? own : next) + i) ^ args.salt) >= args.threshold;
     x[i] = kept ? x[i] * args.scale : 0;
   }
   store<T>(args.y, first, x);

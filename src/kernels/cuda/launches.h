@@ -60,7 +60,7 @@ void bias_gelu_backward(const BiasGelu& args, void* stream);
 
 // See kernels/dropout.h.
 struct Dropout {
-  int64_t count, width;  // Of all samples, and of one. The width may be any.
+  int64_t count, width;  // Of all samples, and of one. The width may be any from kPack up.
   uint32_t salt, threshold;
   float scale;
   Type type;

@@ -6,7 +6,9 @@ namespace diptych::ops::cuda {
 namespace {
 
 at::Tensor forward(const at::Tensor& x, const at::Tensor& keys, int64_t salt, int64_t threshold, double scale) {
-  if (!x.is_contiguous() || !is_packed(x.view(-1))) return plain::dropout(x, keys, salt, threshold, scale);
+  if (!x.is_contiguous() || !is_packed(x.view(-1)) || x.size(1) < gpu::kPack) {
+    return plain::dropout(x, keys, salt, threshold, scale);
+  }
   at::Tensor y = x.new_empty(x.sizes());
   launch(gpu::dropout, x,
          {.count = x.numel(),
