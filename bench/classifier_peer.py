@@ -18,7 +18,8 @@ def first_batch(args: argparse.Namespace, config: dict[str, object]) -> tuple[to
     if args.train_data is None:
         return torch.randn(args.batch_size, 3, 224, 224), torch.arange(args.batch_size)
     folder = ImageFolder(args.train_data, timm.data.create_transform(224, **config))
-    return next(iter(torch.utils.data.DataLoader(folder, args.batch_size)))
+    images, labels = next(iter(torch.utils.data.DataLoader(folder, args.batch_size)))
+    return images, labels
 
 
 def train(rank: int, args: argparse.Namespace, meeting: str) -> None:
@@ -46,7 +47,7 @@ def train(rank: int, args: argparse.Namespace, meeting: str) -> None:
     for step in range(args.training_steps):
         optimizer.zero_grad()
         loss = torch.nn.functional.cross_entropy(model(images), labels)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         if rank == 0:
             print(f"Step: {step} loss: {loss.item():.5f}", flush=True)
@@ -71,7 +72,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=".") as scratch:
         torch.multiprocessing.start_processes(
             train, (args, Path(scratch, "store").resolve()), args.nproc, start_method="fork"
-        )  # type: ignore[attr-defined,no-untyped-call]
+        )
 
 
 if __name__ == "__main__":

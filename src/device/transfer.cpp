@@ -135,7 +135,7 @@ at::Tensor to_device(const PixelBuffer& pixels, at::IntArrayRef shape, c10::Devi
 }
 
 at::Tensor images_on(const Batch& batch, c10::Device device) {
-  const at::Tensor bytes =
+  at::Tensor bytes =
       to_device(batch.pixels, {batch.size(), batch.image_size.height, batch.image_size.width, 3}, device);
   std::vector<float> values;
   for (const std::vector<Erasure>& erasures : batch.erasures) {

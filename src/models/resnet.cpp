@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::array<int64_t, 2> kPoolSide{3, 3}, kPoolStride{2, 2}, kPoolPadding{1, 1}, kPoolDilation{1, 1};
 
-const ResNetConfig& checked(const ResNetConfig& config) {
+ResNetConfig checked(const ResNetConfig& config) {
   if (config.width < 1 || std::ranges::min(config.layers) < 1) {
     fail("a ResNet needs a positive width, and at least one block in each of its four stages");
   }
