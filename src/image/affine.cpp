@@ -80,13 +80,14 @@ HWY_INLINE Integers interpolate(Arguments... arguments) {
                  Interpolate<kFilter, 2>::byte(arguments...));
 }
 
-// The pixels at (x, y) of the image at `origin`. Shears and shifts fall between pixels along one axis only.
+// The pixels at (x, y). `origin` is the pixel at (-1, -1), since a gather takes no offset below zero.
+// Shears and shifts fall between pixels along one axis only.
 template <Filter kFilter>
 HWY_INLINE Integers sample(const uint8_t* origin, ptrdiff_t row_bytes, Reals x, Reals y) {
   const Reals left = hn::Floor(x);
   const Reals top = hn::Floor(y);
-  const Integers offsets =
-      hn::DemoteTo(kIntegers, hn::MulAdd(top, hn::Set(kReals, row_bytes), hn::Mul(left, hn::Set(kReals, 3))));
+  const Reals in_first_row = hn::MulAdd(left, hn::Set(kReals, 3), hn::Set(kReals, row_bytes + 3));
+  const Integers offsets = hn::DemoteTo(kIntegers, hn::MulAdd(top, hn::Set(kReals, row_bytes), in_first_row));
   if (hn::AllTrue(kReals, hn::Eq(y, top))) return interpolate<kFilter>(origin, offsets, 3, hn::Sub(x, left));
   if (hn::AllTrue(kReals, hn::Eq(x, left))) return interpolate<kFilter>(origin, offsets, row_bytes, hn::Sub(y, top));
   return interpolate<kFilter>(origin, offsets, row_bytes, hn::Sub(y, top), 3, hn::Sub(x, left));
@@ -101,7 +102,7 @@ HWY_INLINE Reals coordinate(const double* factors, Reals x, double y) {
 // `line` has room for a whole number of vectors.
 template <Filter kFilter>
 void warp_row(const Image& bordered, Size size, const Affine& map, int row, int32_t fill, int32_t* line) {
-  const uint8_t* origin = bordered.at(kBorder, kBorder);
+  const uint8_t* origin = bordered.at(kBorder - 1, kBorder - 1);
   const auto row_bytes = static_cast<ptrdiff_t>(bordered.row_bytes());
   const Reals half = hn::Set(kReals, 0.5);
   for (size_t column = 0; column < static_cast<size_t>(size.width); column += hn::Lanes(kReals)) {
