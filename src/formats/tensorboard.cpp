@@ -4,7 +4,7 @@
 
 #include <chrono>
 
-#include "base/bytes.h"
+#include "base/protobuf.h"
 
 // An event file is a sequence of checksummed records, each a protocol buffer:
 //   Event { double wall_time = 1; int64 step = 2; string file_version = 3; Summary summary = 5; }
@@ -12,21 +12,7 @@
 namespace diptych {
 namespace {
 
-enum class WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
-
-uint8_t field_key(int number, WireType type) { return static_cast<uint8_t>(number << 3 | static_cast<int>(type)); }
-
-void append_varint(std::string& out, uint64_t value) {
-  for (; value >= 0x80; value >>= 7) out.push_back(static_cast<char>(value | 0x80));
-  out.push_back(static_cast<char>(value));
-}
-
-std::string delimited_field(int number, std::string_view content) {
-  std::string out;
-  append_numbers(out, field_key(number, WireType::kDelimited));
-  append_varint(out, content.size());
-  return out += content;
-}
+using namespace protobuf;
 
 // CRC-32C, rotated and offset as TFRecord asks.
 uint32_t masked_crc(std::string_view bytes) {
@@ -47,20 +33,16 @@ double seconds_since_1970() {
 TensorBoardWriter::TensorBoardWriter(const fs::path& folder)
     : file_(folder / string_printf("events.out.tfevents.%.6f.diptych.%d", seconds_since_1970(), getpid()),
             File::Mode::kAppend) {
-  write_event(0, delimited_field(3, "brain.Event:2"));
+  write_event(0, bytes_field(3, "brain.Event:2"));
 }
 
 void TensorBoardWriter::add_scalar(std::string_view tag, double value, int64_t step) {
-  std::string scalar = delimited_field(1, tag);
-  append_numbers(scalar, field_key(2, WireType::kFixed32), static_cast<float>(value));
-  write_event(step, delimited_field(5, delimited_field(1, scalar)));
+  const std::string scalar = bytes_field(1, tag) + real_field(2, static_cast<float>(value));
+  write_event(step, bytes_field(5, bytes_field(1, scalar)));
 }
 
 void TensorBoardWriter::write_event(int64_t step, const std::string& content) {
-  std::string event;
-  append_numbers(event, field_key(1, WireType::kFixed64), seconds_since_1970(), field_key(2, WireType::kVarint));
-  append_varint(event, step);
-  event += content;
+  const std::string event = real_field(1, seconds_since_1970()) + integer_field(2, step) + content;
 
   std::string record;
   append_numbers(record, uint64_t{event.size()});
