@@ -21,6 +21,7 @@ dependencies:
   - libcurl=8.23
   - openssl=3.6
   - libutf8proc=2.11
+  - libsentencepiece=0.2
   - yaml-cpp=0.8
   - pcre2=10.47
   - zlib=1.3
@@ -42,6 +43,7 @@ dependencies:
   - braceexpand=0.1
   - tensorboard=2.20
   - transformers=5.17
+  - sentencepiece=0.2
   - huggingface_hub=1.32
   - pytest=9.1
   - pytest-xdist=3.8

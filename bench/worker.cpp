@@ -113,6 +113,7 @@ Work embed_batch(const Json& job) {
 // For counting the operations of a step. The steps that are timed are the program's.
 Work forward_backward(const Json& job) {
   const std::shared_ptr<Clip> model = model_of(job);
+  if (job.at("lock_image") == true) lock_towers(*model, {.image = 0});
   model->parameters().make_trainable();
   return [model, batch = first_batch(*model, job)] {
     const at::AutoGradMode gradients(true);
@@ -179,8 +180,8 @@ Work add_layer_norm(const Json& job) {
 
 Work loss(const Json& job) {
   return [in = inputs_of(job)] {
-    const ContrastiveLoss loss(in[0], in[1], in[2]);
-    const ContrastiveLoss::Gradients grads = loss.gradients(at::scalar_tensor(in[0].size(0)));
+    const ContrastiveLoss loss({in[0], in[1], in[2]});
+    const PairGradients grads = loss.gradients(at::scalar_tensor(in[0].size(0)));
     return at::cat({loss.value().view(1), grads.images[-1], grads.texts[-1]});
   };
 }

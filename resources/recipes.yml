@@ -1,4 +1,4 @@
-# The recipes of `--config NAME`: ViT-B/16 as Graphcore's example trains it. docs/recipes.md explains the conversions.
+# The recipes of `--config NAME`, which docs/recipes.md explains. Those named b16 train ViT-B/16 as Graphcore's example does.
 shared:
   pixels: &pixels
     task: classify
@@ -104,3 +104,15 @@ recipes:
   b16_in1k_pretrain_lamb_valid:
     <<: *validation
     pretrained: ./output/ckpt-in1k-pretrain/step_11399
+
+  finetune:
+    lr: 1.0e-5
+    wd: 0.1
+    epochs: 5
+    warmup_fraction: 0.1
+    grad_clip_norm: 1
+    eval_first: true
+    keep_best: auto
+    zeroshot_frequency: 1
+    save_frequency: 0
+    log_every_n_steps: 10

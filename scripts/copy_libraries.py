@@ -12,7 +12,7 @@ from pathlib import Path
 
 PACKAGES = {
     *"cli11 giflib libarchive libcurl libhwy libjpeg-turbo libpng libutf8proc libwebp-base".split(),
-    *"nlohmann_json openssl pcre2 yaml-cpp zlib".split(),
+    *"libsentencepiece nlohmann_json openssl pcre2 yaml-cpp zlib".split(),
 }
 WANTED = re.compile(r"include/.*|(lib|share)/cmake/(?!libjpeg|pcre2|WebP|PNG|OpenSSL|CURL|zlib).*|lib/[^/]*\.so[.\d]*")
 

@@ -20,6 +20,7 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_library(WEBP_LIBRARY webp REQUIRED)
 find_library(WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
@@ -39,7 +40,8 @@ endif()
 target_link_libraries(diptych_core
   PUBLIC Threads::Threads nlohmann_json::nlohmann_json hwy::hwy
   PRIVATE CURL::libcurl GIF::GIF JPEG::JPEG LibArchive::LibArchive OpenSSL::Crypto PNG::PNG ZLIB::ZLIB
-          ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${WEBP_DEMUX_LIBRARY} ${WEBP_LIBRARY} ${YAML_LIBRARY})
+          ${PCRE2_LIBRARY} ${SENTENCEPIECE_LIBRARY} ${UTF8PROC_LIBRARY} ${WEBP_DEMUX_LIBRARY} ${WEBP_LIBRARY}
+          ${YAML_LIBRARY})
 
 if(NOT DIPTYCH_WITH_TORCH)
   return()

@@ -27,8 +27,7 @@ Json evaluate_clip(const Group& group, const InferenceOptions& options, const Ev
   std::unique_ptr<Evaluator> evaluator;
   std::unique_ptr<Clip> model;
   together(group, [&] {
-    if (options.changes.image_size || options.changes.crop_fraction)
-      fail_usage("--force-image-size and --crop-pct are for classifiers");
+    if (options.changes.crop_fraction) fail_usage("--crop-pct is for classifiers");
     evaluator = std::make_unique<Evaluator>(sets, options.loader, group);
     model = load(options, group);
   });
@@ -125,11 +124,6 @@ void embed_texts(const InferenceOptions& options, const fs::path& lines, const f
   }
   progress.finish();
   writer.commit();
-}
-
-Tokenizer tokenizer_for(const ModelRequest& request) {
-  if (request.model.empty() && request.pretrained.empty()) return Tokenizer();
-  return Tokenizer(describe_model(request).config.text.context_length);
 }
 
 }  // namespace diptych

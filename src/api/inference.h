@@ -31,7 +31,4 @@ void embed_images(const InferenceOptions& options, const std::vector<std::string
                   const fs::path& output);
 void embed_texts(const InferenceOptions& options, const fs::path& lines, const fs::path& output);
 
-// The tokenizer of a model, which needs no weights; CLIP's usual one if the request names none.
-Tokenizer tokenizer_for(const ModelRequest& request);
-
 }  // namespace diptych

@@ -27,7 +27,7 @@ void print_costs(std::ostream& out, const std::vector<ModelDescription>& models)
     const ModelCost cost = cost_of(model);
     const double image = static_cast<double>(cost.image_parameters) / 1e6;
     const double text = static_cast<double>(cost.text_parameters) / 1e6;
-    const Size size = model.config.vision.image_size;
+    const Size size = model.config.image_size();
     out << string_printf("%-*s%10s%8.2f%8.2f%8.2f%8.2f%8.2f%8.2f%6zu\n", width, model.name.c_str(),
                          concat(size.width, "x", size.height).c_str(), image + text, image, text,
                          (cost.image_operations + cost.text_operations) / 1e9, cost.image_operations / 1e9,
@@ -37,12 +37,12 @@ void print_costs(std::ostream& out, const std::vector<ModelDescription>& models)
 
 Batch random_batch(const ClipConfig& config, int64_t size, int64_t caption_tokens, c10::Device device) {
   Random random(Draw::kAugmentation, {});
-  Batch batch{.image_size = config.vision.image_size, .names = std::vector<std::string>(size)};
+  Batch batch{.image_size = config.image_size(), .names = std::vector<std::string>(size)};
   batch.pixels = allocate_pixels(size * batch.image_size.height * batch.image_size.width * 3, device);
   for (uint8_t& value : batch.pixels.bytes) value = random.below(256);
   for (std::vector<int32_t> caption(caption_tokens); batch.tokens.size() < size;) {
-    for (int32_t& id : caption) id = static_cast<int32_t>(random.below(Tokenizer::kStartOfText));
-    caption.back() = Tokenizer::kEndOfText;
+    for (int32_t& id : caption) id = 1 + static_cast<int32_t>(random.below(config.text.vocab_size - 1));
+    caption.back() = static_cast<int32_t>(config.text.vocab_size - 1);  // The highest id ends a caption.
     batch.tokens.push_back(caption);
   }
   return batch;

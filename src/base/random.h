@@ -21,7 +21,8 @@ enum class Draw : uint8_t {
   kReplacement = 8,
   kGenerated = 9,
   kMixup = 10,
-  kDropout = 11
+  kDropout = 11,
+  kPatchDropout = 12
 };
 
 // Counter-based random numbers (SplitMix64). A stream is a function of its key, such as (seed, epoch, position), and

@@ -1,19 +1,10 @@
-#include <algorithm>
-#include <iostream>
-#include <nlohmann/json.hpp>
-
 #include "api/labeller.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
+#include "cli/output.h"
 
 namespace diptych::cli {
 namespace {
-
-// A name must not break its row, or steer a terminal.
-std::string as_cell(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
-  return text;
-}
 
 std::string as_row(const std::string& image, const std::vector<Guess>& guesses) {
   std::string row = as_cell(image);
@@ -27,7 +18,7 @@ std::string as_json(const std::string& image, const std::vector<Guess>& guesses)
   for (const auto& [index, label, probability, logit] : guesses) {
     labels.push_back({{"label", label}, {"index", index}, {"probability", probability}, {"logit", logit}});
   }
-  return Json{{"image", image}, {"labels", labels}}.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return as_line({{"image", image}, {"labels", labels}});
 }
 
 }  // namespace
@@ -46,12 +37,13 @@ void run_classify(std::span<const std::string> arguments) {
   flags.add_switch("--json", json, "Print one JSON object a line");
   add_table_flags(flags, table);
   add_model_flags(flags, options.model, options.runtime, options.loader);
-  add_classifier_size_flags(flags, options.changes);
+  add_image_size_flag(flags, options.model, Flags::Arity::kOne);
+  add_crop_flag(flags, options.changes);
   if (!flags.parse(arguments)) return;
 
   if (images.empty()) fail_usage("name the images to classify");
   label_images(options, images, table, top, [&](const std::string& image, const std::vector<Guess>& guesses) {
-    if (!(std::cout << (json ? as_json : as_row)(image, guesses) << '\n')) fail("cannot write to standard output");
+    print_line((json ? as_json : as_row)(image, guesses));
   });
 }
 

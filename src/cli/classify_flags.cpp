@@ -25,9 +25,8 @@ void add_head_flags(Flags& flags, ClassifyOptions& classify) {
   flags.add("--pre-logits", classify.model.pre_logits, "The width of a tanh layer before a ViT's head; 0 is none",
             {0, 1 << 20});
   flags.add_choice("--weight-init", classify.model.init, kWeightInitNames, "How a ViT's new weights are drawn");
-  flags.add_switch("--use-bn-sync", classify.sync_statistics, "Take BatchNorm's statistics over all ranks");
   flags.add_alias("--pretrained-checkpoint", "--pretrained");
-  add_classifier_size_flags(flags, classify.model);
+  add_crop_flag(flags, classify.model);
 }
 
 void add_dataset_flags(Flags& flags, TrainOptions& options) {
@@ -58,8 +57,6 @@ void add_regularisation_flags(Flags& flags, ClassifyOptions& classify) {
 void add_update_flags(Flags& flags, TrainOptions& options) {
   OptimizerOptions& optimizer = options.optimizer;
   flags.section("Optimizer");
-  flags.add_choice("--opt", optimizer.method, kMethodNames, "The method");
-  flags.add("--momentum", optimizer.momentum, "SGD's; 0.9 by default", kRate);
   flags.add("--global-batch-size", optimizer.global_batch, "Samples in an update, over all ranks; sets --accum-freq",
             kSamples);
   flags.add_boolean("--enable-rts", optimizer.sharded, "The same as --shard-optimizer");
@@ -94,6 +91,7 @@ void set_classify_defaults(TrainOptions& options) {
 
 void add_classify_flags(Flags& flags, TrainOptions& options) {
   add_head_flags(flags, options.classify);
+  add_image_size_flag(flags, options.model, Flags::Arity::kOne);
   add_dataset_flags(flags, options);
   add_regularisation_flags(flags, options.classify);
   add_update_flags(flags, options);

@@ -17,12 +17,14 @@ struct Command {
   const char* summary;
 };
 
-constexpr std::array<Command, 8> kCommands{{
+constexpr std::array<Command, 10> kCommands{{
     {"train", run_train, "Train or fine-tune CLIP, with open_clip's flags, or a classifier"},
     {"eval", run_eval, "Measure accuracy and retrieval"},
     {"classify", run_classify, "Label images with a classifier"},
+    {"caption", run_caption, "Describe images with a CoCa model"},
     {"embed", run_embed, "Write the embeddings of images or texts"},
     {"tokenize", run_tokenize, "Print the token ids of texts"},
+    {"export", run_export, "Write a model as a folder, perhaps blended with its starting weights"},
     {"models", run_models, "List the models and their sizes, or profile one"},
     {"doctor", run_doctor, "Check the build, the devices and the fused operators"},
     {"bench", run_bench, "Run the benchmarks of a YAML file"},

@@ -9,6 +9,8 @@ namespace diptych::cli {
 void run_train(std::span<const std::string> arguments);
 void run_eval(std::span<const std::string> arguments);
 void run_classify(std::span<const std::string> arguments);
+void run_caption(std::span<const std::string> arguments);
+void run_export(std::span<const std::string> arguments);
 void run_embed(std::span<const std::string> arguments);
 void run_tokenize(std::span<const std::string> arguments);
 void run_models(std::span<const std::string> arguments);

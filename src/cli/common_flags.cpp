@@ -4,6 +4,7 @@ namespace diptych::cli {
 namespace {
 
 constexpr Bounds kThreads{1, 4096};
+constexpr Bounds kSide{1, 16384};
 
 char parse_separator(const std::string& word) {
   if (word == "\\t") return '\t';
@@ -23,8 +24,8 @@ void add_model_name_flags(Flags& flags, ModelRequest& model) {
   flags.add("--cache-dir", model.cache_dir, "Where downloads are kept, in place of the Hugging Face cache");
 }
 
-void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime, LoaderOptions& loader) {
-  add_model_name_flags(flags, model);
+void add_model_change_flags(Flags& flags, ModelRequest& model) {
+  flags.section("Model");
   flags.add_switch("--force-quick-gelu", model.force_quick_gelu, "Use QuickGELU whatever the model and weights say");
 
   flags.section("Images");
@@ -33,6 +34,31 @@ void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime,
   flags.add_choice("--image-interpolation", model.interpolation, kInterpolationNames, "Replaces the model's filter");
   flags.add_choice("--image-resize-mode", model.resize_mode, kResizeModeNames,
                    "Replaces the model's evaluation resize");
+}
+
+void add_image_size_flag(Flags& flags, ModelRequest& model, Flags::Arity arity) {
+  const auto set = [&model](const Words& words) {
+    if (words.size() > 2) fail("give one side, or the height and the width");
+    int64_t height = 0, width = 0;
+    parse_word(words.front(), kSide, height);
+    parse_word(words.back(), kSide, width);
+    model.image_size = {.width = static_cast<int>(width), .height = static_cast<int>(height)};
+  };
+  flags.section("Images");
+  flags.add_custom("--force-image-size", arity, set, "None",
+                   "Replaces the model's size in pixels, and resizes its positions");
+}
+
+void add_size_flags(Flags& flags, ModelRequest& model) {
+  add_image_size_flag(flags, model);
+  flags.section("Model");
+  flags.add("--force-context-length", model.context_length, "Replaces the model's, and resizes its positions",
+            {2, kSide.most});
+}
+
+void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime, LoaderOptions& loader) {
+  add_model_name_flags(flags, model);
+  add_model_change_flags(flags, model);
   flags.add_custom(
       "--raw-pixels", Flags::Arity::kNone, [&loader](const Words& /*none*/) { loader.pixel_mode = PixelMode::kRaw; },
       "False", "Ignore EXIF orientation and transparency, as open_clip does");
@@ -94,9 +120,8 @@ void add_label_flag(Flags& flags, TableOptions& table) {
   flags.add("--csv-label-key", table.label_column, "The column of labels");
 }
 
-void add_classifier_size_flags(Flags& flags, ClassifierChanges& changes) {
+void add_crop_flag(Flags& flags, ClassifierChanges& changes) {
   flags.section("Images");
-  flags.add("--force-image-size", changes.image_size, "Replaces a classifier's side, in pixels", {1, 16384});
   flags.add("--crop-pct", changes.crop_fraction, "The share of each side that a classifier is validated on", {0.1, 1});
 }
 

@@ -8,16 +8,25 @@ namespace diptych::cli {
 
 void add_model_name_flags(Flags& flags, ModelRequest& model);
 
+// The activation and the preprocessing.
+void add_model_change_flags(Flags& flags, ModelRequest& model);
+
+// Where images are named without a flag, --force-image-size must take only one word.
+void add_image_size_flag(Flags& flags, ModelRequest& model, Flags::Arity arity = Flags::Arity::kOneOrMore);
+
+// That, and --force-context-length.
+void add_size_flags(Flags& flags, ModelRequest& model);
+
 void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loader);
 
-// Those, the preprocessing, and how the model is run.
+// The model's name and changes, and how it is run.
 void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime, LoaderOptions& loader);
 
 void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runtime);
 void add_table_flags(Flags& flags, TableOptions& table);
 
 void add_label_flag(Flags& flags, TableOptions& table);
-void add_classifier_size_flags(Flags& flags, ClassifierChanges& changes);
+void add_crop_flag(Flags& flags, ClassifierChanges& changes);
 
 // --val-data, and how data is read.
 void add_validation_flags(Flags& flags, PairsSpec& data);

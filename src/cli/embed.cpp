@@ -17,6 +17,7 @@ void run_embed(std::span<const std::string> arguments) {
   flags.add("--output", output, "X.npy; the names go to X.txt");
   add_table_flags(flags, table);
   add_model_flags(flags, options.model, options.runtime, options.loader);
+  add_size_flags(flags, options.model);
   if (!flags.parse(arguments)) return;
 
   if (images.empty() == texts.empty()) fail_usage("give either --images or --texts");

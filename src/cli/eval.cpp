@@ -50,7 +50,8 @@ void run_eval(std::span<const std::string> arguments) {
   add_label_flag(flags, sets.pairs.table);
   flags.add("--config", config, "A recipe, such as b16_imagenet1k_valid; the other flags are then those of train");
   add_model_flags(flags, options.model, options.runtime, options.loader);
-  add_classifier_size_flags(flags, options.changes);
+  add_size_flags(flags, options.model);
+  add_crop_flag(flags, options.changes);
   add_launch_flags(flags, launch, options.runtime);
   if (!flags.parse(arguments)) return;
 

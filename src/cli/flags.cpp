@@ -125,7 +125,9 @@ std::string Flags::complete(const std::string& argument) const {
     if (flag.name.starts_with(name)) matches.push_back(flag.name);
   }
   if (matches.empty()) fail_usage("unknown flag ", name, ". See `diptych ", command_, " --help`.");
-  if (matches.size() > 1) fail_usage(name, " could be ", join_some(matches, 6));
+  // So that --warm means --warmup, as in open_clip, which has no --warmup-fraction.
+  const auto extends_first = [&](const std::string& match) { return match.starts_with(matches[0]); };
+  if (!std::ranges::all_of(matches, extends_first)) fail_usage(name, " could be ", join_some(matches, 6));
   return matches[0] + argument.substr(name.size());
 }
 

@@ -1,5 +1,7 @@
 #include "cli/inert_flags.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace diptych::cli {
@@ -13,7 +15,8 @@ struct NotNeeded {
 constexpr const char* kExactLoss = "the loss is always the exact global one, in memory linear in the batch";
 constexpr const char* kCompiled = "the model is compiled code with fused operators already";
 
-constexpr std::array<NotNeeded, 8> kNotNeeded{{
+constexpr std::array<NotNeeded, 9> kNotNeeded{{
+    {"--lock-text-freeze-layer-norm", "a locked block is always locked with its norms"},
     {"--local-loss", kExactLoss},
     {"--gather-with-grad", kExactLoss},
     {"--torchcompile", kCompiled},
@@ -29,12 +32,12 @@ struct NotBuilt {
   const char* unset = "False";  // Which marks a switch.
 };
 
-constexpr std::array<NotBuilt, 23> kNotBuilt{{
-    {"--opt", "adamw"},
-    {"--momentum", "None"},
-    {"--pretrained-image"},
+constexpr std::array<NotBuilt, 4> kNotBuilt{
+    {{"--pretrained-image"}, {"--use-bnb-linear", "None"}, {"--debug"}, {"--copy-codebase"}}};
+
+// A classifier takes these only at their defaults.
+constexpr std::array<NotBuilt, 13> kOnlyForClip{{
     {"--force-context-length", "None"},
-    {"--force-image-size", "None"},
     {"--force-patch-dropout", "None"},
     {"--force-custom-text"},
     {"--lock-image"},
@@ -42,22 +45,25 @@ constexpr std::array<NotBuilt, 23> kNotBuilt{{
     {"--lock-image-freeze-bn-stats"},
     {"--lock-text"},
     {"--lock-text-unlocked-layers", "0"},
-    {"--lock-text-freeze-layer-norm"},
     {"--siglip"},
-    {"--loss-dist-impl", "None"},
     {"--coca-caption-loss-weight", "2.0"},
     {"--coca-contrastive-loss-weight", "1.0"},
     {"--distill-model", "None"},
     {"--distill-pretrained", "None"},
-    {"--use-bnb-linear", "None"},
-    {"--use-bn-sync"},
-    {"--debug"},
-    {"--copy-codebase"},
 }};
 
 constexpr std::array kIpuFlags{"--executable-cache-dir", "--ipus-per-replica",    "--layers-per-ipu",
                                "--matmul-proportion",    "--stochastic-rounding", "--prefetch-depth",
                                "--rebatched-worker-size"};
+
+void refuse(Flags& flags, const NotBuilt& flag, const char* reason) {
+  if (flags.has(flag.name)) return;
+  const auto check = [flag, reason](const Words& words) {
+    if (words != Words{flag.unset}) fail(reason);
+  };
+  const bool is_switch = std::string_view(flag.unset) == "False";
+  flags.add_custom(flag.name, is_switch ? Flags::Arity::kNone : Flags::Arity::kOneOrMore, check, flag.unset, "");
+}
 
 }  // namespace
 
@@ -81,15 +87,16 @@ void add_inert_flags(Flags& flags, Words& remarks) {
     };
     flags.add_custom(flag.name, Flags::Arity::kNone, explain, "False", flag.reason);
   }
+  const auto explain_exchange = [&remarks](const Words& words) {
+    constexpr std::array kWays{"bidir", "shift", "reduce", "gather", "None"};
+    if (std::ranges::count(kWays, words[0]) == 0) fail("'", words[0], "' is not one of ", join(kWays));
+    remarks.push_back(concat("--loss-dist-impl is not needed: ", kExactLoss));
+  };
+  flags.add_custom("--loss-dist-impl", Flags::Arity::kOne, explain_exchange, "None", kExactLoss);
   flags.section("");  // Not listed in the help.
-  for (const NotBuilt& flag : kNotBuilt) {
-    if (flags.has(flag.name)) continue;
-    const auto refuse = [flag](const Words& words) {
-      if (words != Words{flag.unset}) fail("this flag is not built yet");
-    };
-    const bool is_switch = std::string_view(flag.unset) == "False";
-    flags.add_custom(flag.name, is_switch ? Flags::Arity::kNone : Flags::Arity::kOneOrMore, refuse, flag.unset, "");
-  }
+  for (const NotBuilt& flag : kNotBuilt) refuse(flags, flag, "this flag is not built yet");
+  for (const NotBuilt& flag : kOnlyForClip)
+    refuse(flags, flag, "this flag is for CLIP models, and not for classifiers");
 }
 
 }  // namespace diptych::cli

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "io/text_file.h"
+#include "models/resolve.h"
 
 namespace diptych::cli {
 

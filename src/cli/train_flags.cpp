@@ -3,6 +3,7 @@
 #include "cli/aug_cfg.h"
 #include "cli/classify_flags.h"
 #include "cli/common_flags.h"
+#include "cli/contrastive_flags.h"
 #include "cli/inert_flags.h"
 #include "cli/recipe.h"
 
@@ -35,6 +36,10 @@ void parse_resume(const Words& words, RunOptions& run) {
   run.resume_is_blank = run.resume.empty();
 }
 
+std::string parse_metric(const std::string& word) {
+  return word.empty() ? "auto" : ascii_lower(word) == "none" ? "" : word;
+}
+
 void add_data_flags(Flags& flags, TrainOptions& options) {
   PairsSpec& data = options.data;
   const bool classifies = options.task == TaskKind::kClassify;
@@ -55,6 +60,7 @@ void add_data_flags(Flags& flags, TrainOptions& options) {
   flags.add("--max-bad-fraction", options.max_bad_fraction,
             "Of an epoch's samples, which are replaced; with more the run saves and stops", {0, 1});
   flags.add("--val-frequency", options.eval_frequency.validation, "Epochs between validations", kEpochs);
+  flags.add_boolean("--eval-first", options.evaluate_first, "Evaluate before the first step too");
   if (classifies) {
     add_validation_flags(flags, options.eval.pairs);
     return;
@@ -66,9 +72,12 @@ void add_data_flags(Flags& flags, TrainOptions& options) {
 void add_optimizer_flags(Flags& flags, TrainOptions& options) {
   OptimizerOptions& optimizer = options.optimizer;
   flags.section("Optimizer");
+  flags.add_choice("--opt", optimizer.method, kMethodNames, "The method");
+  flags.add("--momentum", optimizer.momentum, "SGD's; 0.9 by default", {0, 0.999});
   flags.add("--lr", optimizer.lr, "The peak learning rate; 5e-4 by default", kNotNegative);
   flags.add("--beta1", optimizer.beta1, "0.9 by default", kBeta);
-  flags.add("--beta2", optimizer.beta2, "0.98 for a CLIP with 'vit' in its name, else 0.999", kBeta);
+  flags.add("--beta2", optimizer.beta2, "0.98 for a CLIP with 'vit' in its name, unless LAMB trains it; else 0.999",
+            kBeta);
   flags.add("--eps", optimizer.eps, "1e-6 for such a CLIP and for LAMB, else 1e-8", {1e-30, 1e15});
   flags.add("--wd", optimizer.weight_decay,
             "Weight decay; 0.2 for CLIP, and for a classifier 0.05, or 0 with sgd and adam", kNotNegative);
@@ -77,6 +86,7 @@ void add_optimizer_flags(Flags& flags, TrainOptions& options) {
             {1, 1e6});
   flags.add_switch("--shard-optimizer", optimizer.sharded, "Split the optimizer's state over the ranks");
   flags.add_switch("--grad-checkpointing", options.grad_checkpointing, "Recompute activations to save memory");
+  flags.add_switch("--use-bn-sync", options.sync_statistics, "Take BatchNorm's statistics over all ranks");
   flags.add("--seed", options.seed, "Decides the initial weights, the data order and the augmentation");
 }
 
@@ -84,6 +94,8 @@ void add_schedule_flags(Flags& flags, ScheduleOptions& schedule) {
   flags.section("Schedule");
   flags.add("--epochs", schedule.epochs, "Epochs in the whole run", kEpochs);
   flags.add("--warmup", schedule.warmup, "Steps of linear warm-up", kNotNegative);
+  flags.add("--warmup-fraction", schedule.warmup_fraction, "The same as a share of the run", {0, 1});
+  flags.make_rivals("--warmup", "--warmup-fraction");
   flags.add_choice("--lr-scheduler", schedule.decay, kDecayNames, "After the warm-up");
   flags.add("--epochs-cooldown", schedule.cooldown_epochs, "The length of const-cooldown's decay", kEpochs);
   flags.add("--lr-cooldown-end", schedule.cooldown_end, "The rate that it ends at", kNotNegative);
@@ -107,6 +119,10 @@ void add_run_flags(Flags& flags, TrainOptions& options) {
   flags.add("--save-every-minutes", run.save.every_minutes, "The same in minutes", kNotNegative);
   flags.add_switch("--save-most-recent", run.save.most_recent, "Also write epoch_latest.pt after each epoch");
   flags.add_switch("--delete-previous-checkpoint", run.save.delete_previous, "Once the next one is written");
+  flags.add_custom(
+      "--keep-best", Flags::Arity::kAtMostOne,
+      [&options](const Words& words) { options.best_metric = parse_metric(join(words)); }, "None",
+      "Keep the state with the best evaluation as best.pt: by a key of results.jsonl, auto or none");
   flags.add("--log-every-n-steps", run.log_every_n_steps, "Steps between log lines", kPositiveCount);
   flags.add_custom(
       "--report-to", Flags::Arity::kOne, [&run](const Words& words) { parse_report_to(words[0], run); }, "",
@@ -161,7 +177,7 @@ std::optional<TrainOptions> read_train_flags(std::span<const std::string> argume
   add_schedule_flags(flags, options.schedule);
   add_run_flags(flags, options);
   add_launch_flags(flags, options.launch, options.runtime);
-  if (classifies) add_classify_flags(flags, options);
+  (classifies ? add_classify_flags : add_contrastive_flags)(flags, options);
   add_inert_flags(flags, options.remarks);
   for (const auto& [name, words, origin] : recipe.flags) flags.preset(name, words, origin);
   if (!flags.parse(arguments)) return std::nullopt;

@@ -17,13 +17,18 @@ constexpr int64_t kFormatVersion = 1;
 // Hashes tokens and not words, so that a correction to the tokenizer cannot bring back an old result.
 std::string key_of(const Clip& model, const Prompts& prompts) {
   const Runtime& runtime = model.parameters().runtime();
-  const TransformerConfig& tower = model.description().config.text.transformer;
+  const TextConfig& text_config = model.config().text;
+  const TransformerConfig& tower = text_config.transformer;
   Sha256 hash;
   hash.add(concat(to_name(kPrecisionNames, runtime.precision), " ", c10::DeviceTypeName(runtime.device.type()), " ",
-                  tower.heads, " ", python_repr(tower.norm_eps), " ", tower.quick_gelu, " ", prompts.class_names.size(),
-                  " ", prompts.templates.size(), "\n"));
+                  tower.heads, " ", python_repr(tower.norm_eps), " ", static_cast<int>(tower.gelu), " ",
+                  prompts.class_names.size(), " ", prompts.templates.size(), "\n"));
+  if (text_config.pool == TextPool::kLast) {
+    const PackedTokens empty = model.tokenizer().padded(model.tokenizer().encode(std::vector<std::string>(1)));
+    hash.add(concat("last of ", join(empty.ids), " ", text_config.causal, "\n"));
+  }
   for (const auto& parameter : model.parameters().all()) {
-    if (Clip::is_visual(*parameter) || parameter.get() == &model.logit_scale()) continue;
+    if (Clip::part_of(parameter->name()) != Clip::Part::kTextTower) continue;
     hash.add(concat(parameter->name(), " ", join(parameter->shape()), "\n")).add(to_host(parameter->value()).bytes);
   }
   for (const std::string& name : prompts.class_names) {

@@ -13,6 +13,7 @@
 #include "eval/ranks.h"
 #include "eval/shared_batches.h"
 #include "losses/contrastive.h"
+#include "losses/next_token.h"
 
 namespace diptych {
 namespace {
@@ -84,22 +85,32 @@ Json evaluate_retrieval(const Clip& model, const Source& pairs, const LoaderOpti
   const at::NoGradGuard no_grad;
   const at::Tensor& logit_scale = model.logit_scale().value();
   const auto encode = [&](const Batch& batch) {
-    const at::Tensor images = model.encode_images(batch);
-    const at::Tensor texts = model.encode_texts(batch.tokens);
+    const Encoded images = model.run_images(batch, {.wants_tokens = model.decoder() != nullptr});
+    const Encoded texts = model.run_texts(batch.tokens);
     const at::Tensor ids = to_device(std::vector<int64_t>(batch.image_ids.begin(), batch.image_ids.end()), at::kCPU);
-    return std::vector{images, texts, ids, ContrastiveLoss(images, texts, logit_scale).value().expand(batch.size())};
+    const at::Tensor loss = ContrastiveLoss({images.embeddings, texts.embeddings, logit_scale}).value();
+    std::vector results{images.embeddings, texts.embeddings, ids, loss.expand(batch.size())};
+    if (model.decoder() == nullptr) return results;
+    const auto [hidden, labels] = model.decode(images, texts, batch.tokens);
+    results.push_back(next_token_loss(hidden, model.decoder()->projection(), labels).losses);
+    return results;
   };
   const at::Tensor no_rows = logit_scale.new_empty({0, model.description().config.embed_dim});
-  const std::vector empty{no_rows, no_rows, to_device(std::vector<int64_t>(), at::kCPU), logit_scale.new_empty(0)};
+  std::vector empty{no_rows, no_rows, to_device(std::vector<int64_t>(), at::kCPU), logit_scale.new_empty(0)};
+  if (model.decoder() != nullptr) empty.push_back(logit_scale.new_empty(0));
 
   Progress progress("Validating", expected, "samples");
   Pairs seen;
-  double total_loss = 0;
+  double total_loss = 0, total_token_loss = 0, tokens = 0;
   int64_t rounds = 0;
   const auto mean_loss = [&] { return total_loss / static_cast<double>(seen.size()); };
   for_each_batch(group, pairs, model.feeding(loader), empty, encode, [&](const std::vector<at::Tensor>& round) {
     seen.add(round[0], round[1], to_vector<int64_t>(round[2]));
     for (const float loss : to_vector<float>(round[3])) total_loss += loss;
+    for (const float loss : model.decoder() != nullptr ? to_vector<float>(round[4]) : std::vector<float>()) {
+      total_token_loss += loss;
+      ++tokens;
+    }
     progress.set(seen.size());
     if (rounds++ % kBatchesBetweenLines == 0) {
       log::info(
@@ -110,6 +121,7 @@ Json evaluate_retrieval(const Clip& model, const Source& pairs, const LoaderOpti
   const Json totals{{"clip_val_loss", mean_loss()}, {"epoch", epoch}, {"num_samples", seen.size()}};
   Json metrics = std::move(seen).metrics(group);
   metrics.update(totals);
+  if (model.decoder() != nullptr) metrics["val_generative_loss"] = total_token_loss / tokens;
   return metrics;
 }
 

@@ -42,4 +42,27 @@ Value read_safetensors(const MappedFile& file) {
   return tensors;
 }
 
+void write_safetensors(const fs::path& path, const std::map<std::string, HostTensor>& tensors) {
+  Json header{{"__metadata__", {{"format", "pt"}}}};
+  std::vector<std::string_view> parts;
+  size_t end = 0;
+  for (const int64_t width : {8, 4, 2, 1}) {  // The widest types go first, which aligns them all.
+    for (const auto& [name, tensor] : tensors) {
+      if (info(tensor.dtype).size != width) continue;
+      header[name] = {{"dtype", info(tensor.dtype).safetensors_name},
+                      {"shape", tensor.shape},
+                      {"data_offsets", {end, end + tensor.bytes.size()}}};
+      end += parts.emplace_back(tensor.bytes).size();
+    }
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  std::string start;
+  append_numbers(start, uint64_t{text.size()});
+  AtomicFile out(path);
+  out.file().write(start + text);
+  for (const std::string_view part : parts) out.file().write(part);
+  out.commit();
+}
+
 }  // namespace diptych

@@ -1,3 +1,4 @@
+#include <array>
 #include <numbers>
 
 #include "kernels/kernels.h"
@@ -12,14 +13,21 @@ HWY_BEFORE_NAMESPACE();
 namespace diptych::kernels::HWY_NAMESPACE {
 namespace {
 
-// Both activations are x * gate(x), so their derivative is gate(x) + x * slope(x).
-template <bool kQuick>
+// Every form is x * gate(x), so its derivative is gate(x) + x * slope(x).
+template <Gelu kForm>
 HWY_INLINE Vec gate(Vec x, Vec& slope) {
   const Vec one = splat(1);
   Vec tail = one;  // gate(-|x|), which keeps its precision where the gate is nearly 0 or 1.
-  if constexpr (kQuick) {
-    const Vec steepness = splat(1.702F);
-    const Vec e = exp_of_negative(hn::Neg(hn::Mul(hn::Abs(x), steepness)));
+  if constexpr (kForm != Gelu::kExact) {
+    Vec steepness = splat(static_cast<float>(kForm == Gelu::kQuick ? kQuickSteepness : kTanhSteepness));
+    Vec inner = hn::Mul(hn::Abs(x), steepness);
+    if constexpr (kForm == Gelu::kTanh) {
+      // The gate is shut or open long before this bound, which keeps the cube finite.
+      const Vec bend = hn::Mul(hn::Min(hn::Mul(x, x), splat(1e4F)), splat(static_cast<float>(kTanhCubic)));
+      inner = hn::MulAdd(inner, bend, inner);
+      steepness = hn::Mul(steepness, hn::MulAdd(bend, splat(3), one));
+    }
+    const Vec e = exp_of_negative(hn::Neg(inner));
     tail = hn::Div(e, hn::Add(one, e));
     slope = hn::Mul(hn::Mul(tail, hn::Sub(one, tail)), steepness);
   } else {
@@ -36,24 +44,24 @@ HWY_INLINE Vec gate(Vec x, Vec& slope) {
   return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(one, tail));
 }
 
-template <bool kQuick>
+template <Gelu kForm>
 void forward(const BiasGeluForward a) {
   for (int64_t start = 0; start < a.rows * a.width; start += a.width) {
     for_vectors(a.width, [&](auto at) HWY_ATTR {
       const Vec x = hn::Add(at.load(a.x + start), at.load(a.bias));
       Vec slope = x;
-      at.store(hn::Mul(x, gate<kQuick>(x, slope)), a.y + start);
+      at.store(hn::Mul(x, gate<kForm>(x, slope)), a.y + start);
     });
   }
 }
 
-template <bool kQuick>
+template <Gelu kForm>
 void backward(const BiasGeluBackward a) {
   for (int64_t start = 0; start < a.rows * a.width; start += a.width) {
     for_vectors(a.width, [&](auto at) HWY_ATTR {
       const Vec x = hn::Add(at.load(a.x + start), at.load(a.bias));
       Vec slope = x;
-      const Vec open = gate<kQuick>(x, slope);
+      const Vec open = gate<kForm>(x, slope);
       const Vec dx = hn::Mul(at.load(a.dy + start), hn::MulAdd(x, slope, open));
       at.store(dx, a.dx + start);
       at.store(hn::Add(dx, at.load(a.dbias)), a.dbias);
@@ -61,9 +69,14 @@ void backward(const BiasGeluBackward a) {
   }
 }
 
-void bias_gelu(const BiasGeluForward& args) { (args.quick ? forward<true> : forward<false>)(args); }
+void bias_gelu(const BiasGeluForward& args) {
+  std::array{forward<Gelu::kExact>, forward<Gelu::kQuick>, forward<Gelu::kTanh>}[static_cast<size_t>(args.form)](args);
+}
 
-void bias_gelu_backward(const BiasGeluBackward& args) { (args.quick ? backward<true> : backward<false>)(args); }
+void bias_gelu_backward(const BiasGeluBackward& args) {
+  std::array{backward<Gelu::kExact>, backward<Gelu::kQuick>,
+             backward<Gelu::kTanh>}[static_cast<size_t>(args.form)](args);
+}
 
 }  // namespace
 }  // namespace diptych::kernels::HWY_NAMESPACE

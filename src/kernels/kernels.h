@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <variant>
 
+#include "kernels/gelu_form.h"
+
 // The fp32 arithmetic of the fused operators, in Highway, on the best instruction set that the processor has. Each
 // call runs on the calling thread; ops/cpu divides the work. Matrices are [rows, width] and contiguous unless noted.
 namespace diptych::kernels {
@@ -32,7 +34,7 @@ void add_layer_norm_backward(const LayerNormBackward& args);
 
 struct BiasGeluForward {
   int64_t rows, width;
-  bool quick;
+  Gelu form;
   const float *x, *bias;
   float* y;
 };
@@ -40,7 +42,7 @@ void bias_gelu(const BiasGeluForward& args);
 
 struct BiasGeluBackward {
   int64_t rows, width;
-  bool quick;
+  Gelu form;
   const float *dy, *x, *bias;
   float* dx;
   float* dbias;  // [width], added to.

@@ -1,44 +1,48 @@
 #pragma once
 
-#include "dist/group.h"
+#include "losses/pair_logits.h"
 
 namespace diptych {
 
-// CLIP's loss: the mean of the image-to-text and text-to-image cross-entropies over exp(logit_scale) * images * texts'.
-// The logits are made a square tile at a time, once for the value and once for the gradients, so memory is linear in
-// the batch. The batch is that of all ranks: each takes its own images against every text.
+// CLIP's loss: the mean of the image-to-text and text-to-image cross-entropies.
 class ContrastiveLoss {
  public:
-  static constexpr int64_t kTileSide = 1536;  // 9 MB, so that a tile and its exponentials stay in the L3 cache.
-  static constexpr int64_t kAcceleratorTileSide = 4096;  // 64 MB, so that each kernel outlasts its launch.
+  explicit ContrastiveLoss(PairLogits logits);
 
-  struct Gradients {
-    at::Tensor images, texts;  // Of this rank's rows, whole.
-    at::Tensor logit_scale;    // This rank's part of the sum.
-  };
-
-  // `images` and `texts` are [batch, dim], as many on every rank, and row i of one belongs to row i of the other.
-  ContrastiveLoss(const at::Tensor& images, const at::Tensor& texts, const at::Tensor& logit_scale, Group group = {},
-                  std::optional<int64_t> tile_side = std::nullopt);
-
+  const PairLogits& logits() const { return logits_; }
   const at::Tensor& value() const { return value_; }
 
   // Of the loss times `weight`, a scalar.
-  Gradients gradients(const at::Tensor& weight) const;
+  PairGradients gradients(const at::Tensor& weight) const;
+
+  // The softmax of the rows plus that of the columns.
+  at::Tensor probabilities(const PairLogits::Tile& tile) const;
+
+  // The sum of the negative logarithms of those two, each weighted by that softmax of `other`.
+  at::Tensor cross_entropy(const ContrastiveLoss& other, const PairLogits::Tile& tile) const;
 
  private:
-  // Calls `work(rows, columns, logits, diagonal)` for each tile. It may overwrite the logits. The pairs that belong
-  // together lie on that diagonal of the tile, which may be empty.
-  template <class Work>
-  void for_each_tile(const Work& work) const;
+  // The logarithms of the two softmaxes.
+  std::array<at::Tensor, 2> log_probabilities(const PairLogits::Tile& tile) const;
 
-  Group group_;
-  int64_t tile_side_;
-  at::Tensor scale_;
-  at::Tensor scaled_images_;
-  at::Tensor texts_;    // Of all ranks.
+  PairLogits logits_;
   at::Tensor row_lse_;  // The log-sum-exp of each image's logits.
   at::Tensor column_lse_;
+  at::Tensor value_;
+};
+
+// The same cross-entropies, with a teacher's probabilities in the place of the pairs that belong together. Both
+// arguments must outlive it.
+class DistillationLoss {
+ public:
+  DistillationLoss(const ContrastiveLoss& student, const ContrastiveLoss& teacher);
+
+  const at::Tensor& value() const { return value_; }
+  PairGradients gradients(const at::Tensor& weight) const;
+
+ private:
+  const ContrastiveLoss& student_;
+  const ContrastiveLoss& teacher_;
   at::Tensor value_;
 };
 

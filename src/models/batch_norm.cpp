@@ -1,6 +1,5 @@
 #include "models/batch_norm.h"
 
-#include <ATen/core/grad_mode.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
@@ -43,10 +42,10 @@ BatchNorm::BatchNorm(const Scope& scope, int64_t channels, double initial_gain)
       running_variance_(scope.declare_buffer("running_var", at::ones(channels, at::kFloat))),
       batches_(scope.declare_buffer("num_batches_tracked", at::zeros({}, at::kLong))) {}
 
-at::Tensor BatchNorm::forward(const at::Tensor& x, const Ending& ending, Saved& saved) const {
+at::Tensor BatchNorm::forward(const at::Tensor& x, Statistics statistics, const Ending& ending, Saved& saved) const {
   if (!saved.norm.gamma.defined()) {
-    saved.norm = {at::GradMode::is_enabled() ? observe(x) : ops::Moments{*running_mean_, *running_variance_},
-                  gamma_->value(), beta_->value(), kEps, for_each_pixel(ending.image_scales, x)};
+    saved.norm = {moments(x, statistics), gamma_->value(), beta_->value(), kEps,
+                  for_each_pixel(ending.image_scales, x)};
   }
   at::Tensor y = ops::batch_norm(x, saved.norm, ending.shortcut, ending.relu);
   saved.x = x;
@@ -63,14 +62,15 @@ at::Tensor BatchNorm::backward(const at::Tensor& dy, Saved& saved) const {
   return std::exchange(saved.x, {});
 }
 
-// The batch's moments, which the running ones then move towards.
-ops::Moments BatchNorm::observe(const at::Tensor& x) const {
+ops::Moments BatchNorm::moments(const at::Tensor& x, Statistics statistics) const {
+  if (statistics == Statistics::kRunning) return {*running_mean_, *running_variance_};
   const int64_t count = values_per_channel(x);
   if (count < 2) {
     fail("BatchNorm needs more than one value for each channel, and ", gamma_->name(), " gets ", count,
          ". Raise --batch-size, or use larger images.");
   }
   ops::Moments batch = pooled(ops::channel_moments(x), group_);
+  if (statistics == Statistics::kBatchAgain) return batch;
   const at::Tensor unbiased = batch.variance.mul(static_cast<double>(count) / static_cast<double>(count - 1));
   // A batch that overflows is skipped by the optimizer, and must leave no trace here either.
   const at::Tensor is_finite = unbiased.lt(INFINITY);

@@ -21,13 +21,17 @@ struct BlockInit {
   Init in_proj, out_proj, fc, proj;  // The four matrices.
   bool zero_mlp_biases = false;      // Or else they are as PyTorch makes them.
   BlockNames names = kOpenClipNames;
+
+  // Xavier's rule for `in_proj`, and by fan-in elsewhere.
+  static BlockInit as_pytorch(const TransformerConfig& config);
 };
 
 // Which rows a block works on.
 struct BlockLayout {
   ops::AttentionLayout attention;
   at::Tensor query_rows;  // If defined, only these rows come out; the others just give keys and values.
-  at::Tensor key_rows;    // If defined, the row of each key: sequences then share rows, and there is no backward pass.
+  at::Tensor key_rows;    // If defined, the row of each key: sequences may then share rows, or leave some out.
+  at::Tensor context;     // What a cross-attention block takes its keys and values from.
   Dropout dropout;
 };
 
@@ -52,29 +56,43 @@ class Block {
     at::Tensor mlp_branch;
   };
 
-  Block(const Scope& scope, const TransformerConfig& config, const BlockInit& init, int64_t index);
+  enum class Attends : uint8_t { kItself, kContext };
 
-  Stream forward(const Stream& in, const BlockLayout& layout, Saved& saved) const;
+  Block(const Scope& scope, const TransformerConfig& config, const BlockInit& init, int64_t index,
+        Attends attends = Attends::kItself);
 
-  // From the gradient of the stream that came out to that of the stream that went in.
-  at::Tensor backward(const at::Tensor& grad, const BlockLayout& layout, const Saved& saved) const;
+  bool attends_context() const { return ln_context_.has_value(); }
+  bool is_locked() const { return fc_bias_->is_locked(); }
+
+  // `past`, if given, holds the keys and values of earlier calls, side by side. This call's rows come after them.
+  Stream forward(const Stream& in, const BlockLayout& layout, Saved& saved, at::Tensor* past = nullptr) const;
+
+  // From the gradient of the stream that came out to that of the stream that went in. The context's is added to
+  // `dcontext`, which may start undefined.
+  at::Tensor backward(const at::Tensor& grad, const BlockLayout& layout, const Saved& saved,
+                      at::Tensor& dcontext) const;
 
  private:
   at::Tensor activate(const at::Tensor& hidden, const Dropout& dropout) const;
-  ops::Qkv project(const at::Tensor& x, const BlockLayout& layout) const;
-  at::Tensor attention_backward(const at::Tensor& dout, const BlockLayout& layout, const Saved& saved) const;
+  ops::Qkv project(const at::Tensor& x, const BlockLayout& layout, at::Tensor* past) const;
+  at::Tensor attention_backward(const at::Tensor& dout, const BlockLayout& layout, const Saved& saved,
+                                at::Tensor& dcontext) const;
+  bool projects_at_once(const BlockLayout& layout) const {
+    return !attends_context() && !layout.query_rows.defined() && !layout.key_rows.defined();
+  }
 
   // In the order of open_clip's parameters.
   LayerNorm ln_1_;
   Linear in_proj_;
   Linear out_proj_;
   LayerScale ls_1_;
+  std::optional<LayerNorm> ln_context_;
   LayerNorm ln_2_;
   Linear fc_;
   Parameter* fc_bias_;  // Added by the activation.
   Linear proj_;
   LayerScale ls_2_;
-  bool quick_gelu_;
+  Gelu gelu_;
   int64_t index_;
 };
 

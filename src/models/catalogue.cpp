@@ -37,7 +37,7 @@ Json catalogue_config(const std::string& name) {
   }
   if (found->contains("needs")) {
     fail_usage("the model ", name, " has ", found->at("needs").get<std::string>(),
-               ", which is not built yet. Choose a plain ViT, as in --model ViT-B-32.");
+               ", which is not built yet. `diptych models` lists those that are.");
   }
   return found->at("model_cfg");
 }

@@ -1,7 +1,5 @@
 #include "models/classifier.h"
 
-#include <cmath>
-
 #include "base/log.h"
 #include "device/transfer.h"
 #include "formats/value_json.h"
@@ -22,7 +20,7 @@ Dense declare_head(const Scope& scope, const std::variant<Vit, ResNet>& trunk, i
   if (const Vit* vit = std::get_if<Vit>(&trunk))
     return {scope, vit->features(), classes, vit_matrix_init(init, vit->features(), classes)};
   const int64_t features = std::get<ResNet>(trunk).features();
-  const Init by_fan_in = Init::uniform(1 / std::sqrt(features));
+  const Init by_fan_in = Init::by_fan_in(features);
   return {scope, features, classes, by_fan_in, by_fan_in};
 }
 

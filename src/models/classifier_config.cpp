@@ -37,7 +37,7 @@ std::optional<ClassifierConfig> named_vit(const std::string& name) {
                       .patch_size = patch,
                       .has_ln_pre = !kind.empty()};
   vision.transformer.mlp_width = 4 * vision.transformer.width;
-  vision.transformer.quick_gelu = kind == "clip_quickgelu";
+  vision.transformer.gelu = kind == "clip_quickgelu" ? Gelu::kQuick : Gelu::kExact;
   PreprocessConfig preprocess{.size = vision.image_size, .crop_fraction = 0.9};
   if (kind.empty()) {
     vision.transformer.norm_eps = kTimmNormEps;
@@ -60,9 +60,7 @@ void read_arguments(Fields& arguments, const std::string& pool, VitConfig& confi
   transformer.mlp_width = arguments.take_mlp_width(transformer.width);
   if (const double scale = arguments.take("init_values", 0.0); scale != 0) transformer.layer_scale = scale;
   transformer.norm_eps = arguments.take("norm_eps", transformer.norm_eps);
-  const auto activation = arguments.take<std::string>("act_layer", transformer.quick_gelu ? "quick_gelu" : "gelu");
-  if (activation != "gelu" && activation != "quick_gelu") fail("the activation '", activation, "' is not built yet");
-  transformer.quick_gelu = activation == "quick_gelu";
+  transformer.gelu = arguments.take_choice("act_layer", kGeluNames, transformer.gelu);
   vision.has_ln_pre = arguments.take("pre_norm", vision.has_ln_pre);
   if (!pool.empty() && pool != "token" && pool != "avg") fail("global_pool = \"", pool, "\" is not built yet");
   vision.average_pool = pool == "avg";
@@ -138,7 +136,7 @@ Json trunk_json(const VitConfig& config) {
       {"depth", transformer.layers},
       {"num_heads", transformer.heads},
       {"mlp_ratio", mlp_ratio(static_cast<double>(transformer.width), static_cast<double>(transformer.mlp_width))},
-      {"act_layer", transformer.quick_gelu ? "quick_gelu" : "gelu"},
+      {"act_layer", to_name(kGeluNames, transformer.gelu)},
       {"pre_norm", vision.has_ln_pre},
       {"global_pool", vision.average_pool ? "avg" : "token"},
       {"fc_norm", vision.norm_after_pool}};

@@ -1,13 +1,11 @@
 #include "models/classifier_resolve.h"
 
-#include <ATen/ops/_upsample_bicubic2d_aa.h>
-#include <ATen/ops/cat.h>
-
 #include <algorithm>
 
 #include "formats/tensor_file.h"
 #include "formats/value_json.h"
 #include "models/catalogue.h"
+#include "models/fit.h"
 #include "models/repository.h"
 #include "models/resolve.h"
 #include "models/weights.h"
@@ -85,12 +83,16 @@ Place find_model(const std::string& name, const std::string& cache_dir) {
   return {.is_clip = true};
 }
 
-ResolvedClassifier from_image_tower(const ModelRequest& request) {
+ResolvedClassifier from_image_tower(ModelRequest request) {
+  request.image_size.reset();  // Which is changed afterwards.
   const ResolvedModel clip = resolve_model(request);
-  VisionConfig vision = clip.description.config.vision;
-  if (clip.trained_as && clip.trained_as->vision != vision) {
+  const auto* tower = std::get_if<VitTowerConfig>(&clip.description.config.image);
+  if (tower == nullptr || tower->pooler_queries > 0)
+    fail_usage("the image tower of ", clip.description.name, " cannot start a classifier: it is not a plain ViT");
+  if (clip.trained_as && clip.trained_as->image != clip.description.config.image) {
     fail(request.pretrained, " was trained with another config. Leave --model out to use its own.");
   }
+  VisionConfig vision = static_cast<const VisionConfig&>(*tower);
   vision.norm_after_pool &= vision.average_pool;  // With a class token the order makes no difference.
   ResolvedClassifier model{.name = clip.description.name,
                            .config = {.trunk = VitConfig{vision}, .preprocess = clip.description.preprocess}};
@@ -155,17 +157,11 @@ ResolvedClassifier as_stored(const ModelRequest& request, const std::optional<fs
   return resolved;
 }
 
-// As timm and open_clip do it. Positions of the wrong shape stay, for the strict check to name.
-void resize_positions(StateDict& weights, const VisionConfig& from, Size size) {
+// Positions of the wrong shape stay, for the strict check to name.
+void resize_positions(StateDict& weights, const VisionConfig& from, const VisionConfig& to) {
   const auto found = weights.find("pos_embed");
-  const int64_t width = from.transformer.width;
-  if (found == weights.end() || !found->second.sizes().equals({1, 1 + from.patches(), width})) return;
-  const at::Tensor positions = found->second.to(at::kFloat);
-  const at::Tensor grid =
-      positions.slice(1, 1).reshape({1, from.image_size.height / from.patch_size, -1, width}).permute({0, 3, 1, 2});
-  const at::Tensor resized = at::_upsample_bicubic2d_aa(
-      grid, {size.height / from.patch_size, size.width / from.patch_size}, /*align_corners=*/false);
-  found->second = at::cat({positions.slice(1, 0, 1), resized.flatten(2).transpose(1, 2)}, 1);
+  if (found == weights.end() || !found->second.sizes().equals({1, 1 + from.patches(), from.transformer.width})) return;
+  found->second = resize_grid(found->second, 1, from.grid(), to.grid());
 }
 
 void change_vit(ResolvedClassifier& model, VitConfig& vit, const ModelRequest& request,
@@ -173,9 +169,10 @@ void change_vit(ResolvedClassifier& model, VitConfig& vit, const ModelRequest& r
   const Size size = model.config.preprocess.size;
   if (std::min(size.width, size.height) < vit.vision.patch_size)
     fail_usage("--force-image-size is smaller than a patch");
-  if (size != vit.vision.image_size) resize_positions(model.weights, vit.vision, size);
+  const VisionConfig stored = vit.vision;
   vit.vision.image_size = size;
-  vit.vision.transformer.quick_gelu |= request.force_quick_gelu;
+  if (size != stored.image_size) resize_positions(model.weights, stored, vit.vision);
+  if (request.force_quick_gelu) vit.vision.transformer.gelu = Gelu::kQuick;
   if (changes.pre_logits.value_or(vit.pre_logits) == vit.pre_logits) return;
   vit.pre_logits = changes.pre_logits.value_or(0);
   std::erase_if(model.weights, [](const auto& entry) { return entry.first.starts_with("pre_logits."); });
@@ -198,10 +195,11 @@ ResolvedClassifier resolve_classifier(const ModelRequest& request, const Classif
                                       const std::optional<fs::path>& checkpoint) {
   ResolvedClassifier model = as_stored(request, checkpoint);
   const ClassifierConfig stored = model.config;
-  const int side = static_cast<int>(changes.image_size.value_or(0));
+  if (request.context_length)
+    fail_usage("--force-context-length is for CLIP models, and ", model.name, " is a classifier");
   PreprocessConfig& pixels = model.config.preprocess;
   pixels =
-      parse_preprocess_config(with_flags(preprocess_json(pixels), request), side > 0 ? Size{side, side} : pixels.size);
+      parse_preprocess_config(with_flags(preprocess_json(pixels), request), request.image_size.value_or(pixels.size));
   pixels.crop_fraction = changes.crop_fraction.value_or(stored.preprocess.crop_fraction);
   if (pixels.resize_mode == ResizeMode::kLongest)
     fail_usage("a classifier needs --image-resize-mode shortest or squash");

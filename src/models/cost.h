@@ -8,7 +8,7 @@ namespace diptych {
 // context, with two operations for each multiply-add of a matrix product. diptych performs fewer.
 struct ModelCost {
   int64_t image_parameters = 0;
-  int64_t text_parameters = 0;  // With the logit scale.
+  int64_t text_parameters = 0;  // With the logit scale, and CoCa's decoder.
   double image_operations = 0;
   double text_operations = 0;
 };

@@ -4,11 +4,31 @@
 
 namespace diptych {
 
+Tokenizer make_tokenizer(const ModelDescription& description) {
+  const ClipConfig& config = description.config;
+  if (!description.tokenizer_files) return Tokenizer(config.text.context_length);
+  return in_context("the tokenizer of " + description.name, [&] {
+    auto pieces = std::make_shared<SentencePieces>(*description.tokenizer_files, config.cleaning);
+    if (pieces->highest_id() >= config.text.vocab_size)
+      fail("its ids go up to ", pieces->highest_id(), ", and text_cfg.vocab_size is ", config.text.vocab_size);
+    return Tokenizer(config.text.context_length, std::move(pieces));
+  });
+}
+
 Value::Dict describe_in_checkpoint(const ModelDescription& description) {
-  return {{"format_version", kClipCheckpointVersion},
-          {"model", description.name},
-          {"model_cfg", to_value(description.model_cfg)},
-          {"preprocess_cfg", to_value(preprocess_json(description.preprocess))}};
+  Value::Dict entry{{"format_version", kClipCheckpointVersion},
+                    {"model", description.name},
+                    {"model_cfg", to_value(description.model_cfg)},
+                    {"preprocess_cfg", to_value(preprocess_json(description.preprocess))}};
+  if (description.tokenizer_files) {
+    Value::Dict files;
+    for (const auto& [name, bytes] : *description.tokenizer_files)
+      files.push_back({name, HostTensor{DType::kUInt8, {std::ssize(bytes)}, {1}, bytes, description.tokenizer_files}});
+    entry.push_back({"tokenizer", std::move(files)});
+  }
+  if (const auto& start = description.start)
+    entry.push_back({"start", Value::Dict{{"source", start->source}, {"fingerprint", start->fingerprint}}});
+  return entry;
 }
 
 const Value* own_entry(const Value& checkpoint) {
@@ -30,7 +50,18 @@ std::optional<ModelDescription> description_in_checkpoint(const Value& checkpoin
                                .model_cfg = as_json(entry->at("model_cfg"))};
   description.config = parse_clip_config(description.model_cfg);
   description.preprocess =
-      parse_preprocess_config(as_json(entry->at("preprocess_cfg")), description.config.vision.image_size);
+      parse_preprocess_config(as_json(entry->at("preprocess_cfg")), description.config.image_size());
+  if (const Value* stored = entry->find("tokenizer")) {
+    TokenizerFiles files;
+    const auto take = [&](const char* name) {  // No other name is ever written to a folder.
+      if (const Value* bytes = stored->find(name)) files[name] = bytes->as<HostTensor>().bytes;
+    };
+    take(SentencePieces::kSettingsFile);
+    for (const char* name : SentencePieces::kVocabularyFiles) take(name);
+    description.tokenizer_files = std::make_shared<TokenizerFiles>(std::move(files));
+  }
+  if (const Value* start = entry->find("start"))
+    description.start = {start->at("source").as<std::string>(), start->at("fingerprint").as<std::string>()};
   return description;
 }
 

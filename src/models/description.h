@@ -4,6 +4,8 @@
 
 #include "formats/value.h"
 #include "models/config.h"
+#include "text/sentence_pieces.h"
+#include "text/tokenizer.h"
 
 namespace diptych {
 
@@ -12,13 +14,24 @@ namespace diptych {
 constexpr int64_t kClipCheckpointVersion = 2;
 constexpr int64_t kCheckpointVersion = 3;
 
+// The weights that a run began with.
+struct StartingWeights {
+  std::string source;       // `hf-hub:REPO`, or the absolute path of a file or a folder.
+  std::string fingerprint;  // See `fingerprint_of`.
+};
+
 // Everything about a model but its weights.
 struct ModelDescription {
   std::string name;
   Json model_cfg;
   ClipConfig config;  // `model_cfg`, parsed.
   PreprocessConfig preprocess;
+  std::shared_ptr<const TokenizerFiles> tokenizer_files;  // If the config names a tokenizer, and it was fetched.
+  std::optional<StartingWeights> start;
 };
+
+// Without its files, a tokenizer that the config names is only good for padding.
+Tokenizer make_tokenizer(const ModelDescription& description);
 
 // The start of a checkpoint's `diptych` entry: its version, and the model.
 Value::Dict describe_in_checkpoint(const ModelDescription& description);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/names.h"
 #include "image/image.h"
 
 namespace diptych {
@@ -35,6 +36,17 @@ class Fields {
     }
   }
 
+  template <class Value, size_t N>
+  Value take_choice(const std::string& key, const Names<Value, N>& names, Value fallback) {
+    const auto name = take(key, std::string(to_name(names, fallback)));
+    for (const auto& [spelling, value] : names) {
+      if (spelling == name) return value;
+    }
+    fail(prefix_, key, " = \"", name, "\" is not built yet");
+  }
+
+  Fields take_object(const std::string& key) { return {take(key, Json::object()), prefix_ + key + "."}; }
+
   int64_t dimension(const std::string& key, const Json& value) const {
     if (!value.is_number_integer() || value < 1 || value > kMaxDimension) {
       fail(prefix_, key, " must be a whole number from 1 to ", kMaxDimension, ", and is ", value.dump());
@@ -43,8 +55,8 @@ class Fields {
   }
   int64_t take_dimension(const std::string& key, const Json& fallback) { return dimension(key, take(key, fallback)); }
 
-  int64_t take_mlp_width(int64_t width) {
-    const double product = static_cast<double>(width) * take("mlp_ratio", 4.0);
+  int64_t take_mlp_width(int64_t width, double usual_ratio = 4) {
+    const double product = static_cast<double>(width) * take("mlp_ratio", usual_ratio);
     return dimension("mlp_ratio * width", static_cast<int64_t>(std::clamp(product, 0.0, 1e9)));
   }
 

@@ -1,41 +1,35 @@
 #pragma once
 
-#include "models/transformer.h"
+#include "models/batch_norm.h"
+#include "models/config.h"
+#include "models/encoded.h"
 
 namespace diptych {
 
-LayerNorm make_norm(const Scope& scope, const TransformerConfig& config);
+// How a batch of images is run. The default is for evaluating.
+struct ImagePass {
+  Statistics statistics = Statistics::kRunning;
+  std::vector<int32_t> kept_patches;  // [images, kept], if some are dropped.
+  bool wants_tokens = false;
+};
 
-// A vision transformer's input, [images * tokens, width]: each image's class token and its embedded patches.
-at::Tensor image_tokens(const at::Tensor& patches, int64_t images, Parameter& class_token, Parameter& positions);
-
-// From those to [images, width], through the blocks, the pooling and the last norm.
-at::Tensor pooled(const Transformer& transformer, const at::Tensor& tokens, const VisionConfig& config,
-                  const LayerNorm& norm, const Dropout& dropout = {});
-
-// open_clip's VisionTransformer.
 class ImageTower {
  public:
-  ImageTower(const Scope& scope, const VisionConfig& config, const PreprocessConfig& preprocess, int64_t embed_dim);
+  virtual ~ImageTower() = default;
 
-  // From bytes [images, height, width, 3] to [images, embed_dim].
-  at::Tensor operator()(const at::Tensor& pixels) const;
+  // Takes bytes [images, height, width, 3]. The tokens are [images, tokens, width].
+  virtual Encoded operator()(const at::Tensor& pixels, const ImagePass& pass) const = 0;
 
-  Transformer& transformer() { return transformer_; }
-
- private:
-  VisionConfig config_;
-  PreprocessConfig preprocess_;
-  at::ScalarType compute_type_;
-
-  // In the order of open_clip's parameters.
-  Parameter* class_embedding_;
-  Parameter* positional_embedding_;
-  Parameter* proj_;
-  Linear conv1_;
-  std::optional<LayerNorm> ln_pre_;
-  Transformer transformer_;
-  LayerNorm ln_post_;
+  virtual void set_recompute(bool recompute) = 0;
+  virtual void sync_statistics(const Group& /*group*/) {}
 };
+
+// In vit_tower.cpp, siglip_tower.cpp and resnet_tower.cpp.
+std::unique_ptr<ImageTower> make_image_tower(const Scope& scope, const VitTowerConfig& config,
+                                             const PreprocessConfig& preprocess, int64_t embed_dim);
+std::unique_ptr<ImageTower> make_image_tower(const Scope& scope, const SiglipTowerConfig& config,
+                                             const PreprocessConfig& preprocess, int64_t embed_dim);
+std::unique_ptr<ImageTower> make_image_tower(const Scope& scope, const ResNetTowerConfig& config,
+                                             const PreprocessConfig& preprocess, int64_t embed_dim);
 
 }  // namespace diptych

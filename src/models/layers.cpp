@@ -1,6 +1,8 @@
 #include "models/layers.h"
 
+#include "device/transfer.h"
 #include "ops/autograd.h"
+#include "ops/bias_gelu.h"
 #include "ops/matmul.h"
 
 namespace diptych {
@@ -24,15 +26,43 @@ at::Tensor Linear::backward(const at::Tensor& dy, const at::Tensor& x) const {
 }
 
 at::Tensor Linear::operator()(const at::Tensor& x) const {
-  return ops::with_backward(forward(x), {}, [*this, x](const at::Tensor& dy) {
-    add_grads(dy, x);
-    return at::Tensor();
+  const at::Tensor input = x.detach().to(weight_->matrix().scalar_type());
+  if (weight_->is_locked()) return forward(input);
+  return ops::with_backward(forward(input), x, [*this, input, wants_dx = x.requires_grad()](const at::Tensor& dy) {
+    at::Tensor dx;
+    if (wants_dx) {
+      dx = backward(dy.contiguous(), input);
+    } else {
+      add_grads(dy, input);
+    }
+    if (count_ == weight_->shape()[0]) finish_grad();
+    return dx;
   });
 }
 
 void Linear::add_grads(const at::Tensor& dy, const at::Tensor& x) const {
   weight_->add_grad_product(dy.t(), x, first_);
   if (bias_ != nullptr) bias_->grad().narrow(0, first_, count_).add_(dy.sum(0, /*keepdim=*/false, at::kFloat));
+}
+
+at::Tensor activated(const at::Tensor& x, Gelu form) {
+  const at::Tensor input = x.detach(), no_bias = x.new_zeros(x.size(1));
+  if (!x.requires_grad()) return ops::bias_gelu(input, no_bias, form);
+  return ops::with_backward(ops::bias_gelu(input, no_bias, form), x, [=](const at::Tensor& dy) {
+    return std::get<0>(ops::bias_gelu_backward(dy.contiguous(), input, no_bias, form));
+  });
+}
+
+at::Tensor look_up(Parameter& table, std::span<const int32_t> rows) {
+  const at::Tensor index = to_device(rows, table.value().device());
+  const std::array<int64_t, 2> shape{-1, table.shape().back()};
+  at::Tensor found = table.value().view(shape).index_select(0, index);
+  if (table.is_locked()) return found;
+  return ops::with_backward(found, {}, [&table, index, shape](const at::Tensor& grad) {
+    table.grad().view(shape).index_add_(0, index, grad);
+    table.finish_grad();
+    return at::Tensor();
+  });
 }
 
 LayerNorm::LayerNorm(const Scope& scope, int64_t width, double eps)
@@ -54,7 +84,9 @@ at::Tensor LayerNorm::backward(const at::Tensor& dy, const at::Tensor& dsum, con
 
 at::Tensor LayerNorm::operator()(const at::Tensor& x) const {
   const ops::Normalized norm = ops::add_layer_norm(x.detach(), {}, gamma_->value(), beta_->value(), eps_, at::kFloat);
-  return ops::with_backward(norm.y, x, [*this, norm](const at::Tensor& dy) { return backward(dy, {}, norm); });
+  if (gamma_->is_locked()) return norm.y;
+  return ops::with_backward(norm.y, x,
+                            [*this, norm](const at::Tensor& dy) { return backward(dy.contiguous(), {}, norm); });
 }
 
 at::Tensor LayerScale::forward(const at::Tensor& x, at::Tensor& saved) const {

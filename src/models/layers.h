@@ -1,11 +1,14 @@
 #pragma once
 
+#include <span>
+
+#include "kernels/gelu_form.h"
 #include "ops/add_layer_norm.h"
 #include "params/store.h"
 
 // Each layer has a `forward` and a `backward` for hand-written passes, and a call operator that joins the two to
 // autograd. A `backward` adds to its parameters' gradients and returns the gradient of its input. Layers are handles:
-// the store owns the tensors.
+// the store owns the tensors. What is locked always comes before what is not, so no backward pass goes through it.
 namespace diptych {
 
 // y = x W' + b on rows, with the product in the compute type.
@@ -17,6 +20,13 @@ class Linear {
     weight->use_as_matrix(rounding);
   }
 
+  // Under the names `<prefix>weight` and `<prefix>bias`.
+  static Linear declare(const Scope& scope, const std::string& prefix, int64_t inputs, int64_t outputs, Init weight,
+                        Init bias) {
+    return {scope.declare(prefix + "weight", {outputs, inputs}, weight),
+            scope.declare(prefix + "bias", {outputs}, bias)};
+  }
+
   // The layer that gives only these outputs.
   Linear outputs(int64_t first, int64_t count) const;
 
@@ -26,7 +36,7 @@ class Linear {
   // See Parameter::finish_grad. Vectors lie at the start of the flat buffer, which goes last anyway.
   void finish_grad() const { weight_->finish_grad(); }
 
-  // For an input that is data, and so needs no gradient.
+  // Gives a gradient to `x` only if that needs one.
   at::Tensor operator()(const at::Tensor& x) const;
 
  private:
@@ -44,12 +54,22 @@ class Dense {
   Dense(const Scope& scope, int64_t inputs, int64_t outputs, Init weight, Init bias = Init::constant(0))
       : weight_(scope.declare("weight", {outputs, inputs}, weight)), bias_(scope.declare("bias", {outputs}, bias)) {}
 
-  at::Tensor operator()(const at::Tensor& x) const { return bias_->tracked().addmm(x, weight_->tracked().t()); }
+  at::Tensor operator()(const at::Tensor& x) const { return bias().addmm(x, weight().t()); }
+
+  // In the place of that, for other uses.
+  at::Tensor weight() const { return weight_->tracked(); }
+  at::Tensor bias() const { return bias_->tracked(); }
 
  private:
   Parameter* weight_;
   Parameter* bias_;
 };
+
+// Joined to autograd.
+at::Tensor activated(const at::Tensor& x, Gelu form);
+
+// The rows `rows` of `table`. Autograd would build a gradient as large as the table; this adds to those rows in place.
+at::Tensor look_up(Parameter& table, std::span<const int32_t> rows);
 
 class LayerNorm {
  public:

@@ -52,6 +52,8 @@ StoredConfig read_config_file(const fs::path& path) {
   const Json json = read_json(path);
   return in_context(path.string(), [&]() -> StoredConfig {
     if (describes_classifier(json)) fail(kIsClassifier);
+    if (json.contains("model_type") && json.at("model_type") == "siglip")
+      return {model_cfg_from_siglip(json), preprocess_cfg_from_transformers(siglip_processor_defaults())};
     if (json.contains("model_type")) return {.model_cfg = model_cfg_from_transformers(json)};
     if (!json.contains("model_cfg")) return {.model_cfg = json};
     return {.model_cfg = json.at("model_cfg"), .preprocess_cfg = json.value("preprocess_cfg", Json::object())};
@@ -71,7 +73,8 @@ StoredConfig Repository::config() {
   if (!path) fail_missing(join(kConfigNames, " or "));
   StoredConfig config = read_config_file(*path);
   if (const auto processor = find("preprocessor_config.json")) {
-    const Json json = read_json(*processor);
+    Json json = config.preprocess_cfg.empty() ? Json::object() : siglip_processor_defaults();
+    json.merge_patch(read_json(*processor));
     config.preprocess_cfg = in_context(processor->string(), [&] { return preprocess_cfg_from_transformers(json); });
   }
   return config;
@@ -83,6 +86,17 @@ std::optional<ClassifierConfig> Repository::classifier_config() {
   if (!describes_classifier(config)) return std::nullopt;
   const auto processor = config.contains("model_type") ? find("preprocessor_config.json") : std::nullopt;
   return in_context(name_, [&] { return parse_classifier_config(config, processor ? read_json(*processor) : Json()); });
+}
+
+TokenizerFiles Repository::tokenizer_files() {
+  const std::optional<fs::path> path = find(SentencePieces::kSettingsFile);
+  if (!path) fail_missing(SentencePieces::kSettingsFile);
+  const std::string settings = read_file(*path);
+  const std::vector<std::string> names = in_context(name_, [&] { return SentencePieces::vocabulary_files(settings); });
+  for (const std::string& name : names) {
+    if (const auto found = find(name)) return {{SentencePieces::kSettingsFile, settings}, {name, read_file(*found)}};
+  }
+  fail_missing(join(names, " or "));
 }
 
 std::vector<fs::path> Repository::weight_files() {

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "io/hub.h"
 #include "models/classifier_config.h"
+#include "text/sentence_pieces.h"
 
 namespace diptych {
 
@@ -18,7 +19,8 @@ struct StoredConfig {
 
 Json read_json(const fs::path& path);
 
-// Reads an `open_clip_config.json`, a bare open_clip model config, or the `config.json` of a Hugging Face CLIPModel.
+// Reads an `open_clip_config.json`, a bare open_clip model config, or the `config.json` of a Hugging Face CLIPModel
+// or SiglipModel.
 StoredConfig read_config_file(const fs::path& path);
 
 // A model's files, in a folder or on the Hugging Face Hub, laid out by open_clip, Transformers or timm.
@@ -27,7 +29,13 @@ class Repository {
   explicit Repository(const fs::path& folder);
   Repository(const std::string& hub_id, const fs::path& cache_dir);
 
+  // As `--model` takes it: `hf-hub:REPO`, or an absolute path.
+  std::string address() const { return hub_ ? "hf-hub:" + name_ : fs::absolute(name_).lexically_normal().string(); }
+
+  bool is_folder_with_tokenizer() const { return !hub_ && fs::exists(fs::path(name_) / SentencePieces::kSettingsFile); }
+
   // Each fails if there is none.
+  TokenizerFiles tokenizer_files();
   StoredConfig config();
   std::vector<fs::path> weight_files();
 

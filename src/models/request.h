@@ -13,7 +13,14 @@ struct ModelRequest {
   std::string model;       // A catalogue name, a config .json, local-dir:PATH or hf-hub:REPO.
   std::string pretrained;  // A tag, a file or a folder. Enough alone if it describes itself.
   std::string cache_dir;
+
+  // These change the config.
   bool force_quick_gelu = false;
+  std::optional<Size> image_size;
+  std::optional<int64_t> context_length;
+  std::optional<double> patch_dropout;
+  bool custom_text = false;
+  bool sigmoid_loss = false;  // Which needs a logit bias, and starts the scale lower.
 
   // These win over whatever comes with the model.
   std::vector<double> image_mean;
@@ -27,7 +34,6 @@ inline constexpr Names<WeightInit, 2> kWeightInitNames{{{"timm", WeightInit::kTi
 
 // What may be changed of a classifier.
 struct ClassifierChanges {
-  std::optional<int64_t> image_size;
   std::optional<double> crop_fraction;
   std::optional<int64_t> pre_logits;  // The width of the tanh layer before the head; 0 for none.
   std::optional<WeightInit> init;

@@ -1,5 +1,7 @@
 #include "models/resolve.h"
 
+#include <cmath>
+
 #include "base/log.h"
 #include "formats/tensor_file.h"
 #include "models/catalogue.h"
@@ -8,18 +10,35 @@
 namespace diptych {
 namespace {
 
+void apply_changes(Json& model_cfg, const ModelRequest& request) {
+  if (request.force_quick_gelu) model_cfg["quick_gelu"] = true;
+  if (request.custom_text) model_cfg["custom_text"] = true;
+  if (request.sigmoid_loss)
+    model_cfg.update({{"init_logit_scale", std::log(kSigmoidScale)}, {"init_logit_bias", kSigmoidBias}});
+  if (request.patch_dropout) model_cfg["vision_cfg"]["patch_dropout"] = *request.patch_dropout;
+  if (request.context_length) model_cfg["text_cfg"]["context_length"] = *request.context_length;
+  if (const auto size = request.image_size)
+    model_cfg["vision_cfg"]["image_size"] =
+        size->width == size->height ? Json(size->width) : Json{size->height, size->width};
+}
+
+bool has_quick_gelu(const Json& model_cfg) { return model_cfg.value("quick_gelu", Json()) == true; }
+
 // Gathers what `--model`, `--pretrained` and a checkpoint each say, in that order.
 class Resolver {
  public:
   Resolver(const ModelRequest& request, const std::optional<fs::path>& checkpoint)
-      : request_(request), name_(request.model) {
+      : request_(request), name_(request.model), is_resumed_(checkpoint) {
     if (!request.model.empty()) read_model(request.model);
     if (checkpoint && read_own_record(*checkpoint)) {
       weights_ = *checkpoint;
       return;
     }
     if (!request.pretrained.empty()) read_pretrained(request.pretrained);
-    if (checkpoint) weights_ = *checkpoint;
+    if (!checkpoint) return;
+    weights_ = *checkpoint;
+    trained_cfg_ = nullptr;  // These two were of the weights that it replaces.
+    start_.reset();
   }
 
   ModelDescription description() const {
@@ -28,26 +47,41 @@ class Resolver {
                  ". Add --model, as in --model ViT-B-32.");
     }
     ModelDescription description{.name = name_, .model_cfg = config_.model_cfg};
-    if (request_.force_quick_gelu && description.model_cfg.is_object()) description.model_cfg["quick_gelu"] = true;
     in_context(name_, [&] {
+      parse_clip_config(description.model_cfg);  // So that the changes meet no value of a wrong type.
+      apply_changes(description.model_cfg, request_);
       description.config = parse_clip_config(description.model_cfg);
       description.preprocess =
-          parse_preprocess_config(with_flags(config_.preprocess_cfg, request_), description.config.vision.image_size);
+          parse_preprocess_config(with_flags(config_.preprocess_cfg, request_), description.config.image_size());
     });
     return description;
   }
 
+  ModelDescription with_tokenizer() {
+    ModelDescription model = description();
+    if (model.config.tokenizer.empty()) return model;
+    if (!tokenizer_files_) tokenizer_files_ = std::make_shared<TokenizerFiles>(fetch_tokenizer(model.config.tokenizer));
+    model.tokenizer_files = tokenizer_files_;
+    return model;
+  }
+
   ResolvedModel resolved() {
-    ResolvedModel model{.description = description()};  // A config that cannot be used fails before any download.
+    description();  // A config that cannot be used fails before any download.
+    ResolvedModel model{.is_resumed = is_resumed_};
     if (weights_) {
       model.weight_files = {*weights_};
+      model.source = fs::absolute(*weights_).lexically_normal().string();
     } else if (repository_) {
       model.weight_files = repository_->weight_files();
-      if (read_own_record(model.weight_files.at(0))) model.description = description();
+      model.source = repository_->address();
+      read_own_record(model.weight_files.at(0));
     }
+    model.description = with_tokenizer();
+    model.description.start = start_;
+    if (trained_cfg_.is_null() && repository_ && !weights_) trained_cfg_ = config_.model_cfg;
     if (!trained_cfg_.is_null()) {
-      trained_cfg_["quick_gelu"] = model.description.config.text.transformer.quick_gelu;
-      model.trained_as = parse_clip_config(trained_cfg_);
+      trained_cfg_["quick_gelu"] = has_quick_gelu(model.description.model_cfg);
+      check_sizes(model.trained_as.emplace(parse_clip_config(trained_cfg_)), model.description.config);
     }
     return model;
   }
@@ -60,11 +94,17 @@ class Resolver {
       config_ = repository_.emplace(model.substr(10)).config();
     } else if (model.ends_with(".json")) {
       config_ = read_config_file(model);
+      // Any other config may lie beside a tokenizer that is not its own.
+      const bool names_own = config_.model_cfg.contains("text_cfg") && config_.model_cfg["text_cfg"].is_object() &&
+                             config_.model_cfg["text_cfg"].value("hf_tokenizer_name", Json()) == kOwnTokenizer;
+      if (names_own || fs::path(model).filename() == "open_clip_config.json")
+        home_.emplace(fs::absolute(model).parent_path());
     } else if (model.find('/') != std::string::npos && fs::is_directory(model)) {
       config_ = repository_.emplace(model).config();
     } else {
       config_ = {.model_cfg = catalogue_config(model)};
     }
+    if (repository_) home_ = repository_;
   }
 
   void read_pretrained(const std::string& pretrained) {
@@ -73,13 +113,12 @@ class Resolver {
       config_.preprocess_cfg = tag->preprocess_cfg;
       take_activation(tag->quick_gelu, pretrained);
     } else if (fs::is_directory(pretrained)) {
-      take_config(repository_.emplace(pretrained).config(), pretrained);
+      take_folder(repository_.emplace(pretrained), pretrained);
     } else if (fs::exists(pretrained)) {
       weights_ = pretrained;
       const fs::path folder = fs::absolute(pretrained).parent_path();
-      if (!read_own_record(pretrained) && Repository::is_weight_file(pretrained)) {
-        take_config(Repository(folder).config(), folder.string());
-      }
+      if (!read_own_record(pretrained) && Repository::is_weight_file(pretrained))
+        take_folder(Repository(folder), folder.string());
     } else {
       const std::vector<std::string> tags = tags_of(request_.model);
       fail("cannot find the weights '", pretrained, "': there is no such file",
@@ -94,23 +133,54 @@ class Resolver {
     if (!own) return false;
     if (name_.empty()) name_ = own->name;
     take_config({own->model_cfg, preprocess_json(own->preprocess)}, file.string());
+    tokenizer_files_ = own->tokenizer_files;
+    start_ = own->start;
     return true;
   }
 
+  void take_folder(Repository folder, const std::string& name) {
+    take_config(folder.config(), name);
+    if (!home_ || folder.is_folder_with_tokenizer()) home_ = std::move(folder);
+  }
+
+  // As in open_clip, a folder's own wins over the one that its config names.
+  TokenizerFiles fetch_tokenizer(const std::string& name) {
+    if (home_ && (name == kOwnTokenizer || home_->is_folder_with_tokenizer())) return home_->tokenizer_files();
+    const bool is_folder = name.starts_with('/') || fs::is_directory(name);
+    return in_context("text_cfg.hf_tokenizer_name", [&] {
+      return (is_folder ? Repository(name) : Repository(name, request_.cache_dir)).tokenizer_files();
+    });
+  }
+
+  // Weights that know their own sizes are resized only on request.
+  void check_sizes(const ClipConfig& trained, const ClipConfig& config) const {
+    const auto check = [&](bool differ, bool is_forced, const char* flag, const std::string& own) {
+      if (!differ || (is_forced && !is_resumed_)) return;
+      fail_usage(trained_source_, " was trained with ", flag, " ", own, ". ",
+                 is_resumed_ ? "Give that to resume it, or start from it with --pretrained."
+                             : concat("Leave --model out to use its own config, or choose with ", flag, "."));
+    };
+    const Size size = trained.image_size();
+    check(size != config.image_size(), request_.image_size.has_value(), "--force-image-size",
+          size.width == size.height ? concat(size.width) : concat(size.height, " ", size.width));
+    check(trained.text.context_length != config.text.context_length, request_.context_length.has_value(),
+          "--force-context-length", concat(trained.text.context_length));
+  }
+
   void take_config(const StoredConfig& stored, const std::string& source) {
-    const bool quick_gelu =
-        in_context(source, [&] { return parse_clip_config(stored.model_cfg); }).text.transformer.quick_gelu;
+    in_context(source, [&] { parse_clip_config(stored.model_cfg); });
     if (name_.empty()) name_ = source;
     if (config_.model_cfg.is_null()) config_.model_cfg = stored.model_cfg;
     trained_cfg_ = stored.model_cfg;
+    trained_source_ = source;
     config_.preprocess_cfg = stored.preprocess_cfg;
-    take_activation(quick_gelu, source);
+    take_activation(has_quick_gelu(stored.model_cfg), source);
   }
 
   // Weights give plausible but worse numbers with the other activation, so it is never left to chance.
   void take_activation(bool quick_gelu, const std::string& source) {
     if (request_.force_quick_gelu || !config_.model_cfg.is_object()) return;
-    if (quick_gelu == (config_.model_cfg.value("quick_gelu", Json()) == true)) return;
+    if (quick_gelu == has_quick_gelu(config_.model_cfg)) return;
     if (!quick_gelu) {
       fail_usage(source, " was trained with GELU, and ", name_,
                  " uses QuickGELU. Add --force-quick-gelu if you mean that.");
@@ -122,7 +192,12 @@ class Resolver {
   const ModelRequest& request_;
   std::string name_;
   StoredConfig config_;
+  bool is_resumed_;
   Json trained_cfg_;
+  std::string trained_source_;
+  std::shared_ptr<const TokenizerFiles> tokenizer_files_;  // A checkpoint's own.
+  std::optional<StartingWeights> start_;                   // Likewise.
+  std::optional<Repository> home_;                         // Where a tokenizer may lie.
   std::optional<Repository> repository_;
   std::optional<fs::path> weights_;  // Wins over the repository's.
 };
@@ -142,5 +217,20 @@ ResolvedModel resolve_model(const ModelRequest& request, const std::optional<fs:
 }
 
 ModelDescription describe_model(const ModelRequest& request) { return Resolver(request, std::nullopt).description(); }
+
+Tokenizer tokenizer_for(const ModelRequest& request) {
+  if (request.model.empty() && request.pretrained.empty()) return {};
+  return make_tokenizer(Resolver(request, std::nullopt).with_tokenizer());
+}
+
+std::vector<fs::path> find_weight_files(const std::string& source, const std::string& model,
+                                        const std::string& cache_dir) {
+  if (const std::optional<PretrainedTag> tag = find_tag(model, source))
+    return Repository(tag->repo, cache_dir).weight_files();
+  if (source.starts_with("hf-hub:")) return Repository(source.substr(7), cache_dir).weight_files();
+  if (fs::is_directory(source)) return Repository(source).weight_files();
+  if (!fs::exists(source)) fail("cannot find the weights '", source, "': there is no such file or tag");
+  return {source};
+}
 
 }  // namespace diptych

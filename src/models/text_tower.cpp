@@ -1,34 +1,26 @@
 #include "models/text_tower.h"
 
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/cat.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "device/transfer.h"
-#include "ops/autograd.h"
 #include "text/prefix_tree.h"
 
 namespace diptych {
 namespace {
 
+Init by_width(const TransformerConfig& config) { return Init::normal(1 / std::sqrt(config.width)); }
+
 BlockInit block_init(const TransformerConfig& config) {
   const double deviation = 1 / std::sqrt(config.width);
   const Init into_residual = Init::normal(deviation / std::sqrt(2 * config.layers));
-  return {.in_proj = Init::normal(deviation),
+  return {.in_proj = by_width(config),
           .out_proj = into_residual,
           .fc = Init::normal(1 / std::sqrt(2 * config.width)),
           .proj = into_residual};
-}
-
-// Rows of `table`. Autograd would build a gradient as large as the table; this adds to the used rows in place.
-at::Tensor look_up(Parameter* table, const std::vector<int32_t>& rows) {
-  const at::Tensor index = to_device(rows, table->value().device());
-  return ops::with_backward(table->value().index_select(0, index), {}, [table, index](const at::Tensor& grad) {
-    table->grad().index_add_(0, index, grad);
-    table->finish_grad();
-    return at::Tensor();
-  });
 }
 
 // The end token has the highest id, and a caption that spells it out ends there.
@@ -47,34 +39,114 @@ std::vector<int32_t> positions_of(const PackedTokens& tokens) {
   return positions;
 }
 
+// The rows of captions that are padded with 0 and then get a class token, and what each row sees. open_clip's mask for
+// the padding is off by one: it hides the token after each 0. Published weights were trained with that. So the first
+// padding token counts, and the class token sees itself only after a full context.
+struct ClassTokenLayout {
+  std::vector<int32_t> ids, positions;  // Of the rows that are not class tokens.
+  std::vector<int64_t> order;           // Each row as one of those, or as one past them for a class token.
+  Sequences sequences{.offsets = {0}, .causal = true, .key_offsets = {0}};  // A hidden row starts a new one.
+  std::vector<int64_t> class_rows, caption_rows;
+
+  ClassTokenLayout(const PackedTokens& tokens, int32_t context_length) {
+    for (int64_t i = 0; i < tokens.size(); ++i) add(tokens[i], context_length);
+    for (const int64_t row : class_rows) order[row] = std::ssize(ids);
+  }
+
+  void add(std::span<const int32_t> caption, int32_t context_length) {
+    const auto size = static_cast<int32_t>(caption.size());
+    const int32_t length = std::min(size + 1, context_length);
+    const auto id_at = [&](int32_t i) { return i < size ? caption[i] : 0; };
+    std::vector<int32_t> seen;
+    for (int32_t i = 0; i <= length; ++i) {
+      const bool is_hidden = i > 0 && id_at(i - 1) == 0;
+      if (is_hidden) end_sequence(seen);
+      if (!is_hidden) seen.push_back(static_cast<int32_t>(order.size()));
+      if (i < size - 1) caption_rows.push_back(std::ssize(order));
+      if (i == length) class_rows.push_back(std::ssize(order));
+      order.push_back(std::ssize(ids));
+      if (i == length) break;
+      ids.push_back(id_at(i));
+      positions.push_back(i);
+    }
+    end_sequence(seen);
+  }
+
+  void end_sequence(const std::vector<int32_t>& keys) {
+    sequences.offsets.push_back(std::ssize(order));
+    sequences.key_rows.insert(sequences.key_rows.end(), keys.begin(), keys.end());
+    sequences.key_offsets.push_back(std::ssize(sequences.key_rows));
+  }
+};
+
 }  // namespace
 
 TextTower::TextTower(const Scope& scope, const TextConfig& config, int64_t embed_dim)
-    : positional_embedding_(
-          scope.declare("positional_embedding", {config.context_length, config.transformer.width}, Init::normal(0.01))),
-      text_projection_(scope.declare("text_projection", {config.transformer.width, embed_dim},
-                                     Init::normal(1 / std::sqrt(config.transformer.width)))),
+    : config_(config),
+      class_embedding_(config.pool == TextPool::kClassToken
+                           ? scope.declare("cls_emb", {config.transformer.width}, Init::normal(0.01))
+                           : nullptr),
+      positional_embedding_(
+          scope.declare("positional_embedding", {config.positions(), config.transformer.width}, Init::normal(0.01))),
+      projection_(
+          config.projection == TextProjection::kMatrix
+              ? scope.declare("text_projection", {config.transformer.width, embed_dim}, by_width(config.transformer))
+              : nullptr),
       transformer_(scope / "transformer", config.transformer, block_init(config.transformer)),
       token_embedding_(
           scope.declare("token_embedding.weight", {config.vocab_size, config.transformer.width}, Init::normal(0.02))),
-      ln_final_(scope / "ln_final", config.transformer.width, config.transformer.norm_eps) {}
-
-at::Tensor TextTower::operator()(const PackedTokens& tokens) const {
-  const PackedTokens used = up_to_end_tokens(tokens);
-  if (at::GradMode::is_enabled()) return run(used.ids, positions_of(used), {.offsets = used.offsets});
-  const PrefixTree tree = share_prefixes(used);
-  const at::Tensor branches =
-      run(tree.own.ids, tree.positions,
-          {.offsets = tree.own.offsets, .key_rows = tree.paths.ids, .key_offsets = tree.paths.offsets});
-  return branches.new_empty(branches.sizes()).index_copy_(0, to_device(tree.order, branches.device()), branches);
+      ln_final_(scope / "ln_final", config.transformer.width, config.transformer.norm_eps) {
+  if (config.projection == TextProjection::kWithBias)
+    biased_projection_.emplace(scope / "text_projection", config.transformer.width, embed_dim,
+                               by_width(config.transformer));
 }
 
-at::Tensor TextTower::run(const std::vector<int32_t>& ids, const std::vector<int32_t>& positions,
-                          Sequences sequences) const {
-  sequences.causal = true;
-  sequences.keep = Keep::kLast;
-  const at::Tensor x = look_up(token_embedding_, ids).add(look_up(positional_embedding_, positions));
-  return ln_final_(transformer_(x, sequences)).mm(text_projection_->tracked());
+Encoded TextTower::operator()(const PackedTokens& tokens) const {
+  if (config_.pool == TextPool::kClassToken) return at_class_tokens(tokens);
+  if (config_.pool == TextPool::kHighestId) return {at_end_tokens(up_to_end_tokens(tokens))};
+  return {project(run(tokens.ids, positions_of(tokens),
+                      {.offsets = tokens.offsets, .causal = config_.causal, .keep = Keep::kLast}))};
+}
+
+at::Tensor TextTower::run(std::span<const int32_t> ids, std::span<const int32_t> positions,
+                          const Sequences& sequences) const {
+  return transformer_(look_up(*token_embedding_, ids).add(look_up(*positional_embedding_, positions)), sequences);
+}
+
+// Where the blocks need no gradients, a prefix that captions share is computed once.
+at::Tensor TextTower::at_end_tokens(const PackedTokens& tokens) const {
+  if (at::GradMode::is_enabled() && !transformer_.is_locked())
+    return project(
+        run(tokens.ids, positions_of(tokens), {.offsets = tokens.offsets, .causal = true, .keep = Keep::kLast}));
+  const PrefixTree tree = share_prefixes(tokens);
+  const at::Tensor branches = run(tree.own.ids, tree.positions,
+                                  {.offsets = tree.own.offsets,
+                                   .causal = true,
+                                   .keep = Keep::kLast,
+                                   .key_rows = tree.paths.ids,
+                                   .key_offsets = tree.paths.offsets});
+  return project(
+      branches.new_empty(branches.sizes()).index_copy_(0, to_device(tree.order, branches.device()), branches));
+}
+
+Encoded TextTower::at_class_tokens(const PackedTokens& tokens) const {
+  const auto last = static_cast<int32_t>(config_.context_length);
+  ClassTokenLayout layout(tokens, last);
+  const auto rows = [](const at::Tensor& x, const std::vector<int64_t>& numbers) {
+    return x.index_select(0, to_device(numbers, x.device()));
+  };
+  layout.positions.push_back(last);
+  const at::Tensor embedded =
+      at::cat({look_up(*token_embedding_, layout.ids), class_embedding_->tracked().unsqueeze(0)});
+  const at::Tensor x = transformer_(rows(embedded.add(look_up(*positional_embedding_, layout.positions)), layout.order),
+                                    layout.sequences);
+  return {project(rows(x, layout.class_rows)), rows(x, layout.caption_rows)};
+}
+
+at::Tensor TextTower::project(const at::Tensor& pooled) const {
+  at::Tensor x = ln_final_(pooled);
+  if (biased_projection_) return (*biased_projection_)(x);
+  return projection_ != nullptr ? x.mm(projection_->tracked()) : x;
 }
 
 }  // namespace diptych

@@ -13,26 +13,42 @@ struct Sequences {
   bool causal = false;
   Keep keep = Keep::kAll;
 
-  // If there are any, sequence i is instead the rows key_rows[key_offsets[i], key_offsets[i + 1]): some rows of other
-  // sequences, and then its own. Only without gradients.
+  // If there are any, the keys of sequence i are not its own rows but key_rows[key_offsets[i], key_offsets[i + 1]).
   std::vector<int32_t> key_rows;
   std::vector<int64_t> key_offsets;
+
+  // For cross-attention, [contexts, tokens, width]: the rows [context_offsets[i], context_offsets[i + 1]) see context
+  // i.
+  at::Tensor context;
+  std::vector<int64_t> context_offsets;
+
+  // For writing a text token by token, without gradients. Each block keeps its keys and values here, and `key_rows`
+  // then counts the rows of all calls so far.
+  std::vector<at::Tensor>* past = nullptr;
+
+  static Sequences uniform(int64_t count, int64_t length, Keep keep);
 };
 
 // The stack of blocks that every tower shares. To autograd it is one node.
 class Transformer {
  public:
-  Transformer(const Scope& scope, const TransformerConfig& config, const BlockInit& init);
+  // With kContext, a cross-attention block follows each block.
+  Transformer(const Scope& scope, const TransformerConfig& config, const BlockInit& init,
+              Block::Attends attends = Block::Attends::kItself);
 
   // Keeps only each block's input for the backward pass, and computes the rest again there.
   void set_recompute(bool recompute) { recompute_ = recompute; }
+
+  bool is_locked() const { return blocks_.back().is_locked(); }
 
   // Returns the kept rows, in fp32. Dropout needs sequences of one length.
   at::Tensor operator()(const at::Tensor& x, const Sequences& sequences, const Dropout& dropout = {}) const;
 
  private:
   struct Pass;
-  at::Tensor backward(at::Tensor grad, Pass& pass) const;
+  Pass start(const Sequences& sequences, const Dropout& dropout, c10::Device device) const;
+  const BlockLayout& layout_of(size_t block, const Pass& pass) const;
+  std::vector<at::Tensor> backward(at::Tensor grad, Pass& pass) const;
 
   std::vector<Block> blocks_;
   int64_t heads_;

@@ -9,8 +9,9 @@ namespace diptych {
 namespace {
 
 // A saved config leaves out what equals the defaults; old ones keep part of it under `<key>_dict`.
-Json tower_settings(const Json& config, const std::string& key, Json settings) {
-  settings.update({{"num_hidden_layers", 12}, {"hidden_act", "quick_gelu"}, {"layer_norm_eps", 1e-5}});
+Json tower_settings(const Json& config, const std::string& key, const Json& defaults) {
+  Json settings{{"num_hidden_layers", 12}, {"hidden_act", "quick_gelu"}, {"layer_norm_eps", 1e-5}};
+  settings.update(defaults);
   for (const Json& given : {config.value(key, Json()), config.value(key + "_dict", Json())}) {
     if (given.is_object()) settings.update(given);
   }
@@ -25,6 +26,14 @@ Json transformer_cfg(const Json& tower) {
           {"norm_kwargs", {{"eps", tower.at("layer_norm_eps")}}}};
 }
 
+Json text_cfg(const Json& tower) {
+  Json config = transformer_cfg(tower);
+  config.update({{"heads", tower.at("num_attention_heads")},
+                 {"context_length", tower.at("max_position_embeddings")},
+                 {"vocab_size", tower.at("vocab_size")}});
+  return config;
+}
+
 // From 224, {"shortest_edge": 224} or {"height": 224, "width": 224}.
 std::pair<Json, Json> height_and_width(const Json& size) {
   if (!size.is_object()) return {size, size};
@@ -35,7 +44,8 @@ std::pair<Json, Json> height_and_width(const Json& size) {
 }  // namespace
 
 Json model_cfg_from_transformers(const Json& config) {
-  if (config.at("model_type") != "clip") fail("this is a ", config.at("model_type").dump(), " model, not a CLIPModel");
+  if (config.at("model_type") != "clip")
+    fail("this is a ", config.at("model_type").dump(), " model, not a CLIPModel or a SiglipModel");
   const Json text = tower_settings(config, "text_config",
                                    {{"hidden_size", 512},
                                     {"intermediate_size", 2048},
@@ -58,14 +68,52 @@ Json model_cfg_from_transformers(const Json& config) {
   vision_cfg.update({{"head_width", vision.at("hidden_size").get<int64_t>() / heads},
                      {"image_size", vision.at("image_size")},
                      {"patch_size", vision.at("patch_size")}});
-  Json text_cfg = transformer_cfg(text);
-  text_cfg.update({{"heads", text.at("num_attention_heads")},
-                   {"context_length", text.at("max_position_embeddings")},
-                   {"vocab_size", text.at("vocab_size")}});
   return {{"embed_dim", config.value("projection_dim", 512)},
           {"quick_gelu", activation == "quick_gelu"},
           {"vision_cfg", vision_cfg},
-          {"text_cfg", text_cfg}};
+          {"text_cfg", text_cfg(text)}};
+}
+
+Json model_cfg_from_siglip(const Json& config) {
+  const Json defaults{{"hidden_size", 768},        {"intermediate_size", 3072},
+                      {"num_attention_heads", 12}, {"hidden_act", "gelu_pytorch_tanh"},
+                      {"layer_norm_eps", 1e-6},    {"max_position_embeddings", 64},
+                      {"vocab_size", 32000},       {"image_size", 224},
+                      {"patch_size", 16}};
+  const Json text = tower_settings(config, "text_config", defaults);
+  const Json vision = tower_settings(config, "vision_config", defaults);
+  constexpr Names<bool, 2> kIsTanh{{{"gelu", false}, {"gelu_pytorch_tanh", true}}};
+  const auto is_tanh = [&](const Json& tower) {
+    return in_context("hidden_act", [&] { return from_name(kIsTanh, tower.at("hidden_act").get<std::string>()); });
+  };
+  Json own_text = text_cfg(text);
+  own_text.update({{"act_kwargs", {{"approximate", is_tanh(text) ? "tanh" : "none"}}},
+                   {"hf_tokenizer_name", kOwnTokenizer},
+                   {"no_causal_mask", true},
+                   {"pool_type", "last"},
+                   {"proj_bias", true}});
+  const Json arguments{{"patch_size", vision.at("patch_size")},
+                       {"embed_dim", vision.at("hidden_size")},
+                       {"depth", vision.at("num_hidden_layers")},
+                       {"num_heads", vision.at("num_attention_heads")},
+                       {"mlp_ratio", transformer_cfg(vision).at("mlp_ratio")},
+                       {"act_layer", is_tanh(vision) ? "gelu_tanh" : "gelu"},
+                       {"norm_eps", vision.at("layer_norm_eps")}};
+  return {{"embed_dim", vision.at("hidden_size")},
+          {"init_logit_bias", kSigmoidBias},
+          {"custom_text", true},
+          {"vision_cfg",
+           {{"image_size", vision.at("image_size")},
+            {"timm_model_name", "vit_base_patch16_siglip_224"},
+            {"timm_model_args", arguments},
+            {"timm_pool", "map"},
+            {"timm_proj", "none"}}},
+          {"text_cfg", own_text}};
+}
+
+Json siglip_processor_defaults() {
+  return {
+      {"size", {{"height", 224}, {"width", 224}}}, {"do_center_crop", false}, {"image_mean", 0.5}, {"image_std", 0.5}};
 }
 
 Json timm_config_from_transformers(const Json& config, const Json& preprocessor_config) {

@@ -1,13 +1,19 @@
 #pragma once
 
 #include "models/classifier_config.h"
+#include "models/patch_tokens.h"
 #include "models/request.h"
-#include "models/transformer.h"
 
 namespace diptych {
 
 // How a ViT's matrix of that shape starts.
 Init vit_matrix_init(WeightInit init, int64_t inputs, int64_t outputs);
+
+BlockInit timm_block_init(const TransformerConfig& config, WeightInit init);
+
+// Declares the positions and the convolution. `class_token` may be null.
+PatchEmbedding declare_timm_embedding(const Scope& scope, const VisionConfig& config,
+                                      const PreprocessConfig& preprocess, WeightInit init, Parameter* class_token);
 
 // timm's VisionTransformer up to its head, under the same parameter names.
 class Vit {
@@ -24,13 +30,9 @@ class Vit {
 
  private:
   VitConfig config_;
-  PreprocessConfig preprocess_;
-  at::ScalarType compute_type_;
 
   // In the order of timm's parameters.
-  Parameter* cls_token_;
-  Parameter* pos_embed_;
-  Linear patch_embed_;
+  PatchEmbedding embed_;
   std::optional<LayerNorm> norm_pre_;
   Transformer transformer_;
   LayerNorm norm_;

@@ -4,12 +4,14 @@
 
 #include "device/transfer.h"
 #include "formats/tensor_file.h"
+#include "io/sha256.h"
 
 namespace diptych {
 namespace {
 
 // Applied in order, to any part of a name.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kFromTransformers{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 17> kFromTransformers{{
+    {"text_model.head", "text_projection"},
     {"text_model.embeddings.token_embedding", "token_embedding"},
     {"text_model.embeddings.position_embedding.weight", "positional_embedding"},
     {"text_model.encoder.layers", "transformer.resblocks"},
@@ -26,6 +28,23 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kFromTra
     {"mlp.fc1", "mlp.c_fc"},
     {"mlp.fc2", "mlp.c_proj"},
     {"visual_projection.weight", "visual.proj"},
+}};
+
+// A SiglipModel's image tower takes timm's names.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 13> kFromSiglipVision{{
+    {"vision_model.", "visual.trunk."},
+    {"embeddings.patch_embedding", "patch_embed.proj"},
+    {"embeddings.position_embedding.weight", "pos_embed"},
+    {"encoder.layers", "blocks"},
+    {"layer_norm", "norm"},
+    {"self_attn", "attn"},
+    {"post_layernorm", "norm"},
+    {"head.probe", "attn_pool.latent"},
+    {"head.layernorm", "attn_pool.norm"},
+    {"head.attention.in_proj_", "attn_pool.qkv."},
+    {"head.attention.", "attn_pool."},
+    {"head.", "attn_pool."},
+    {"out_proj", "proj"},
 }};
 
 // To timm's names, but for q, k and v, which are still to be joined.
@@ -68,8 +87,8 @@ std::string renamed(std::string name, std::span<const std::pair<std::string_view
   return name;
 }
 
-void add_tensors(const fs::path& file, StateDict& state) {
-  const Value content = read_tensor_file(file);
+void add_tensors(const fs::path& file, StateDict& state, Verify verify = Verify::kEverything) {
+  const Value content = read_tensor_file(file, verify);
   const Value* inner = content.find("state_dict");
   const Value& tensors = inner != nullptr ? *inner : content;
   if (!tensors.is<Value::Dict>()) fail(file.string(), " holds no state_dict");
@@ -107,6 +126,24 @@ StateDict from_transformers(const StateDict& theirs) {
   }
   join_projections(state, "in_proj_");
   return state;
+}
+
+StateDict from_siglip(const StateDict& theirs) {
+  StateDict vision, rest;
+  for (const auto& [their_name, tensor] : theirs) {
+    const std::string name = renamed(their_name, kFromSiglipVision);
+    if (!their_name.starts_with("vision_model.")) {
+      rest[their_name] = tensor;
+    } else if (name.find("attn_pool.qkv.") != std::string::npos && tensor.dim() > 0) {
+      vision[replace_all(name, "qkv", "q")] = tensor.slice(0, 0, tensor.size(0) / 3);
+      vision[replace_all(name, "qkv", "kv")] = tensor.slice(0, tensor.size(0) / 3);
+    } else {
+      vision[name] = name.ends_with("pos_embed") ? tensor.unsqueeze(0) : tensor;
+    }
+  }
+  join_projections(vision, "qkv.");
+  vision.merge(from_transformers(rest));
+  return vision;
 }
 
 // The pooler of a bare ViTModel is not part of the classifier that Transformers builds on it.
@@ -147,7 +184,17 @@ StateDict read_classifier_weights(const std::vector<fs::path>& files) {
 StateDict read_clip_weights(const std::vector<fs::path>& files) {
   StateDict state;
   for (const fs::path& file : files) add_tensors(file, state);
+  if (state.contains("vision_model.head.probe")) return from_siglip(state);
   return state.contains("text_model.embeddings.token_embedding.weight") ? from_transformers(state) : state;
+}
+
+std::string fingerprint_of(const std::vector<fs::path>& files) {
+  constexpr int64_t kValues = 256;
+  StateDict state;
+  for (const fs::path& file : files) add_tensors(file, state, Verify::kAllButTensors);
+  Sha256 hash;
+  for (const auto& [name, tensor] : state) hash.add(name).add(to_host(tensor.flatten().slice(0, 0, kValues)).bytes);
+  return hash.finish();
 }
 
 }  // namespace diptych

@@ -13,7 +13,15 @@ using Backward = std::function<at::Tensor(const at::Tensor& grad)>;
 // calls. `output` was computed from `input.detach()`; `input` may be undefined. Does nothing when gradients are off.
 at::Tensor with_backward(at::Tensor output, const at::Tensor& input, Backward backward);
 
-// Runs the graph back from `output`, and frees it.
-void backpropagate(const at::Tensor& output, const at::Tensor& grad);
+// The same with a gradient for each of several inputs.
+using JointBackward = std::function<std::vector<at::Tensor>(const at::Tensor& grad)>;
+at::Tensor with_joint_backward(at::Tensor output, const std::vector<at::Tensor>& inputs, JointBackward backward);
+
+// An output, and the gradient of the loss there.
+using Start = std::pair<at::Tensor, at::Tensor>;
+
+// Runs the graph back from those outputs that depend on anything that is trained, and frees it.
+void backpropagate(const std::vector<Start>& starts);
+inline void backpropagate(const at::Tensor& output, const at::Tensor& grad) { backpropagate({Start(output, grad)}); }
 
 }  // namespace diptych::ops

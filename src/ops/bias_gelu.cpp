@@ -11,8 +11,6 @@
 namespace diptych::ops {
 namespace {
 
-constexpr double kQuickSteepness = 1.702;
-
 void check_rows(const at::Tensor& x, const at::Tensor& bias) {
   TORCH_CHECK(x.dim() == 2 && bias.sizes() == x.sizes().slice(1),
               "bias_gelu expects [rows, width] and [width], and got ", x.sizes(), " and ", bias.sizes());
@@ -29,39 +27,48 @@ at::Tensor exact_gelu_backward(const at::Tensor& dy, const at::Tensor& z) {
   return normal_cdf(z).addcmul_(z, density).mul_(dy);
 }
 
+at::Tensor gelu(const at::Tensor& z, Gelu form) {
+  if (form == Gelu::kQuick) return z.mul(z.mul(kQuickSteepness).sigmoid());
+  return form == Gelu::kTanh ? at::gelu(z, "tanh") : exact_gelu(z);
+}
+
+at::Tensor gelu_backward(const at::Tensor& dy, const at::Tensor& z, Gelu form) {
+  // QuickGELU(z) = SiLU(1.702 z) / 1.702, so its derivative is SiLU's at 1.702 z.
+  if (form == Gelu::kQuick) return at::silu_backward(dy, z.mul(kQuickSteepness));
+  return form == Gelu::kTanh ? at::gelu_backward(dy, z, "tanh") : exact_gelu_backward(dy, z);
+}
+
 }  // namespace
 
-at::Tensor bias_gelu(const at::Tensor& x, const at::Tensor& bias, bool quick) {
+at::Tensor bias_gelu(const at::Tensor& x, const at::Tensor& bias, Gelu form) {
   check_rows(x, bias);
-  return dispatch<plain::bias_gelu>("diptych::bias_gelu", x, bias, quick);
+  return dispatch<plain::bias_gelu>("diptych::bias_gelu", x, bias, static_cast<int64_t>(form));
 }
 
 std::tuple<at::Tensor, at::Tensor> bias_gelu_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& bias,
-                                                      bool quick) {
+                                                      Gelu form) {
   check_rows(x, bias);
   TORCH_CHECK(dy.sizes() == x.sizes(), "bias_gelu_backward expects a gradient of ", x.sizes(), ", and got ",
               dy.sizes());
-  return dispatch<plain::bias_gelu_backward>("diptych::bias_gelu_backward", dy, x, bias, quick);
+  return dispatch<plain::bias_gelu_backward>("diptych::bias_gelu_backward", dy, x, bias, static_cast<int64_t>(form));
 }
 
-at::Tensor plain::bias_gelu(const at::Tensor& x, const at::Tensor& bias, bool quick) {
+at::Tensor plain::bias_gelu(const at::Tensor& x, const at::Tensor& bias, int64_t form) {
   const at::Tensor z = widened(x).add(bias);
-  return (quick ? z.mul(z.mul(kQuickSteepness).sigmoid()) : exact_gelu(z)).to(x.scalar_type());
+  return gelu(z, static_cast<Gelu>(form)).to(x.scalar_type());
 }
 
 std::tuple<at::Tensor, at::Tensor> plain::bias_gelu_backward(const at::Tensor& dy, const at::Tensor& x,
-                                                             const at::Tensor& bias, bool quick) {
+                                                             const at::Tensor& bias, int64_t form) {
   const at::Tensor z = widened(x).add(bias);
-  // QuickGELU(z) = SiLU(1.702 z) / 1.702, so its derivative is SiLU's at 1.702 z.
-  const at::Tensor dz =
-      quick ? at::silu_backward(widened(dy), z.mul(kQuickSteepness)) : exact_gelu_backward(widened(dy), z);
+  const at::Tensor dz = gelu_backward(widened(dy), z, static_cast<Gelu>(form));
   return {dz.to(x.scalar_type()), dz.sum(0)};
 }
 
 TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::bias_gelu>(library, "bias_gelu(Tensor x, Tensor bias, bool quick) -> Tensor");
+  define<plain::bias_gelu>(library, "bias_gelu(Tensor x, Tensor bias, int form) -> Tensor");
   define<plain::bias_gelu_backward>(
-      library, "bias_gelu_backward(Tensor dy, Tensor x, Tensor bias, bool quick) -> (Tensor, Tensor)");
+      library, "bias_gelu_backward(Tensor dy, Tensor x, Tensor bias, int form) -> (Tensor, Tensor)");
 }
 
 }  // namespace diptych::ops

@@ -45,10 +45,15 @@ void try_add_layer_norm(TrialRun& run) {
 
 void try_bias_gelu(TrialRun& run) {
   for (const Shape& shape : row_shapes(run)) {
-    for (const auto& [quick, scale] : {std::pair{false, 1.0}, {true, 1.0}, {false, 60.0}, {true, 60.0}}) {
+    for (const auto& [form, scale] : {std::pair{Gelu::kExact, 1.0},
+                                      {Gelu::kQuick, 1.0},
+                                      {Gelu::kTanh, 1.0},
+                                      {Gelu::kExact, 60.0},
+                                      {Gelu::kQuick, 60.0},
+                                      {Gelu::kTanh, 60.0}}) {
       const at::Tensor x = run.narrow(shape, scale), bias = run.wide(shape[1]);
-      const auto [dx, dbias] = bias_gelu_backward(run.narrow(shape), x, bias, quick);
-      run.forward.push_back(bias_gelu(x, bias, quick));
+      const auto [dx, dbias] = bias_gelu_backward(run.narrow(shape), x, bias, form);
+      run.forward.push_back(bias_gelu(x, bias, form));
       run.backward.insert(run.backward.end(), {dx, dbias});
     }
   }

@@ -14,7 +14,9 @@
 namespace diptych {
 namespace {
 
-bool decays(const Parameter& parameter) {
+bool decays(const Parameter& parameter, const UpdateRule& rule) {
+  if (rule.method == Method::kTimmLamb)
+    return parameter.shape().size() >= 2 && !parameter.is_exempt_from_timm_decay() && rule.weight_decay != 0;
   const auto in_name = [&](const char* part) { return parameter.name().find(part) != std::string::npos; };
   return parameter.shape().size() >= 2 && std::ranges::none_of(std::array{"bn", "ln", "bias", "logit_scale"}, in_name);
 }
@@ -38,9 +40,9 @@ Optimizer::Optimizer(ParameterStore& store, const UpdateRule& options, Group own
       moments_(make_moments()),
       steps_(store.flat_values().new_zeros({}, at::kLong)) {
   groups_[0].options.weight_decay = 0;
-  for (const auto& parameter : store.all()) {
-    ParameterGroup& group = groups_[decays(*parameter) ? 1 : 0];
-    group.parameters.push_back(parameter.get());
+  for (Parameter* parameter : store.trained()) {
+    ParameterGroup& group = groups_[decays(*parameter, options) ? 1 : 0];
+    group.parameters.push_back(parameter);
     const ParameterStore::Extent extent = owned_part(ParameterStore::extent(*parameter));
     if (extent.begin >= extent.end) continue;
     if (!group.stretches.empty() && group.stretches.back().end == extent.begin) {
@@ -63,6 +65,17 @@ std::vector<const char*> Optimizer::moment_names() const {
   return {"momentum_buffer"};
 }
 
+// timm counts them for each group.
+bool Optimizer::counts_steps_by_tensor() const {
+  return groups_[1].options.method != Method::kSgd && groups_[1].options.method != Method::kTimmLamb;
+}
+
+// timm leaves an empty group out.
+std::span<const Optimizer::ParameterGroup> Optimizer::saved_groups() const {
+  return std::span(groups_).first(groups_[1].options.method == Method::kTimmLamb && groups_[1].parameters.empty() ? 1
+                                                                                                                  : 2);
+}
+
 Moments Optimizer::make_moments() const {
   const c10::Device device = store_.flat_values().device();
   const bool on_host = groups_[1].options.moments_on_host && !device.is_cpu();
@@ -77,7 +90,7 @@ void Optimizer::step(double lr, const at::Tensor& grad_scale) {
     group.options.lr = lr;
     update(group, flats, grad_scale);
   }
-  if (groups_[1].options.method == Method::kLamb) follow_directions(flats, grad_scale);
+  if (is_lamb(groups_[1].options.method)) follow_directions(flats, grad_scale);
   steps_.add_(grad_scale.isfinite().to(at::kLong));
   if (!is_sharded()) return;
   owners_.share_slices(store_.flat_values());
@@ -100,7 +113,7 @@ void Optimizer::update(const ParameterGroup& group, const Moments::Tensors& flat
     if (rule.method == Method::kSgd) {
       ops::sgd({weight, grad, moments.empty() ? at::Tensor() : moments[0], rounded},
                {rule.lr, rule.momentum, rule.weight_decay, grad_scale});
-    } else if (rule.method == Method::kLamb && &group == &groups_[1]) {
+    } else if (is_lamb(rule.method) && &group == &groups_[1]) {
       ops::lamb_direction({weight, grad, moments[0], moments[1]}, adam);
     } else {
       ops::adamw({weight, grad, moments[0], moments[1], rounded}, adam);
@@ -135,11 +148,11 @@ Value Optimizer::state(bool snapshot) {
   if (!owners_.is_lead()) return {};
   const std::vector<const char*> names = moment_names();
   Value::Dict shared;  // What every tensor's entry starts with.
-  if (groups_[1].options.method != Method::kSgd) shared.push_back({"step", to_host(steps_.to(at::kFloat))});
+  if (counts_steps_by_tensor()) shared.push_back({"step", to_host(steps_.to(at::kFloat))});
   Value::Dict entries;
   Value::List groups;
   int64_t index = 0;
-  for (const ParameterGroup& group : groups_) {
+  for (const ParameterGroup& group : saved_groups()) {
     Value::List indices;
     for (const Parameter* parameter : group.parameters) {
       indices.items.emplace_back(index++);
@@ -149,7 +162,8 @@ Value Optimizer::state(bool snapshot) {
       }
       if (!entry.empty()) entries.push_back({indices.items.back(), std::move(entry)});
     }
-    groups.items.push_back(describe_group(group.options, /*is_adapted=*/&group == &groups_[1], std::move(indices)));
+    groups.items.push_back(describe_group(group.options, /*is_adapted=*/&group == &groups_[1], steps_.item<int64_t>(),
+                                          std::move(indices)));
   }
   return Value::Dict{{"state", std::move(entries)}, {"param_groups", std::move(groups)}};
 }
@@ -157,20 +171,23 @@ Value Optimizer::state(bool snapshot) {
 void Optimizer::restore(const Value& state) {
   std::map<int64_t, const Value*> moments;
   for (const auto& [index, saved] : state.at("state").as<Value::Dict>()) moments[index.as<int64_t>()] = &saved;
-  const std::vector<Value>& saved_groups = state.at("param_groups").as<Value::List>().items;
-  restore_settings(saved_groups);
+  const std::vector<Value>& saved = state.at("param_groups").as<Value::List>().items;
+  restore_settings(saved);
 
-  const bool counts_steps = groups_[1].options.method != Method::kSgd;
   std::set<int64_t> steps;
-  for (size_t g = 0; g < groups_.size(); ++g) {
+  for (size_t g = 0; g < saved.size(); ++g) {
     const std::vector<Parameter*>& parameters = groups_[g].parameters;
-    const std::vector<Value>& indices = saved_groups[g].at("params").as<Value::List>().items;
+    const Value* group_steps = saved[g].find("step");
+    const std::vector<Value>& indices = saved[g].at("params").as<Value::List>().items;
     if (indices.size() != parameters.size()) {
-      fail("its group ", g, " has ", indices.size(), " tensors, and the model trains ", parameters.size());
+      fail("its group ", g, " has ", indices.size(), " tensors, and the model trains ", parameters.size(),
+           ". Give the --lock flags that it was trained with, or give the file to --pretrained to take its weights "
+           "alone.");
     }
     for (size_t i = 0; i < indices.size(); ++i) {
       const auto found = moments.find(indices[i].as<int64_t>());  // PyTorch has none before the first step.
-      steps.insert(found == moments.end() || !counts_steps ? 0 : read_step(found->second->at("step")));
+      const Value* step = found != moments.end() && counts_steps_by_tensor() ? &found->second->at("step") : group_steps;
+      steps.insert(step == nullptr ? 0 : read_step(*step));
       if (found != moments.end()) restore_moments(*parameters[i], *found->second);
     }
   }
@@ -178,10 +195,12 @@ void Optimizer::restore(const Value& state) {
   steps_.fill_(*steps.begin());
 }
 
-void Optimizer::restore_settings(const std::vector<Value>& saved_groups) {
-  if (saved_groups.size() != groups_.size()) fail("it has ", saved_groups.size(), " groups, and not open_clip's two");
+void Optimizer::restore_settings(const std::vector<Value>& saved) {
+  if (saved.size() != saved_groups().size())
+    fail("it has ", saved.size(), " groups, and not open_clip's ", saved_groups().size() == 2 ? "two" : "one");
   const std::string asked = as_flags(groups_[1].options);
-  for (size_t g = 0; g < groups_.size(); ++g) groups_[g].options = read_group(saved_groups[g], groups_[g].options);
+  for (size_t g = 0; g < saved.size(); ++g) groups_[g].options = read_group(saved[g], groups_[g].options);
+  if (saved.size() == 1) groups_[1].options.lr = groups_[0].options.lr;
   if (moment_names().size() != moments_.settled().size()) moments_ = make_moments();  // SGD, with or without momentum.
   if (as_flags(groups_[1].options) != asked) {
     log::warning("The optimizer keeps the checkpoint's ", as_flags(groups_[1].options), ", as in open_clip, and not ",

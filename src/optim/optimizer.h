@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "dist/group.h"
 #include "formats/value.h"
@@ -42,10 +43,12 @@ class Optimizer {
   };
   ParameterStore::Extent owned_part(ParameterStore::Extent extent) const;
   std::vector<const char*> moment_names() const;
+  bool counts_steps_by_tensor() const;
+  std::span<const ParameterGroup> saved_groups() const;
   Moments make_moments() const;
   void update(const ParameterGroup& group, const Moments::Tensors& flats, const at::Tensor& grad_scale);
   void follow_directions(const Moments::Tensors& flats, const at::Tensor& grad_scale);
-  void restore_settings(const std::vector<Value>& saved_groups);
+  void restore_settings(const std::vector<Value>& saved);
   void restore_moments(const Parameter& parameter, const Value& saved);
 
   ParameterStore& store_;

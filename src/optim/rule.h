@@ -4,9 +4,17 @@
 
 namespace diptych {
 
-enum class Method : uint8_t { kAdamW, kAdam, kSgd, kLamb };
-inline constexpr Names<Method, 4> kMethodNames{
-    {{"adamw", Method::kAdamW}, {"adam", Method::kAdam}, {"sgd", Method::kSgd}, {"lamb", Method::kLamb}}};
+enum class Method : uint8_t { kAdamW, kAdam, kSgd, kLamb, kTimmLamb };
+inline constexpr Names<Method, 5> kMethodNames{{{"adamw", Method::kAdamW},
+                                                {"adam", Method::kAdam},
+                                                {"sgd", Method::kSgd},
+                                                {"lamb", Method::kLamb},
+                                                {"timm/lamb", Method::kTimmLamb}}};
+
+// timm's LAMB first clips the gradient to this norm. It also has its own rule for what decays, and its own saved state.
+constexpr double kTimmLambMaxNorm = 1;
+
+constexpr bool is_lamb(Method method) { return method == Method::kLamb || method == Method::kTimmLamb; }
 
 // How gradients become a step.
 struct UpdateRule {

@@ -26,16 +26,32 @@ Value::Dict describe_adam(const UpdateRule& rule) {
           {"decoupled_weight_decay", rule.method != Method::kAdam}};
 }
 
+Value::Dict describe_timm_lamb(const UpdateRule& rule, int64_t steps) {
+  return {{"lr", rule.lr},
+          {"bias_correction", true},
+          {"betas", Value::List{.items = {rule.beta1, rule.beta2}, .is_tuple = true}},
+          {"eps", rule.eps},
+          {"weight_decay", rule.weight_decay},
+          {"grad_averaging", true},
+          {"max_grad_norm", kTimmLambMaxNorm},
+          {"trust_clip", false},
+          {"always_adapt", false},
+          {"caution", false},
+          {"decoupled_decay", false},
+          {"corrected_weight_decay", false},
+          {"step", steps}};
+}
+
 bool is_on(const Value& setting) { return setting.is<bool>() ? setting.as<bool>() : setting.number() != 0; }
 
 Method read_method(const Value& group) {
   if (group.find("nesterov") != nullptr) return Method::kSgd;
   if (group.find("max_weight_norm") != nullptr) return Method::kLamb;
   const Value* betas = group.find("betas");
-  const bool is_timms_lamb = group.find("trust_clip") != nullptr;  // Which clips, and counts steps in its own way.
-  if (betas == nullptr || betas->as<Value::List>().items.size() != 2 || is_timms_lamb) {
+  if (betas == nullptr || betas->as<Value::List>().items.size() != 2) {
     fail("it is from an optimizer that --opt does not offer. Give the file to --pretrained to take its weights alone.");
   }
+  if (group.find("trust_clip") != nullptr) return Method::kTimmLamb;
   const Value* decoupled = group.find("decoupled_weight_decay");  // An older PyTorch's AdamW does not say.
   return decoupled == nullptr || is_on(*decoupled) ? Method::kAdamW : Method::kAdam;
 }
@@ -45,7 +61,8 @@ void check_is_followed(const Value& group, Method method) {
     fail("it is from ", to_name(kMethodNames, saved), ", and this run uses ", to_name(kMethodNames, method),
          ". Give --opt ", to_name(kMethodNames, saved), ".");
   }
-  for (const char* key : {"nesterov", "dampening", "amsgrad", "maximize"}) {
+  for (const char* key :
+       {"nesterov", "dampening", "amsgrad", "maximize", "trust_clip", "always_adapt", "caution", "decoupled_decay"}) {
     if (const Value* setting = group.find(key); setting != nullptr && is_on(*setting)) {
       fail("it uses ", key, ", which diptych does not. Give the file to --pretrained to take its weights alone.");
     }
@@ -54,8 +71,10 @@ void check_is_followed(const Value& group, Method method) {
 
 }  // namespace
 
-Value describe_group(const UpdateRule& rule, bool is_adapted, Value::List indices) {
-  Value::Dict group = rule.method == Method::kSgd ? describe_sgd(rule) : describe_adam(rule);
+Value describe_group(const UpdateRule& rule, bool is_adapted, int64_t steps, Value::List indices) {
+  Value::Dict group = rule.method == Method::kSgd        ? describe_sgd(rule)
+                      : rule.method == Method::kTimmLamb ? describe_timm_lamb(rule, steps)
+                                                         : describe_adam(rule);
   if (rule.method == Method::kLamb) group.push_back({"max_weight_norm", is_adapted ? kLambNormCap : 0.0});
   group.push_back({"params", std::move(indices)});
   return group;

@@ -14,6 +14,7 @@ Updater::Updater(ParameterStore& store, const UpdateRule& options, std::optional
       max_norm_(max_norm),
       optimizer_(store, options, std::move(owners)),
       one_(store.flat_values().new_ones({})) {
+  if (options.method == Method::kTimmLamb) max_norm_ = std::min(max_norm.value_or(INFINITY), kTimmLambMaxNorm);
   if (store.runtime().precision == Precision::kFloat16) scaler_.emplace(store.runtime().device);
 }
 

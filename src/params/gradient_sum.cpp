@@ -7,8 +7,7 @@ namespace diptych {
 
 GradientSum::GradientSum(ParameterStore& store, Group group, int64_t bucket_values) : group_(std::move(group)) {
   if (group_.size() == 1) return;
-  std::vector<Parameter*> backwards;
-  for (const auto& parameter : store.all()) backwards.push_back(parameter.get());
+  std::vector<Parameter*> backwards = store.trained();
   std::ranges::sort(backwards, std::greater(), &Parameter::offset_);
   const at::Tensor& grads = store.flat_grads();
   int64_t end = grads.size(0);

@@ -20,13 +20,16 @@ const ops::FrozenMatrix& Parameter::frozen(int64_t first, int64_t count) {
 }
 
 at::Tensor Parameter::tracked() {
+  if (is_locked_) return value_;
   return ops::with_backward(value_, {}, [this](const at::Tensor& grad) {
     add_grad(grad);
+    finish_grad();
     return at::Tensor();
   });
 }
 
 bool Parameter::claim_stale_grad() {
+  TORCH_CHECK(!is_locked_, name_, " is locked, and has no gradient");
   TORCH_CHECK(!grad_is_in_flight_, "the gradient of ", name_, " was written after it was finished");
   return std::exchange(grad_is_stale_, false);
 }

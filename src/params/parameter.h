@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cmath>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -21,6 +22,9 @@ struct Init {
   static Init constant(double value) { return {Kind::kConstant, value}; }
   static Init normal(double deviation) { return {Kind::kNormal, deviation}; }
   static Init uniform(double bound) { return {Kind::kUniform, bound}; }
+
+  // What PyTorch gives a linear layer or a convolution, and its bias.
+  static Init by_fan_in(int64_t inputs) { return uniform(1 / std::sqrt(inputs)); }
 };
 
 // Whether a matrix is rounded to integers when the precision is int8.
@@ -37,6 +41,14 @@ class Parameter {
   int64_t size() const { return c10::multiply_integers(shape_); }
   const at::Tensor& value() const { return value_; }
 
+  // Keeps it out of training: it then has no gradient, and nothing may be added to one. Before `make_trainable`.
+  void lock() { is_locked_ = true; }
+  bool is_locked() const { return is_locked_; }
+
+  // For the position tables that timm's optimizers do not decay.
+  void exempt_from_timm_decay() { is_exempt_from_timm_decay_ = true; }
+  bool is_exempt_from_timm_decay() const { return is_exempt_from_timm_decay_; }
+
   // The value as a matrix [shape[0], the rest], in the type of matrix products. The store keeps it up to date once
   // `use_as_matrix` has been called.
   void use_as_matrix(Rounding rounding) {
@@ -45,11 +57,11 @@ class Parameter {
   }
   const at::Tensor& matrix() const { return matrix_; }
 
-  // x * W' + bias, where W is `count` rows of that matrix from `first` on. Outside training, they are first put in the
-  // form that the device multiplies by fastest, once. `bias` may be undefined.
+  // x * W' + bias, where W is `count` rows of that matrix from `first` on. Unless it is being trained, they are first
+  // put in the form that the device multiplies by fastest, once. `bias` may be undefined.
   at::Tensor multiply(const at::Tensor& x, int64_t first, int64_t count, const at::Tensor& bias);
 
-  // The value for use in ordinary ATen calls, whose gradient then arrives here by autograd.
+  // The value for use in ordinary ATen calls, whose gradient then arrives here by autograd. Once for each pass.
   at::Tensor tracked();
 
   // What has been added since the store's `clear_grads`, for adding more in place.
@@ -71,6 +83,8 @@ class Parameter {
   std::string name_;
   std::vector<int64_t> shape_;
   Init init_;
+  bool is_locked_ = false;
+  bool is_exempt_from_timm_decay_ = false;
   bool is_factor_ = false;
   Rounding rounding_ = Rounding::kAllowed;
   int64_t offset_ = 0;  // In the flat buffers.

@@ -67,6 +67,14 @@ const at::Tensor* ParameterStore::declare_buffer(const std::string& name, at::Te
   return &(buffers_[name] = std::move(initial));
 }
 
+std::vector<Parameter*> ParameterStore::trained() const {
+  std::vector<Parameter*> found;
+  for (const auto& parameter : parameters_) {
+    if (!parameter->is_locked_) found.push_back(parameter.get());
+  }
+  return found;
+}
+
 void ParameterStore::sort_by(const std::function<int(const std::string&)>& rank) {
   std::ranges::stable_sort(parameters_, {}, [&](const auto& parameter) { return rank(parameter->name()); });
 }
@@ -109,7 +117,7 @@ void ParameterStore::make_trainable(int64_t ranks) {
   // Vectors first: optimizers treat them differently from matrices, and each kind is then one stretch.
   int64_t size = 0;
   for (const bool vectors : {true, false}) {
-    for (const auto& parameter : parameters_) {
+    for (Parameter* parameter : trained()) {
       if (vectors != (parameter->shape().size() < 2)) continue;
       parameter->offset_ = size;
       size = extent(*parameter).end;
@@ -117,15 +125,20 @@ void ParameterStore::make_trainable(int64_t ranks) {
   }
   size = round_up(size, ranks * kAlignment);
   flat_values_ = at::zeros(size, at::TensorOptions(runtime_.device).dtype(at::kFloat));
-  for (const auto& parameter : parameters_) parameter->value_ = view(flat_values_, *parameter).copy_(parameter->value_);
+  for (const auto& parameter : parameters_) {
+    // A locked one is copied too: it may view a checkpoint that the run will replace.
+    parameter->value_ =
+        parameter->is_locked_ ? parameter->value_.clone() : view(flat_values_, *parameter).copy_(parameter->value_);
+    if (parameter->is_locked_) refresh_matrix(*parameter);
+  }
   if (runtime_.compute_type() != at::kFloat) flat_rounded_ = flat_values_.new_empty(size, runtime_.compute_type());
   values_changed();
   flat_grads_ = flat_values_.new_zeros(size);
-  for (const auto& parameter : parameters_) parameter->grad_ = view(flat_grads_, *parameter);
+  for (Parameter* parameter : trained()) parameter->grad_ = view(flat_grads_, *parameter);
 }
 
 const at::Tensor& ParameterStore::flat_grads() {
-  for (const auto& parameter : parameters_) parameter->grad();  // Zeroes those that nothing was added to.
+  for (Parameter* parameter : trained()) parameter->grad();  // Zeroes those that nothing was added to.
   return flat_grads_;
 }
 
@@ -147,12 +160,32 @@ at::Tensor ParameterStore::grad_norm() { return flat_grads().view({-1, kAlignmen
 void ParameterStore::values_changed() {
   if (flat_rounded_.defined()) flat_rounded_.copy_(flat_values_);
   for (const auto& parameter : parameters_) {
-    if (!parameter->is_factor_) continue;
-    const at::Tensor source = flat_rounded_.defined() ? view(flat_rounded_, *parameter) : parameter->value_;
-    parameter->matrix_ = source.flatten(1).to(runtime_.compute_type());
-    parameter->in_integers_ = runtime_.precision == Precision::kInt8 && parameter->rounding_ == Rounding::kAllowed;
-    parameter->frozen_.clear();
+    if (!parameter->is_locked_ || !is_trainable()) refresh_matrix(*parameter);
   }
+}
+
+void ParameterStore::refresh_matrix(Parameter& parameter) const {
+  if (!parameter.is_factor_) return;
+  const bool has_rounded = flat_rounded_.defined() && !parameter.is_locked_;
+  parameter.matrix_ =
+      (has_rounded ? view(flat_rounded_, parameter) : parameter.value_).flatten(1).to(runtime_.compute_type());
+  parameter.in_integers_ = runtime_.precision == Precision::kInt8 && parameter.rounding_ == Rounding::kAllowed;
+  parameter.frozen_.clear();
+}
+
+void ParameterStore::share_values(const Group& group) {
+  if (group.size() == 1) return;
+  group.broadcast(flat_values_);
+  values_changed();
+  for (const auto& parameter : parameters_) {
+    if (!parameter->is_locked_) continue;
+    group.broadcast(parameter->value_);
+    refresh_matrix(*parameter);
+  }
+}
+
+void ParameterStore::share_buffers(const Group& group) const {
+  for (const auto& [name, buffer] : buffers_) group.broadcast(buffer);
 }
 
 }  // namespace diptych

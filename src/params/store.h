@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "device/runtime.h"
+#include "dist/group.h"
 #include "params/parameter.h"
 
 namespace diptych {
@@ -27,6 +28,7 @@ class ParameterStore {
 
   // In the order of PyTorch's `named_parameters`, by which optimizer states are numbered.
   const std::vector<std::unique_ptr<Parameter>>& all() const { return parameters_; }
+  std::vector<Parameter*> trained() const;  // Those that are not locked.
   void sort_by(const std::function<int(const std::string& name)>& rank);
 
   void initialize(int64_t seed);
@@ -38,7 +40,7 @@ class ParameterStore {
   // the model's, listing all that are not.
   void load(const StateDict& state);
 
-  // The flat buffers are padded so that they divide evenly among `ranks`.
+  // Moves those that are not locked into the flat buffers, which are padded to divide evenly among `ranks`.
   void make_trainable(int64_t ranks = 1);
   bool is_trainable() const { return flat_values_.defined(); }
   const at::Tensor& flat_values() const { return flat_values_; }
@@ -59,10 +61,16 @@ class ParameterStore {
   void clear_grads();
   at::Tensor grad_norm();
 
-  // To be called after writing to the values.
+  // To be called after writing to the flat values.
   void values_changed();
 
+  // Gives every rank the lead's values, or its buffers.
+  void share_values(const Group& group);
+  void share_buffers(const Group& group) const;
+
  private:
+  void refresh_matrix(Parameter& parameter) const;
+
   Runtime runtime_;
   std::vector<std::unique_ptr<Parameter>> parameters_;
   StateDict buffers_;

@@ -57,6 +57,7 @@ BytePairEncoder::BytePairEncoder(std::string_view gzipped_vocabulary, int32_t me
     const std::string right(line.substr(left.size() + 1));
     const int32_t id = 2 * kEndOfWord + i;
     merges_[slot_of(ids.at(left), ids.at(right))] = {.pair = pair_key(ids.at(left), ids.at(right)), .id = id};
+    pairs_.push_back(pair_key(ids.at(left), ids.at(right)));
     ids[left + right] = id;
   }
 }
@@ -87,6 +88,15 @@ void BytePairEncoder::encode(std::string_view word, std::vector<int32_t>& ids) c
     if (i > 0) refresh(i - 1);
     if (i < merged.size()) refresh(i);
   }
+}
+
+std::string BytePairEncoder::spelling(int32_t id) const {
+  if (id >= 2 * kEndOfWord) {
+    const uint32_t pair = pairs_.at(id - 2 * kEndOfWord);
+    return spelling(static_cast<int32_t>(pair >> 16)) + spelling(static_cast<int32_t>(pair & 0xFFFF));
+  }
+  const auto byte = static_cast<char>(std::ranges::find(byte_ids_, id % kEndOfWord) - byte_ids_.begin());
+  return id < kEndOfWord ? std::string{byte} : std::string{byte, ' '};
 }
 
 }  // namespace diptych

@@ -17,6 +17,9 @@ class BytePairEncoder {
   // Appends the ids of `word`, which is not empty.
   void encode(std::string_view word, std::vector<int32_t>& ids) const;
 
+  // The bytes of an id, with a space after the end of a word.
+  std::string spelling(int32_t id) const;
+
  private:
   struct Merge {
     uint32_t pair = 0;
@@ -27,7 +30,8 @@ class BytePairEncoder {
   int32_t merged_id(int32_t left, int32_t right) const { return merges_[slot_of(left, right)].id; }
 
   std::array<int32_t, 256> byte_ids_{};
-  std::vector<Merge> merges_;  // A hash table with linear probing.
+  std::vector<Merge> merges_;    // A hash table with linear probing.
+  std::vector<uint32_t> pairs_;  // What each merge joins.
 };
 
 }  // namespace diptych

@@ -119,16 +119,39 @@ std::u32string lower(std::u32string_view text) {
   return out;
 }
 
+// Nothing in it needs repair.
+bool is_plain(std::string_view caption) {
+  return std::ranges::all_of(caption, [](char c) { return c >= ' ' && c <= '~' && c != '&'; });
+}
+
+std::u32string repaired(std::string_view caption) {
+  if (is_plain(caption)) return {caption.begin(), caption.end()};
+  const std::optional<std::u32string> text = decode_utf8(caption);
+  if (!text) fail("the caption is not valid UTF-8");
+  return unescape_html(unescape_html(repair(*text)));
+}
+
 }  // namespace
 
 std::u32string clean_caption(std::string_view caption) {
-  if (std::ranges::all_of(caption, [](char c) { return c >= ' ' && c <= '~' && c != '&'; })) {
-    const std::string plain = ascii_lower(caption);  // Nothing in it needs repair.
-    return {plain.begin(), plain.end()};
+  if (!is_plain(caption)) return lower(repaired(caption));
+  const std::string plain = ascii_lower(caption);
+  return {plain.begin(), plain.end()};
+}
+
+std::string clean_caption(std::string_view caption, const Cleaning& cleaning) {
+  std::u32string text = repaired(caption);
+  if (cleaning.split_at_underscores) std::ranges::replace(text, '_', ' ');
+  if (cleaning.drop_punctuation)
+    std::erase_if(text, [](char32_t code) { return within(code, '!', '~') && !is_letter(code) && !is_number(code); });
+  if (cleaning.lower) text = lower(text);
+  std::string words;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (is_space(text[i])) continue;
+    if (!words.empty() && is_space(text[i - 1])) words += ' ';
+    append_utf8(words, text[i]);
   }
-  const std::optional<std::u32string> text = decode_utf8(caption);
-  if (!text) fail("the caption is not valid UTF-8");
-  return lower(unescape_html(unescape_html(repair(*text))));
+  return words;
 }
 
 }  // namespace diptych

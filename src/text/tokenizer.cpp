@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "base/resources.h"
+#include "base/strings.h"
 #include "base/unicode.h"
 #include "text/bpe.h"
 #include "text/clean.h"
+#include "text/sentence_pieces.h"
 
 namespace diptych {
 namespace {
@@ -38,30 +40,37 @@ std::string_view first_bytes(std::string_view text, size_t limit) {
   return text.substr(0, limit);
 }
 
-}  // namespace
-
-std::vector<int32_t> Tokenizer::encode(std::string_view caption) const {
-  const std::u32string cleaned = clean_caption(first_bytes(caption, kMaxCaptionBytes));
+// Stops once it has `enough`.
+std::vector<int32_t> encode_as_clip(std::string_view caption, int64_t enough) {
+  const std::u32string cleaned = clean_caption(caption);
   std::vector<int32_t> ids;
   ids.reserve(cleaned.size() + 2);
-  ids.push_back(kStartOfText);
-  for (std::u32string_view rest = cleaned; !rest.empty() && std::ssize(ids) < context_length_;) {
+  ids.push_back(Tokenizer::kStartOfText);
+  for (std::u32string_view rest = cleaned; !rest.empty() && std::ssize(ids) < enough;) {
     if (is_space(rest[0])) {
       rest.remove_prefix(1);
       continue;
     }
     const std::u32string_view piece = first_piece(rest);
     if (piece == kStartSpelling) {
-      ids.push_back(kStartOfText);
+      ids.push_back(Tokenizer::kStartOfText);
     } else if (piece == kEndSpelling) {
-      ids.push_back(kEndOfText);
+      ids.push_back(Tokenizer::kEndOfText);
     } else {
       encoder().encode(encode_utf8(piece), ids);
     }
     rest.remove_prefix(piece.size());
   }
+  return ids;
+}
+
+}  // namespace
+
+std::vector<int32_t> Tokenizer::encode(std::string_view caption) const {
+  caption = first_bytes(caption, kMaxCaptionBytes);
+  std::vector<int32_t> ids = pieces_ ? pieces_->encode(caption) : encode_as_clip(caption, context_length_);
   ids.resize(std::min(std::ssize(ids), context_length_ - 1));
-  ids.push_back(kEndOfText);
+  ids.push_back(pieces_ ? pieces_->end_id() : kEndOfText);
   return ids;
 }
 
@@ -69,6 +78,31 @@ PackedTokens Tokenizer::encode(std::span<const std::string> captions) const {
   PackedTokens tokens;
   for (const std::string& caption : captions) tokens.push_back(encode(caption));
   return tokens;
+}
+
+PackedTokens Tokenizer::padded(const PackedTokens& tokens) const {
+  PackedTokens full;
+  for (int64_t i = 0; i < tokens.size(); ++i) {
+    std::vector<int32_t> ids(tokens[i].begin(), tokens[i].end());
+    ids.resize(context_length_, pieces_ ? pieces_->padding_id() : 0);
+    full.push_back(ids);
+  }
+  return full;
+}
+
+std::string Tokenizer::decode(std::span<const int32_t> ids) {
+  std::string bytes;
+  for (const int32_t id : ids) {
+    if (id < kStartOfText) bytes += encoder().spelling(id);
+  }
+  std::string text;
+  for (std::string_view rest = bytes; !rest.empty();) {
+    size_t size = 1;  // Of the character that starts here.
+    while (size <= 4 && !is_utf8(rest.substr(0, size))) ++size;
+    if (size <= 4) text += rest.substr(0, size);
+    rest.remove_prefix(size <= 4 ? size : 1);
+  }
+  return std::string(trim(text));
 }
 
 }  // namespace diptych

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,7 +24,9 @@ struct PackedTokens {
   }
 };
 
-// CLIP's tokenizer. It is cheap to copy, and safe to use from several threads.
+class SentencePieces;
+
+// CLIP's tokenizer, or SigLIP's. It is cheap to copy, and safe to use from several threads.
 class Tokenizer {
  public:
   static constexpr int32_t kStartOfText = 49406;
@@ -32,14 +35,22 @@ class Tokenizer {
   static constexpr size_t kMaxCaptionBytes = 16384;  // The rest of a longer caption is not read.
 
   Tokenizer() = default;
-  explicit Tokenizer(int64_t context_length) : context_length_(context_length) {}
+  explicit Tokenizer(int64_t context_length, std::shared_ptr<const SentencePieces> pieces = nullptr)
+      : context_length_(context_length), pieces_(std::move(pieces)) {}
 
-  // The start token, the caption and the end token, cut to the context length and not padded.
+  // CLIP's start token, the caption and the end token, cut to the context length and not padded.
   std::vector<int32_t> encode(std::string_view caption) const;
   PackedTokens encode(std::span<const std::string> captions) const;
 
+  // Each caption, filled up to the context length.
+  PackedTokens padded(const PackedTokens& tokens) const;
+
+  // The text of CLIP's ids, without the start and end tokens. What is not UTF-8 in it is left out.
+  static std::string decode(std::span<const int32_t> ids);
+
  private:
   int64_t context_length_ = 77;
+  std::shared_ptr<const SentencePieces> pieces_;  // Null for CLIP's.
 };
 
 }  // namespace diptych

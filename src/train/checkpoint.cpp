@@ -81,7 +81,8 @@ Value make_checkpoint(const std::string& run_name, const ParameterStore& paramet
                       const TrainingState& state, const at::Tensor& values) {
   Value::Dict weights;
   for (const auto& parameter : parameters.all()) {
-    weights.push_back({parameter->name(), to_host(ParameterStore::view(values, *parameter))});
+    const at::Tensor value = parameter->is_locked() ? parameter->value() : ParameterStore::view(values, *parameter);
+    weights.push_back({parameter->name(), to_host(value)});
   }
   for (const auto& [name, buffer] : parameters.buffers()) weights.push_back({name, to_host(buffer.clone())});
 

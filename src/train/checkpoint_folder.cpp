@@ -78,6 +78,8 @@ void CheckpointFolder::save_latest(const Value& checkpoint) const {
   if (replaces) keep_as_previous(held);
 }
 
+void CheckpointFolder::save_best(const Value& checkpoint) const { save(run_ / "best.pt", checkpoint); }
+
 void CheckpointFolder::save_numbered(int64_t epoch, const Value& checkpoint, bool delete_previous) const {
   save(numbered(epoch), checkpoint);
   const std::map<int64_t, fs::path> files = numbered_files();

@@ -32,6 +32,7 @@ class CheckpointFolder {
   std::vector<fs::path> newest_first() const;
 
   void save_latest(const Value& checkpoint) const;
+  void save_best(const Value& checkpoint) const;  // As `<run>/best.pt`, which lies outside for the same reason.
   void save_numbered(int64_t epoch, const Value& checkpoint, bool delete_previous) const;
 
   // Moves those that are damaged or further on than `position` out of the way, so that the newest is that of the new

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "train/classification_task.h"
+#include "train/settings.h"
 #include "train/setup.h"
 
 namespace diptych {
@@ -69,7 +70,7 @@ class ClassificationSetup : public Setup {
     model_ = load_classifier(resolved_, runtime, source_ ? std::optional(options_.seed) : std::nullopt);
     resolved_.weights.clear();  // Unmaps the file.
     model_->set_recompute(options_.grad_checkpointing);
-    if (options_.classify.sync_statistics && is_resnet()) model_->sync_statistics(group_);
+    if (options_.sync_statistics && is_resnet()) model_->sync_statistics(group_);
     return model_->parameters();
   }
 
@@ -89,18 +90,10 @@ class ClassificationSetup : public Setup {
 
   void check_model_flags() const {
     const ClassifyOptions& classify = options_.classify;
-    if (!is_resnet()) {
-      if (classify.sync_statistics) log::info("--use-bn-sync is not needed: a ViT has no BatchNorm");
-      return;
-    }
-    if (classify.drop.attention > 0 || classify.drop.activation > 0) {
+    if (is_resnet() && (classify.drop.attention > 0 || classify.drop.activation > 0)) {
       fail_usage("--attention-dropout and --activation-dropout are for ViTs, and ", resolved_.name, " is a ResNet");
     }
-    const int64_t sharing = classify.sync_statistics ? group_.size() : 1;
-    if (!options_.has_training_data() || sharing == group_.size() * options_.optimizer.accum_freq) return;
-    log::warning("BatchNorm takes its statistics from ", sharing * options_.loader.batch_size,
-                 " samples and not from the whole step, so the result depends on how the step is split",
-                 sharing < group_.size() ? ". --use-bn-sync shares them among the ranks." : "");
+    remark_on_batch_norm(options_, is_resnet(), group_.size());
   }
 
   Group group_;

@@ -13,9 +13,12 @@ namespace diptych {
 
 ClassificationTask::ClassificationTask(Classifier& model, const Validator* validator, const TrainOptions& options,
                                        const Group& group)
-    : model_(model), validator_(validator), options_(options), group_(group), gradient_sum_(model.parameters(), group) {
-  for (const auto& [name, buffer] : model.parameters().buffers()) settled_buffers_[name] = buffer.clone();
-}
+    : model_(model),
+      validator_(validator),
+      options_(options),
+      group_(group),
+      gradient_sum_(model.parameters(), group),
+      buffers_(model.parameters()) {}
 
 void ClassificationTask::start_step(int64_t step) {
   abandon_step();
@@ -37,6 +40,7 @@ StepOutput ClassificationTask::forward_backward(std::span<const Batch> batches, 
 
 void ClassificationTask::add_batch(const Batch& batch, const at::Tensor& weight) {
   const bool is_first = batches_done_++ == 0;
+  buffers_.begin_step();
   const at::Tensor labels = to_device(batch.labels, weight.device()).unsqueeze(1);
   const at::Tensor targets = labels.eq(at::arange(model_.config().classes.count, labels.options())).to(at::kFloat);
   const at::Tensor logits = model_.logits(mixed(images_on(batch, weight.device())), dropout_for(batch));
@@ -63,13 +67,13 @@ at::Tensor ClassificationTask::mixed(const at::Tensor& samples) const {
 }
 
 void ClassificationTask::after_update() {
-  for (const auto& [name, buffer] : model_.parameters().buffers()) settled_buffers_[name].copy_(buffer);
+  buffers_.end_step();
   batches_done_ = 0;
 }
 
 void ClassificationTask::abandon_step() {
-  if (std::exchange(batches_done_, 0) == 0) return;
-  for (const auto& [name, buffer] : model_.parameters().buffers()) buffer.copy_(settled_buffers_[name]);
+  batches_done_ = 0;
+  buffers_.undo_step();
 }
 
 bool ClassificationTask::has_evaluation(int64_t epoch, bool is_last) const {
@@ -78,7 +82,7 @@ bool ClassificationTask::has_evaluation(int64_t epoch, bool is_last) const {
 
 // Every rank scores the model that is saved: the one with the lead's running statistics.
 Json ClassificationTask::evaluate(int64_t /*epoch*/, bool /*is_last*/) {
-  for (const auto& [name, buffer] : model_.parameters().buffers()) group_.broadcast(buffer);
+  model_.parameters().share_buffers(group_);
   return (*validator_)(model_);
 }
 

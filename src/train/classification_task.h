@@ -2,6 +2,7 @@
 
 #include "eval/accuracy.h"
 #include "params/gradient_sum.h"
+#include "params/settled_buffers.h"
 #include "train/options.h"
 #include "train/task.h"
 
@@ -33,7 +34,7 @@ class ClassificationTask : public Task {
   const TrainOptions& options_;
   Group group_;
   GradientSum gradient_sum_;
-  StateDict settled_buffers_;  // As the last whole step left them.
+  SettledBuffers buffers_;
 
   int64_t step_ = 0;
   int64_t batches_done_ = 0;

@@ -1,4 +1,7 @@
+#include "base/log.h"
+#include "models/weights.h"
 #include "train/contrastive_task.h"
+#include "train/settings.h"
 #include "train/setup.h"
 
 namespace diptych {
@@ -11,16 +14,32 @@ class ContrastiveSetup : public Setup {
         options_(options),
         resolved_(resolve_model(options.model, checkpoint)),
         evaluator_(options.eval, options.loader, group_),
-        source_(options.has_training_data() ? open_pairs(options.data) : nullptr) {}
+        source_(options.has_training_data() ? open_pairs(options.data) : nullptr) {
+    if (!source_) return;
+    check_model_flags();
+    if (options.contrastive.has_teacher()) find_teacher();
+    if (checkpoint) return;
+    resolved_.description.start.reset();
+    if (has_weights()) resolved_.description.start = {resolved_.source, fingerprint_of(resolved_.weight_files)};
+  }
 
   const std::string& model_name() const override { return resolved_.description.name; }
-  std::string model_settings() const override { return resolved_.description.model_cfg.dump(); }
+  std::string model_settings() const override {
+    return resolved_.description.model_cfg.dump() +
+           (resolved_teacher_ ? resolved_teacher_->description.model_cfg.dump() : "");
+  }
   bool has_weights() const override { return !resolved_.weight_files.empty(); }
   Source* training_data() const override { return source_.get(); }
 
   ParameterStore& load(const Runtime& runtime) override {
     model_ = load_clip(resolved_, runtime, options_.seed);
     model_->set_recompute(options_.grad_checkpointing);
+    if (options_.sync_statistics) model_->sync_statistics(group_);
+    lock_towers(*model_, options_.contrastive.locks);
+    if (resolved_teacher_) teacher_ = load_clip(*resolved_teacher_, runtime);
+    if (source_ && model_->logit_bias() != nullptr && !options_.model.sigmoid_loss)
+      log::warning(model_name(),
+                   " has the logit bias of SigLIP's loss, and is trained with CLIP's. Add --siglip for its own.");
     return model_->parameters();
   }
 
@@ -31,16 +50,57 @@ class ContrastiveSetup : public Setup {
   }
 
   std::unique_ptr<Task> make_task() override {
-    return std::make_unique<ContrastiveTask>(*model_, evaluator_, options_.eval_frequency, group_);
+    const ContrastiveOptions& given = options_.contrastive;
+    const Objective objective{.sigmoid = options_.model.sigmoid_loss,
+                              .contrastive_weight = config().decoder ? given.contrastive_weight : 1,
+                              .caption_weight = given.caption_weight,
+                              .teacher = teacher_.get(),
+                              .freeze_statistics = given.freeze_statistics,
+                              .seed = options_.seed};
+    return std::make_unique<ContrastiveTask>(*model_, evaluator_, options_.eval_frequency, group_, objective);
   }
 
  private:
+  const ClipConfig& config() const { return resolved_.description.config; }
+
+  void check_model_flags() const {
+    const ContrastiveOptions &given = options_.contrastive, defaults;
+    if (!config().decoder &&
+        (given.contrastive_weight != defaults.contrastive_weight || given.caption_weight != defaults.caption_weight))
+      log::warning("The --coca flags have no effect: ", model_name(), " has no decoder");
+    if (given.freeze_statistics && !config().has_batch_norm())
+      log::info("--lock-image-freeze-bn-stats is not needed: a ViT has no BatchNorm");
+    if (!given.freeze_statistics) remark_on_batch_norm(options_, config().has_batch_norm(), group_.size());
+  }
+
+  // It is given the student's pixels and tokens.
+  void find_teacher() {
+    ModelRequest request = options_.contrastive.teacher;
+    request.cache_dir = options_.model.cache_dir;
+    const ResolvedModel& found =
+        resolved_teacher_.emplace(in_context("the teacher", [&] { return resolve_model(request); }));
+    const ModelDescription &teacher = found.description, &student = resolved_.description;
+    if (found.weight_files.empty())
+      fail_usage("the teacher ", teacher.name, " has no weights. Name them with --distill-pretrained.");
+    const auto require = [&](bool holds, const char* what) {
+      if (!holds) fail_usage("the teacher ", teacher.name, " and ", student.name, " must have the same ", what);
+    };
+    require(teacher.preprocess.size == student.preprocess.size,
+            "image size. Change the student's with --force-image-size.");
+    require(teacher.config.text.context_length >= student.config.text.context_length,
+            "context length. Change the student's with --force-context-length.");
+    const auto &theirs = teacher.tokenizer_files, &own = student.tokenizer_files;
+    require(theirs && own ? *theirs == *own : theirs == own, "tokenizer");
+  }
+
   Group group_;
   const TrainOptions& options_;
   ResolvedModel resolved_;
   Evaluator evaluator_;
   std::unique_ptr<Source> source_;
+  std::optional<ResolvedModel> resolved_teacher_;
   std::unique_ptr<Clip> model_;
+  std::unique_ptr<Clip> teacher_;
 };
 
 }  // namespace

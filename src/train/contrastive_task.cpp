@@ -3,43 +3,140 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
+#include <algorithm>
 #include <cmath>
 
+#include "dist/agreement.h"
 #include "losses/contrastive.h"
+#include "losses/next_token.h"
+#include "losses/sigmoid.h"
+#include "models/patch_tokens.h"
 #include "ops/autograd.h"
 
 namespace diptych {
+namespace {
+
+bool backward_needs(const Clip& model, Clip::Part tower) {
+  const auto is_in_tower = [tower](const Parameter* parameter) { return Clip::part_of(parameter->name()) == tower; };
+  return model.decoder() != nullptr || std::ranges::any_of(model.parameters().trained(), is_in_tower);
+}
+
+PairLogits logits_of(const Clip& model, std::span<const Batch> batches, const Group& group) {
+  const at::NoGradGuard no_grad;
+  std::vector<at::Tensor> images, texts;
+  for (const Batch& batch : batches) {
+    images.push_back(model.encode_images(batch));
+    texts.push_back(model.encode_texts(batch.tokens));
+  }
+  return {at::cat(images), at::cat(texts), model.logit_scale().value(), group};
+}
+
+}  // namespace
+
+ContrastiveTask::ContrastiveTask(Clip& model, const Evaluator& evaluator, EvalFrequency frequency, const Group& group,
+                                 const Objective& objective)
+    : model_(model),
+      evaluator_(evaluator),
+      frequency_(frequency),
+      group_(group),
+      objective_(objective),
+      gradient_sum_(model.parameters(), group),
+      buffers_(model.parameters()),
+      needs_images_again_(backward_needs(model, Clip::Part::kImageTower)),
+      needs_texts_again_(backward_needs(model, Clip::Part::kTextTower)) {}
 
 // The loss couples all pairs, so with accumulation it is taken once over everything. Only the last batch keeps its
 // activations; the others are run again, one at a time, when the gradient of their embeddings is known.
 StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) {
-  std::vector<at::Tensor> images;
-  std::vector<at::Tensor> texts;
+  buffers_.begin_step();
+  std::vector<at::Tensor> images, texts;
+  Pair pair;
   for (const Batch& batch : batches) {
     const at::AutoGradMode keep_activations(&batch == &batches.back());
-    images.push_back(model_.encode_images(batch));
-    texts.push_back(model_.encode_texts(batch.tokens));
+    pair = {run_images(batch, Statistics::kBatch), model_.run_texts(batch.tokens)};
+    images.push_back(pair.images.embeddings.detach());
+    texts.push_back(pair.texts.embeddings.detach());
   }
 
-  Parameter& logit_scale = model_.logit_scale();
-  const ContrastiveLoss loss(at::cat(images), at::cat(texts), logit_scale.value(), group_);
-  const ContrastiveLoss::Gradients grads = loss.gradients(loss_weight);
-  logit_scale.add_grad(grads.logit_scale);
+  StepOutput output{.logit_scale = model_.logit_scale().value().exp()};
+  const PairGradients grads =
+      contrast({at::cat(images), at::cat(texts), model_.logit_scale().value(), group_}, batches, loss_weight, output);
+  model_.logit_scale().add_grad(grads.logit_scale);
+  if (grads.logit_bias.defined()) model_.logit_bias()->add_grad(grads.logit_bias);
 
-  const int64_t size = batches[0].size();
-  for (int64_t i = std::ssize(batches) - 1; i >= 0; --i) {
+  const TextDecoder* decoder = model_.decoder();
+  const double token_share = decoder != nullptr ? share_of_a_token(batches) : 0;
+  if (decoder != nullptr) output.losses.emplace_back("caption_loss", loss_weight.new_zeros({}));
+  for (int64_t i = std::ssize(batches) - 1, size = batches[0].size(); i >= 0; --i) {
+    if (&batches[i] != &batches.back()) pair = run_again(batches[i]);
+    // Autograd starts with what ran last: the texts, whose large table then travels while the images compute.
+    std::vector<ops::Start> starts{{pair.images.embeddings, grads.images.narrow(0, i * size, size)},
+                                   {pair.texts.embeddings, grads.texts.narrow(0, i * size, size)}};
     if (i == 0) gradient_sum_.start();
-    // Texts first: their tower lies last in the flat buffer, and its large table then travels while images compute.
-    const bool kept = images[i].requires_grad();
-    ops::backpropagate(kept ? texts[i] : model_.encode_texts(batches[i].tokens), grads.texts.narrow(0, i * size, size));
-    ops::backpropagate(kept ? images[i] : model_.encode_images(batches[i]), grads.images.narrow(0, i * size, size));
+    if (decoder != nullptr) {
+      const auto [hidden, labels] = model_.decode(pair.images, pair.texts, batches[i].tokens);
+      const NextTokenLoss loss = next_token_loss(hidden, decoder->projection(), labels, loss_weight.mul(token_share));
+      decoder->projection().finish_grad();
+      output.losses.back().second.add_(loss.losses.sum(), token_share);
+      starts.emplace_back(hidden, loss.dhidden);
+    }
+    ops::backpropagate(starts);
   }
   gradient_sum_.finish();
-  return {.losses = {{"contrastive_loss", loss.value()}, {"loss", loss.value()}},
-          .logit_scale = logit_scale.value().exp()};
+  if (decoder != nullptr) group_.sum(output.losses.back().second);
+  at::Tensor total;
+  for (const auto& [name, part] : output.losses) total = total.defined() ? total.add(part) : part;
+  output.losses.emplace_back("loss", total);
+  return output;
 }
 
-void ContrastiveTask::after_update() { model_.logit_scale().value().clamp_(0, std::log(100)); }
+Encoded ContrastiveTask::run_images(const Batch& batch, Statistics statistics) const {
+  const ClipConfig& config = model_.config();
+  ImagePass pass{.statistics = objective_.freeze_statistics ? Statistics::kRunning : statistics,
+                 .wants_tokens = model_.decoder() != nullptr && at::GradMode::is_enabled()};
+  const int64_t patches = int64_t{config.image_grid().width} * config.image_grid().height;
+  for (int64_t i = 0; config.patch_dropout > 0 && i < batch.size(); ++i) {
+    const Random random(Draw::kPatchDropout, {objective_.seed, step_, batch.first_sample + i});
+    std::ranges::copy(draw_kept_patches(patches, config.patch_dropout, random), std::back_inserter(pass.kept_patches));
+  }
+  return model_.run_images(batch, pass);
+}
+
+ContrastiveTask::Pair ContrastiveTask::run_again(const Batch& batch) const {
+  return {needs_images_again_ ? run_images(batch, Statistics::kBatchAgain) : Encoded(),
+          needs_texts_again_ ? model_.run_texts(batch.tokens) : Encoded()};
+}
+
+// The losses on the pairs: adds each to `output`, and returns the gradients of their sum.
+PairGradients ContrastiveTask::contrast(const PairLogits& logits, std::span<const Batch> batches,
+                                        const at::Tensor& weight, StepOutput& output) const {
+  const auto take = [&](const char* name, const auto& loss, double share) {
+    output.losses.emplace_back(name, loss.value().mul(share));
+    return loss.gradients(weight.mul(share));
+  };
+  const double share = objective_.contrastive_weight;
+  if (objective_.sigmoid) return take("contrastive_loss", SigmoidLoss(logits, model_.logit_bias()->value()), share);
+  const ContrastiveLoss own(logits);
+  PairGradients grads = take("contrastive_loss", own, share);
+  if (objective_.teacher == nullptr) return grads;
+  const ContrastiveLoss teacher(logits_of(*objective_.teacher, batches, group_));
+  const PairGradients more = take("distill_loss", DistillationLoss(own, teacher), 1);
+  return {grads.images.add(more.images), grads.texts.add(more.texts), grads.logit_scale.add(more.logit_scale)};
+}
+
+// The captioning loss is the mean over the tokens of the whole step.
+double ContrastiveTask::share_of_a_token(std::span<const Batch> batches) const {
+  int64_t own = 0, all = 0;
+  for (const Batch& batch : batches)
+    own += std::ssize(batch.tokens.ids) - std::ranges::count(batch.tokens.ids, 0) - batch.size();
+  for (const std::vector<int64_t>& count : gather_numbers(group_, {own})) all += count[0];
+  return objective_.caption_weight / static_cast<double>(all);
+}
+
+void ContrastiveTask::after_update() {
+  model_.logit_scale().value().clamp_(0, std::log(100));
+  buffers_.end_step();
+}
 
 bool ContrastiveTask::has_evaluation(int64_t epoch, bool is_last) const {
   return (evaluator_.has_zero_shot() && is_due(frequency_.zero_shot, epoch, is_last)) ||
@@ -47,6 +144,7 @@ bool ContrastiveTask::has_evaluation(int64_t epoch, bool is_last) const {
 }
 
 Json ContrastiveTask::evaluate(int64_t epoch, bool is_last) {
+  model_.parameters().share_buffers(group_);  // The model that is saved has the lead's running statistics.
   Json metrics = Json::object();
   if (is_due(frequency_.zero_shot, epoch, is_last)) metrics.update(evaluator_.zero_shot(model_));
   if (is_due(frequency_.validation, epoch, is_last)) metrics.update(evaluator_.retrieval(model_, epoch));

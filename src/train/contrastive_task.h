@@ -1,34 +1,57 @@
 #pragma once
 
 #include "eval/evaluator.h"
+#include "losses/pair_logits.h"
 #include "params/gradient_sum.h"
+#include "params/settled_buffers.h"
 #include "train/options.h"
 #include "train/task.h"
 
 namespace diptych {
 
+// What is minimised. The default is CLIP's loss, and for a CoCa its captioning loss as well.
+struct Objective {
+  bool sigmoid = false;
+  double contrastive_weight = 1;
+  double caption_weight = 2;
+  const Clip* teacher = nullptr;
+  bool freeze_statistics = false;
+  int64_t seed = 0;  // Of the patches that are dropped.
+};
+
 class ContrastiveTask : public Task {
  public:
-  ContrastiveTask(Clip& model, const Evaluator& evaluator, EvalFrequency frequency, const Group& group = {})
-      : model_(model),
-        evaluator_(evaluator),
-        frequency_(frequency),
-        group_(group),
-        gradient_sum_(model.parameters(), group) {}
+  ContrastiveTask(Clip& model, const Evaluator& evaluator, EvalFrequency frequency, const Group& group = {},
+                  const Objective& objective = {});
 
   ParameterStore& parameters() override { return model_.parameters(); }
+  void start_step(int64_t step) override { step_ = step; }
   StepOutput forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) override;
   void after_update() override;
+  void abandon_step() override { buffers_.undo_step(); }
   bool has_evaluation(int64_t epoch, bool is_last) const override;
   Json evaluate(int64_t epoch, bool is_last) override;
   Value::Dict describe() const override { return describe_in_checkpoint(model_.description()); }
 
  private:
+  struct Pair {
+    Encoded images, texts;
+  };
+  Encoded run_images(const Batch& batch, Statistics statistics) const;
+  Pair run_again(const Batch& batch) const;
+  PairGradients contrast(const PairLogits& logits, std::span<const Batch> batches, const at::Tensor& weight,
+                         StepOutput& output) const;
+  double share_of_a_token(std::span<const Batch> batches) const;
+
   Clip& model_;
   const Evaluator& evaluator_;
   EvalFrequency frequency_;
   Group group_;
+  Objective objective_;
   GradientSum gradient_sum_;
+  SettledBuffers buffers_;
+  bool needs_images_again_, needs_texts_again_;  // For a backward pass.
+  int64_t step_ = 0;
 };
 
 }  // namespace diptych

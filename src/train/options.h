@@ -7,6 +7,7 @@
 #include "dist/options.h"
 #include "eval/options.h"
 #include "models/drop_rates.h"
+#include "models/locking.h"
 #include "models/request.h"
 #include "optim/rule.h"
 #include "optim/schedule.h"
@@ -28,7 +29,16 @@ struct ClassifyOptions {
   bool mixup = false;
   double mixup_alpha = 0.5;
   int64_t mixup_group = 8;
-  bool sync_statistics = false;
+};
+
+struct ContrastiveOptions {
+  Locks locks;
+  bool freeze_statistics = false;  // Of a locked image tower's BatchNorm.
+  double contrastive_weight = 1;   // CoCa's two.
+  double caption_weight = 2;
+  ModelRequest teacher;
+
+  bool has_teacher() const { return !teacher.model.empty() || !teacher.pretrained.empty(); }
 };
 
 struct OptimizerOptions {
@@ -46,6 +56,7 @@ struct ScheduleOptions {
   std::optional<int64_t> steps;  // In the place of epochs.
   int64_t updates_per_step = 1;  // They share a rate and a log line.
   int64_t warmup = 10000;
+  std::optional<double> warmup_fraction;  // Of the run, in the place of that.
   Decay decay = Decay::kCosine;
   std::optional<int64_t> cooldown_epochs;
   double cooldown_end = 0;
@@ -105,6 +116,7 @@ inline bool is_due(int64_t frequency, int64_t epoch, bool is_last) {
 
 struct TrainOptions {
   TaskKind task = TaskKind::kContrastive;
+  ContrastiveOptions contrastive;
   ClassifyOptions classify;
   ModelRequest model;
   RuntimeOptions runtime;
@@ -117,9 +129,12 @@ struct TrainOptions {
   RunOptions run;
   EvalSets eval;
   EvalFrequency eval_frequency;
+  bool evaluate_first = false;
+  std::string best_metric;  // By which best.pt is chosen. Empty for none; "auto" until the options are settled.
   double max_bad_fraction = 0.01;
   int64_t seed = 0;
   bool grad_checkpointing = false;
+  bool sync_statistics = false;
   std::map<std::string, std::string> params;  // For params.txt: every flag under open_clip's name for it.
   std::vector<std::string> remarks;           // On the flags, to be logged once for all ranks.
 

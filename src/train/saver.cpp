@@ -51,11 +51,11 @@ bool Saver::is_overdue() const {
 
 void Saver::save(Request request) {
   if (!keeps_logs_) {
-    request.latest = false;
+    request.latest = request.best = false;
     request.numbered.reset();
   }
   const bool is_for_run = request.latest || request.numbered;
-  if (!is_for_run && request.step_folders.empty()) return;
+  if (!is_for_run && !request.best && request.step_folders.empty()) return;
   wait();
   Value checkpoint = make_(request.in_background);
   if (request.latest) latest_step_ = request.step;
@@ -74,6 +74,7 @@ void Saver::save(Request request) {
       // The latest first: a script that finds none there would start the run again.
       if (request.latest) files.save_latest(written);
       if (request.numbered) files.save_numbered(*request.numbered, written, deletes);
+      if (request.best) files.save_best(written);
     });
     writing_ = write.get_future();
     // Detached, since a hung disk must not keep the process from ending.

@@ -18,6 +18,7 @@ class Saver {
     int64_t step;
     bool latest = false;
     std::optional<int64_t> numbered;
+    bool best = false;
     std::vector<int64_t> step_folders;  // The N of each `step_N`.
     bool keeps_others = false;          // Whatever --delete-previous-checkpoint says.
     bool in_background = false;

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "data/labelled.h"
 #include "io/s3.h"
+#include "train/best.h"
 
 namespace diptych {
 
@@ -63,16 +64,27 @@ void check_classify_options(const TrainOptions& options) {
     fail_usage("mixup pairs samples within groups of ", classify.mixup_group, ", and --batch-size ",
                options.loader.batch_size, " is not a multiple of that. Change it or --mixup-group.");
   }
-  const OptimizerOptions& optimizer = options.optimizer;
-  if (optimizer.method == Method::kSgd ? optimizer.beta1 || optimizer.beta2 || optimizer.eps
-                                       : optimizer.momentum.has_value()) {
-    log::warning(optimizer.method == Method::kSgd ? "--beta1, --beta2 and --eps have" : "--momentum has",
-                 " no effect with --opt ", to_name(kMethodNames, optimizer.method));
-  }
   if (options.run.save.step_interval > 0 && !options.run.save.step_folder)
     fail_usage("--checkpoint-steps needs --checkpoint-output-dir");
   if (options.run.save.is_off() && options.has_training_data())
     log::warning("No checkpoint will be saved: --checkpoint-output-dir is empty");
+}
+
+void check_contrastive_options(const TrainOptions& options) {
+  if (options.model.sigmoid_loss && options.contrastive.has_teacher())
+    fail_usage("--siglip cannot go with a teacher, whose softmax is what is distilled");
+}
+
+void settle_evaluations(TrainOptions& options) {
+  if (!options.has_training_data()) {
+    options.best_metric.clear();
+  } else if (options.eval.has_pairs() || options.eval.has_zero_shot()) {
+    if (!options.best_metric.empty()) options.best_metric = choose_metric(options);
+  } else if (options.evaluate_first || !options.best_metric.empty()) {
+    log::warning(
+        "There is no --val-data, so nothing will show whether the model gets better, and no best checkpoint is kept");
+    options.best_metric.clear();
+  }
 }
 
 void check_options(const TrainOptions& options) {
@@ -81,6 +93,12 @@ void check_options(const TrainOptions& options) {
   }
   if (options.has_training_data() && options.runtime.precision == Precision::kInt8) {
     fail_usage("--precision int8 only evaluates and embeds. Train in fp32 or amp_bf16.");
+  }
+  const OptimizerOptions& optimizer = options.optimizer;
+  if (optimizer.method == Method::kSgd ? optimizer.beta1 || optimizer.beta2 || optimizer.eps
+                                       : optimizer.momentum.has_value()) {
+    log::warning(optimizer.method == Method::kSgd ? "--beta1, --beta2 and --eps have" : "--momentum has",
+                 " no effect with --opt ", to_name(kMethodNames, optimizer.method));
   }
   const bool cools_down = options.schedule.decay == Decay::kConstantCooldown;
   if (cools_down && !options.schedule.cooldown_epochs)
@@ -110,17 +128,28 @@ void settle_options(TrainOptions& options, int64_t ranks) {
     divide_global_batch(options, ranks);
     locate_labelled_data(options, ranks);
     check_classify_options(options);
+  } else {
+    check_contrastive_options(options);
   }
   check_options(options);
+  settle_evaluations(options);
 }
 
 std::string shared_flags(const TrainOptions& options) {
-  const std::set<std::string> paths{"cache_dir",    "checkpoint_output_dir",
-                                    "classnames",   "config",
-                                    "dataset_path", "imagenet_v2",
-                                    "imagenet_val", "logs",
-                                    "model",        "pretrained",
-                                    "train_data",   "val_data"};
+  const std::set<std::string> paths{"cache_dir",
+                                    "checkpoint_output_dir",
+                                    "classnames",
+                                    "config",
+                                    "dataset_path",
+                                    "distill_model",
+                                    "distill_pretrained",
+                                    "imagenet_v2",
+                                    "imagenet_val",
+                                    "logs",
+                                    "model",
+                                    "pretrained",
+                                    "train_data",
+                                    "val_data"};
   const std::set<std::string> own{"device", "dist_url", "name",        "no_set_device_rank",
                                   "resume", "threads",  "wandb_notes", "workers"};
   std::string lines;
@@ -132,16 +161,28 @@ std::string shared_flags(const TrainOptions& options) {
   return lines;
 }
 
+void remark_on_batch_norm(const TrainOptions& options, bool has_batch_norm, int64_t ranks) {
+  if (!has_batch_norm) {
+    if (options.sync_statistics) log::info("--use-bn-sync is not needed: a ViT has no BatchNorm");
+    return;
+  }
+  const int64_t sharing = options.sync_statistics ? ranks : 1;
+  if (!options.has_training_data() || sharing == ranks * options.optimizer.accum_freq) return;
+  log::warning("BatchNorm takes its statistics from ", sharing * options.loader.batch_size,
+               " samples and not from the whole step, so the result depends on how the step is split",
+               sharing < ranks ? ". --use-bn-sync shares them among the ranks." : "");
+}
+
 UpdateRule update_rule(const TrainOptions& options, const std::string& model_name) {
   const OptimizerOptions& given = options.optimizer;
   UpdateRule defaults;
   if (options.task == TaskKind::kClassify) {
-    defaults.weight_decay = given.method == Method::kAdamW || given.method == Method::kLamb ? 0.05 : 0;
-    if (given.method == Method::kLamb) defaults.eps = 1e-6;
-  } else if (ascii_lower(model_name).find("vit") != std::string::npos) {
+    defaults.weight_decay = given.method == Method::kAdamW || is_lamb(given.method) ? 0.05 : 0;
+  } else if (!is_lamb(given.method) && ascii_lower(model_name).find("vit") != std::string::npos) {
     defaults.beta2 = 0.98;
     defaults.eps = 1e-6;
   }
+  if (is_lamb(given.method)) defaults.eps = 1e-6;
   return {.method = given.method,
           .lr = given.lr.value_or(defaults.lr),
           .beta1 = given.beta1.value_or(defaults.beta1),

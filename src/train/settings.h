@@ -13,6 +13,8 @@ void settle_options(TrainOptions& options, int64_t ranks);
 // and checkpoint count.
 std::string shared_flags(const TrainOptions& options);
 
+void remark_on_batch_norm(const TrainOptions& options, bool has_batch_norm, int64_t ranks);
+
 // CLIP has open_clip's defaults, which depend on whether the model's name has "vit" in it.
 UpdateRule update_rule(const TrainOptions& options, const std::string& model_name);
 std::string default_run_name(const TrainOptions& options, const std::string& model_name, double lr);

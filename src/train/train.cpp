@@ -131,8 +131,7 @@ class Run {
   void train() {
     ParameterStore& parameters = *parameters_;
     parameters.make_trainable(group_.size());
-    group_.broadcast(parameters.flat_values());  // A seed gives other last bits on another kind of processor.
-    parameters.values_changed();
+    parameters.share_values(group_);  // A seed gives other last bits on another kind of processor.
     task_ = setup_->make_task();
     trainer_ =
         std::make_unique<Trainer>(group_, *task_, TrainingData{*setup_->training_data(), setup_->feeding(), shape_},

@@ -8,6 +8,7 @@
 #include "base/signals.h"
 #include "device/transfer.h"
 #include "dist/watch.h"
+#include "train/best.h"
 
 namespace diptych {
 namespace {
@@ -15,10 +16,12 @@ namespace {
 constexpr int64_t kMostSkipsInARow = 5;
 
 Schedule make_schedule(const ScheduleOptions& options, double peak, const EpochShape& shape) {
+  const int64_t total = shape.ticks(shape.steps_in_run);
+  const std::optional<double> share = options.warmup_fraction;
   return {.decay = options.decay,
           .peak = peak,
-          .warmup_steps = options.warmup,
-          .total_steps = shape.ticks(shape.steps_in_run),
+          .warmup_steps = share ? std::lround(*share * static_cast<double>(total)) : options.warmup,
+          .total_steps = total,
           .cooldown_steps = options.cooldown_epochs.value_or(0) * shape.ticks(shape.steps),
           .cooldown_end = options.cooldown_end,
           .cooldown_power = options.cooldown_power};
@@ -104,6 +107,7 @@ void Trainer::train_all() {
   if (has_steps) wait_for_lead(group_, [this] { outputs_.folder.rewind_to(position_); });
   wait_for_lead(group_, [this] { outputs_.folder.start_uploads(); });
   finish_interrupted_epoch();
+  if (has_steps) evaluate_first();
   if (!has_steps) log::warning("Nothing to train: the run is already at step ", steps_of(last_step_));
   while (step() < last_step_) {
     train_epoch();
@@ -258,8 +262,25 @@ void Trainer::save_and_evaluate() {
     request.keeps_others = true;
   }
   saver_.save(request);
-  if (!evaluates) return;
+  if (evaluates) evaluate();
+}
+
+// A run that was stopped before its first step may have done so already.
+void Trainer::evaluate_first() {
+  if (!options_.evaluate_first || step() > 0 || !task_.has_evaluation(0, /*is_last=*/false)) return;
+  if (!on_any_rank(group_, outputs_.folder.resume_file().results > 0)) evaluate();
+}
+
+// The best state is saved before its result is recorded, so a kill between the two only repeats this.
+void Trainer::evaluate() {
   const Json metrics = task_.evaluate(epochs_begun(), is_at_end());
+  if (const std::string& key = options_.best_metric; !key.empty()) {
+    const RunFolder& folder = outputs_.folder;
+    bool is_better = false;
+    together(group_, [&] { is_better = folder.is_kept() && is_best(metrics, key, folder.checkpoints().results()); });
+    saver_.save({.step = step(), .best = on_any_rank(group_, is_better)});
+    if (metrics.contains(key) && !is_better && folder.is_kept()) log::info("best.pt stays: it has a better ", key);
+  }
   together(group_, [&] { outputs_.reporter.evaluation(epochs_begun(), metrics); });
   results_before_.reset();
 }

@@ -38,6 +38,8 @@ class Trainer {
   [[noreturn]] void fail_diverged(const std::string& symptom);
   void finish_epoch();
   void save_and_evaluate();
+  void evaluate_first();
+  void evaluate();
 
   int64_t step_at(const RunPosition& position) const {
     return position.epoch * data_.epoch.steps + position.samples / data_.epoch.samples_per_step;

@@ -69,7 +69,8 @@ TEST(GradientSum, SendsEachTowerWhileItsBackwardPassRuns) {
     const at::Tensor expected = store.flat_grads().mul(2);
     group.sum(expected);
     sum.start();
-    EXPECT_EQ(both_towers(), std::pair(9L, 21L));  // The table of tokens, and four matrices a block.
+    // The table of tokens and four matrices a block; in the end also the patches, the positions and the projections.
+    EXPECT_EQ(both_towers(), std::pair(9L, 26L));
     EXPECT_THROW(store.flat_grads(), c10::Error);
     sum.finish();
     EXPECT_LT(store.flat_grads().sub(expected).norm().div(expected.norm()).item<double>(), 1e-6);

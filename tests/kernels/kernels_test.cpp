@@ -44,9 +44,9 @@ TEST_P(Kernels, LayerNormCentresRowsAndTheirGradients) {
 TEST_P(Kernels, GeluPassesLargeValues) {
   const Floats x = wavy(kSize), bias(kWidth, 100);
   Floats y(kSize), dx(kSize), dbias(kWidth);
-  kernels::bias_gelu({kRows, kWidth, false, x.data(), bias.data(), y.data()});
+  kernels::bias_gelu({kRows, kWidth, Gelu::kExact, x.data(), bias.data(), y.data()});
   EXPECT_EQ(y.back(), x.back() + 100);
-  kernels::bias_gelu_backward({kRows, kWidth, true, x.data(), x.data(), bias.data(), dx.data(), dbias.data()});
+  kernels::bias_gelu_backward({kRows, kWidth, Gelu::kQuick, x.data(), x.data(), bias.data(), dx.data(), dbias.data()});
   EXPECT_EQ(dx, x);
 }
 

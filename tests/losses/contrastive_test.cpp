@@ -19,8 +19,8 @@ TEST(ContrastiveLoss, AgreesWithAutogradHoweverItIsTiled) {
         at::cross_entropy_loss(logits, labels).add(at::cross_entropy_loss(logits.t(), labels)).div(2);
     expected.mul(3).backward();
     for (const int64_t tile_side : {1, 5, 37, 1 << 20}) {
-      const ContrastiveLoss loss(images, texts, logit_scale, {}, tile_side);
-      const ContrastiveLoss::Gradients grads = loss.gradients(loss.value().new_full({}, 3));
+      const ContrastiveLoss loss({images, texts, logit_scale, {}, tile_side});
+      const PairGradients grads = loss.gradients(loss.value().new_full({}, 3));
       EXPECT_TRUE(close(loss.value(), expected));
       EXPECT_TRUE(close(grads.images, images64.grad()));
       EXPECT_TRUE(close(grads.texts, texts64.grad()));
@@ -32,12 +32,12 @@ TEST(ContrastiveLoss, AgreesWithAutogradHoweverItIsTiled) {
 TEST(ContrastiveLoss, IsTheSameOverRanks) {
   const at::Tensor images = random_floats({39, 9}, 0.3), texts = random_floats({39, 9}, 0.3);
   const at::Tensor logit_scale = random_floats({}).fill_(4.6);
-  const ContrastiveLoss whole(images, texts, logit_scale);
-  const ContrastiveLoss::Gradients expected = whole.gradients(whole.value().new_ones({}));
+  const ContrastiveLoss whole({images, texts, logit_scale});
+  const PairGradients expected = whole.gradients(whole.value().new_ones({}));
   on_ranks(3, [&](const Group& group) {
     for (const int64_t tile_side : {4, 13, 100}) {
-      const ContrastiveLoss loss(group.own_slice(images), group.own_slice(texts), logit_scale, group, tile_side);
-      const ContrastiveLoss::Gradients grads = loss.gradients(loss.value().new_ones({}));
+      const ContrastiveLoss loss({group.own_slice(images), group.own_slice(texts), logit_scale, group, tile_side});
+      const PairGradients grads = loss.gradients(loss.value().new_ones({}));
       group.sum(grads.logit_scale);
       EXPECT_TRUE(close(loss.value(), whole.value()));
       EXPECT_TRUE(close(group.gather(grads.images), expected.images));

@@ -98,15 +98,21 @@ TEST_P(Ops, AddLayerNorm) {
 
 TEST_P(Ops, BiasGelu) {
   for (const auto& [rows, width] : kShapes) {
-    for (const auto& [quick, scale] : {std::pair{false, 1.0}, {true, 1.0}, {false, 60.0}, {true, 60.0}}) {
+    for (const auto& [form, scale] : {std::pair{Gelu::kExact, 1.0},
+                                      {Gelu::kQuick, 1.0},
+                                      {Gelu::kTanh, 1.0},
+                                      {Gelu::kExact, 60.0},
+                                      {Gelu::kQuick, 60.0},
+                                      {Gelu::kTanh, 60.0}}) {
       const at::Tensor x = random_floats({rows, width}, scale), bias = random_floats(width),
                        dy = random_floats({rows, width});
       const at::Tensor x64 = exact(x), bias64 = exact(bias), z = x64.add(bias64);
-      const at::Tensor y = quick ? z.mul(z.mul(1.702).sigmoid()) : at::gelu(z);
+      const at::Tensor y =
+          form == Gelu::kQuick ? z.mul(z.mul(1.702).sigmoid()) : at::gelu(z, form == Gelu::kTanh ? "tanh" : "none");
       y.backward(dy.to(at::kDouble));
       for (const at::ScalarType type : kTypes) {
-        const auto [dx, dbias] = ops::bias_gelu_backward(dy.to(type), x.to(type), bias.to(type), quick);
-        EXPECT_TRUE(close(ops::bias_gelu(x.to(type), bias.to(type), quick), y, 5e-7));
+        const auto [dx, dbias] = ops::bias_gelu_backward(dy.to(type), x.to(type), bias.to(type), form);
+        EXPECT_TRUE(close(ops::bias_gelu(x.to(type), bias.to(type), form), y, 5e-7));
         EXPECT_TRUE(close(dx, x64.grad(), 1e-6));
         EXPECT_TRUE(close(dbias, bias64.grad()));
       }
@@ -132,7 +138,7 @@ TEST_P(Ops, NanInOneCallDoesNotReachTheNext) {
   ops::attention_backward(poison, {poison, poison, poison}, poisoned, layout,
                           {poison.clone(), poison.clone(), poison.clone()});
   EXPECT_TRUE(poisoned.out.isnan().all().item<bool>());
-  EXPECT_TRUE(ops::bias_gelu(poison, poison[0], false).isnan().all().item<bool>());
+  EXPECT_TRUE(ops::bias_gelu(poison, poison[0], Gelu::kExact).isnan().all().item<bool>());
   check_attention({{0, 5, 75}, {0, 5, 75}, 1, true}, 7);
 }
 

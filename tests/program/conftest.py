@@ -1,3 +1,4 @@
+import functools
 import http.server
 import json
 import sys
@@ -10,15 +11,17 @@ import open_clip
 import pytest
 import torch
 from classifiers import make_classifier, write_classes
+from families import COCA, RESNET, siglip, teach_timm_model_args, write_tokenizer
 from helpers import PROGRAM, PYTHON, ROOT, TINY, run
 from huggingface_hub.constants import HF_HOME
 from jobs import caption, jpeg, picture, write_data, write_shard
+from open_clip.utils import to_2tuple
 from safetensors.torch import save_file
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="a real device for test_accelerator.py, in place of the stand-in NPU")
-    parser.addoption("--photo-step", type=int, default=40, help="published classifiers see every Nth ImageNet photo")
+    parser.addoption("--photo-step", type=int, default=40, help="published models see every Nth ImageNet photo")
 
 
 @pytest.fixture
@@ -59,6 +62,7 @@ def private_cache(tmp_path_factory):
     """Classifiers are built afresh in each session, and downloads are kept."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", HF_HOME)
+        teach_timm_model_args(patch)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 
@@ -129,6 +133,11 @@ def make_model(tmp_path_factory):
             for parameter in peer.parameters():  # Gains of 1 and biases of 0 would hide mistakes.
                 if parameter.ndim == 1:
                     parameter += 0.05 * torch.randn_like(parameter)
+            for key, buffer in peer.named_buffers():
+                if "running" in key:
+                    buffer += 0.2 * torch.rand_like(buffer)
+            if hasattr(peer, "text_decoder"):  # open_clip leaves it uninitialised.
+                peer.text_decoder.text_projection.normal_(std=0.2)
         weights = folder / "weights.safetensors"
         save_file(peer.state_dict(), weights)
         return SimpleNamespace(
@@ -153,6 +162,41 @@ def small(make_model):
     """Unlike the tiny one, it has widths that every accelerator's kernels take."""
     vision = TINY["vision_cfg"] | {"width": 64, "head_width": 32}
     return make_model(TINY | {"vision_cfg": vision, "text_cfg": TINY["text_cfg"] | {"width": 32}}, name="ViT-small")
+
+
+@pytest.fixture(scope="session")
+def tokenizer_folder(tmp_path_factory):
+    return write_tokenizer(tmp_path_factory.mktemp("tokenizer"))
+
+
+@pytest.fixture(scope="session")
+def tiny_rn(make_model):
+    return make_model(RESNET, name="RN-tiny")
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(make_model, tokenizer_folder):
+    return make_model(siglip(tokenizer_folder), name="ViT-tiny-SigLIP")
+
+
+@pytest.fixture(scope="session")
+def tiny_coca(make_model):
+    return make_model(COCA, name="coca_ViT-tiny")
+
+
+@pytest.fixture(scope="session")
+def pairs_for(make_pairs):
+    """Pairs of a model's size. "!" before other signs is id 0, which CoCa takes for padding."""
+
+    @functools.cache
+    def make(size):
+        pairs = make_pairs(16, size)
+        pairs.captions[1], pairs.captions[2] = "a dog!%1 runs!$ now", "!%"
+        rows = zip(pairs.images, pairs.captions, strict=True)
+        pairs.table.write_text("filepath\ttitle\n" + "".join(f"{path}\t{text}\n" for path, text in rows))
+        return pairs
+
+    return lambda model, size=None: make(size or tuple(to_2tuple(model.peer.visual.image_size))[::-1])
 
 
 @pytest.fixture(scope="session")

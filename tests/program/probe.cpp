@@ -1,6 +1,7 @@
 // Shows the Python tests what no command prints. Takes one JSON request as its argument.
 #include <iostream>
 
+#include "data/datasets.h"
 #include "diptych/diptych.h"
 #include "image/color.h"
 #include "image/decode_part.h"
@@ -8,6 +9,7 @@
 #include "image/policy.h"
 #include "io/hub.h"
 #include "models/clip.h"
+#include "models/patch_tokens.h"
 
 namespace diptych {
 namespace {
@@ -122,15 +124,41 @@ void print_models(const Json& request) {
   Json models;
   for (const Json& pair : request.at("models")) {
     Clip model(describe_model({.model = pair[0], .pretrained = pair[1]}), Runtime());
-    const ClipConfig& config = model.description().config;
+    const ClipConfig& config = model.config();
+    const auto describe = [](const TransformerConfig& tower) {
+      return Json{tower.heads, to_name(kGeluNames, tower.gelu), tower.norm_eps};
+    };
+    const auto describe_image = [&]<class Tower>(const Tower& tower) {
+      if constexpr (std::is_same_v<Tower, ResNetTowerConfig>) {
+        return Json::array({tower.heads});
+      } else {
+        return describe(tower.transformer);
+      }
+    };
     Json shapes;
     for (const auto& parameter : model.parameters().all()) shapes.push_back({parameter->name(), parameter->shape()});
     models.push_back({{"parameters", shapes},
-                      {"heads", {config.vision.transformer.heads, config.text.transformer.heads}},
-                      {"quick_gelu", config.vision.transformer.quick_gelu && config.text.transformer.quick_gelu},
+                      {"image", std::visit(describe_image, config.image)},
+                      {"text", describe(config.text.transformer)},
                       {"preprocess", preprocess_json(model.description().preprocess)}});
   }
   std::cout << models;
+}
+
+// For each step on a table of one batch, the patches that each image keeps, by its name.
+void print_kept_patches(const Json& request) {
+  const std::unique_ptr<Source> pairs = open_pairs({.address = request.at("table")});
+  Json steps;
+  for (int64_t step = 0; step < request.at("steps"); ++step) {
+    Loader loader(*pairs, {.batch_size = pairs->size().value_or(0)},
+                  EpochPlan{.shuffle = {.epoch = step}, .batches = 1});
+    const Batch batch = loader.next().value_or(Batch());
+    for (int64_t i = 0; i < batch.size(); ++i) {
+      steps[step][batch.names[i]] =
+          draw_kept_patches(request.at("patches"), request.at("rate"), Random(Draw::kPatchDropout, {0, step, i}));
+    }
+  }
+  std::cout << steps;
 }
 
 void print_fetched(const Json& request) {
@@ -150,9 +178,10 @@ void print_public_api(const Json& request) {
 int main(int argc, char** argv) try {
   using namespace diptych;
   const std::map<std::string, void (*)(const Json&)> commands{
-      {"pixels", print_pixels},   {"color", print_color},         {"crops", print_crops},  {"models", print_models},
-      {"fetch", print_fetched},   {"api", print_public_api},      {"parts", print_parts},  {"edited", print_edited},
-      {"choices", print_choices}, {"augmented", print_augmented}, {"erased", print_erased}};
+      {"pixels", print_pixels},       {"color", print_color},   {"crops", print_crops},
+      {"models", print_models},       {"fetch", print_fetched}, {"api", print_public_api},
+      {"parts", print_parts},         {"edited", print_edited}, {"choices", print_choices},
+      {"augmented", print_augmented}, {"erased", print_erased}, {"kept", print_kept_patches}};
   const Json request = parse_json(argv[argc - 1]);
   commands.at(request.at("command"))(request);
   return 0;

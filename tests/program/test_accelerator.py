@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 from classifiers import determined
+from families import FAMILIES
 from helpers import checkpoint, peer_flags, relative_error, results, run, run_open_clip, update_error
 from jobs import AUGMENT, assert_same_state, losses
 from PIL import Image
-from steps import assert_same_gradients, first_gradients, steps_on, without_key_biases
+from steps import assert_same_gradients, despite_relus, first_gradients, steps_on, without_key_biases
 
 # Sixteen roundings to the type.
 MIXED = {"amp_bf16": 2**-4, "amp": 2**-7}
@@ -117,3 +118,22 @@ def test_a_classifier_gives_the_results_of_a_cpu(model, flags, accelerator, anim
     assert results(tmp_path / "run")[0] == pytest.approx(results(tmp_path / "cpu")[0], abs=1e-4)
     accelerator.run(*job, "--precision", "amp_bf16", "--name", "mixed")
     assert losses(tmp_path / "mixed") == pytest.approx(losses(tmp_path / "cpu"), rel=MIXED["amp_bf16"])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_gives_the_results_of_a_cpu(family, accelerator, request, pairs_for, tmp_path):
+    model = request.getfixturevalue(family)
+    flags = (*model.flags, *FAMILIES[family], *steps_on(pairs_for(model), 1))
+    if family != "tiny_rn":
+        flags += ("--force-patch-dropout", 0.4, "--lock-text", "--lock-text-unlocked-layers", 2)
+
+    def compare(folder, *more):
+        job = ("train", *flags, *more, "--logs", folder)
+        logs = [run(*job, "--name", "cpu", "--device", "cpu").stderr]
+        accelerator.run(*job, "--name", "fp32", "--precision", "fp32")
+        assert_same_gradients(folder / "fp32", folder / "cpu")
+        logs.append(accelerator.run(*job, "--name", "mixed", "--precision", "amp_bf16").stderr)
+        exact, mixed = (float(log.partition(" Loss: ")[2].split()[0]) for log in logs)
+        assert mixed == pytest.approx(exact, rel=MIXED["amp_bf16"])
+
+    despite_relus(model, tmp_path, compare)

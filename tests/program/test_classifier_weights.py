@@ -182,7 +182,7 @@ def test_mistakes_are_named(tiny_vit, tiny, animals, fit, tmp_path):
         (("embed", "--pretrained", trained, "--images", others, "--output", tmp_path / "x.npy"), 1, "is a classifier"),
         (("eval", "--pretrained", trained, "--val-data", others), 1, "classes that the model does not: yak"),
         (("eval", "--pretrained", trained, "--zeroshot-data", others), 2, "a classifier takes one of"),
-        (("eval", *tiny.flags, "--zeroshot-data", others, "--crop-pct", 0.9), 2, "are for classifiers"),
+        (("eval", *tiny.flags, "--zeroshot-data", others, "--crop-pct", 0.9), 2, "is for classifiers"),
         ((*again, "--resume", trained, *data, "--pre-logits", 8), 2, "cannot be resumed"),
         ((*again, "--resume", trained, "--train-data", others), 1, "classes are not those of this run"),
         ((*again, *tiny_vit.flags, *data, "--num-classes", 3), 2, "the data has 4 classes"),

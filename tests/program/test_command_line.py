@@ -31,7 +31,7 @@ def mistakes(tiny, pairs, shards, tmp_path_factory):
         "tiny.json": json.dumps(TINY).encode(),
         "broken.json": b'{"embed_dim": ',
         "typo.json": json.dumps(TINY | {"text_cfg": {"wdith": 8}}).encode(),
-        "pooler.json": json.dumps(TINY | {"vision_cfg": {"attentional_pool": True}}).encode(),
+        "sines.json": json.dumps(TINY | {"vision_cfg": {"pos_embed_type": "sin_cos_2d"}}).encode(),
     }
     for name, content in contents.items():
         (folder / name).write_bytes(content)
@@ -62,7 +62,18 @@ EMBED = "embed --model tiny.json --pretrained good.pt --output x.npy "
         ("models --profile", 2, "--profile needs a model"),
         ("models tiny.json --threads 1", 2, "--threads needs --profile"),
         ("models tiny.json --profile --precision int8", 2, "int8"),
-        (TRAIN + "--siglip", 2, "--siglip: this flag is not built yet"),
+        (TRAIN + "--pretrained-image", 2, "--pretrained-image: this flag is not built yet"),
+        (TRAIN + "--task classify --siglip", 2, "--siglip: this flag is for CLIP models"),
+        (TRAIN + "--loss-dist-impl ring", 2, "'ring' is not one of bidir"),
+        (TRAIN + "--force-image-size 32 32 32", 2, "one side, or the height and the width"),
+        (TRAIN + "--force-image-size 4", 1, "patch_size is larger than the image"),
+        (TRAIN + "--force-patch-dropout 1", 2, "--force-patch-dropout"),
+        (TRAIN + "--model RN50 --force-patch-dropout 0.5", 1, "a ResNet has no patches to drop"),
+        (TRAIN + "--model RN50 --lock-image --lock-image-unlocked-groups 1", 2, "a ResNet is locked whole"),
+        (TRAIN + "--siglip --distill-pretrained good.pt", 2, "--siglip cannot go with a teacher"),
+        (TRAIN + "--distill-pretrained good.pt", 1, "the teacher: good.pt does not say what model"),
+        ("export --model tiny.json --pretrained good.pt --output out --blend 2", 2, "--blend"),
+        ("export --model tiny.json --pretrained good.pt --output out --blend 1 --start cut.pt", 1, "cut.pt"),
         (TRAIN + "--opt timm/lion", 2, "--opt"),
         (TRAIN + "--report-to mlflow", 2, "'mlflow' is not one of tensorboard, wandb"),
         (TRAIN + "--dist-backend nccl", 2, "'nccl' is not available"),
@@ -74,11 +85,11 @@ EMBED = "embed --model tiny.json --pretrained good.pt --output x.npy "
         (TRAIN + "--lr-scheduler const-cooldown", 2, "--epochs-cooldown"),
         (TRAIN + "--dataset-resampled", 2, "only to WebDataset"),
         (TRAIN + "--model ViT-B-33", 2, "unknown model 'ViT-B-33'"),
-        (TRAIN + "--model RN50", 2, "RN50 has a ResNet image tower"),
+        (TRAIN + "--model convnext_base", 2, "convnext_base has a timm image tower"),
         (TRAIN + "--model ViT-B-32 --pretrained nope", 1, "laion2b_s34b_b79k"),
         (TRAIN + "--model broken.json", 1, "broken.json: not valid JSON"),
         (TRAIN + "--model typo.json", 1, "unknown key text_cfg.wdith"),
-        (TRAIN + "--model pooler.json", 1, "vision_cfg.attentional_pool = true is not built yet"),
+        (TRAIN + "--model sines.json", 1, 'vision_cfg.pos_embed_type = "sin_cos_2d" is not built yet'),
         (TRAIN + "--model local-dir:nothing", 1, "open_clip_config.json"),
         (TRAIN + "--device cuda", 1, "'cuda' is not available"),
         (TRAIN + "--image-std 0", 1, "std"),
@@ -148,7 +159,7 @@ def test_flags_are_read_as_argparse_does(mistakes, tmp_path):
     assert "--local-loss is not needed" in log and (folder / "out.log").read_text() == log
 
 
-@pytest.mark.parametrize("command", ["train", "eval", "embed", "tokenize", "models"])
+@pytest.mark.parametrize("command", ["train", "eval", "embed", "tokenize", "models", "caption", "export"])
 def test_help(command):
     assert (
         re.search(rf"Example:\s+diptych {command} .*--", run(command, "--help").stdout)

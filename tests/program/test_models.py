@@ -1,19 +1,15 @@
 import copy
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import open_clip
 import pytest
 import torch
-from helpers import ROOT, TINY, checkpoint, error_of, probe, run
-from open_clip.pretrained import get_pretrained_cfg
+from families import COCA, RESNET, build_peer, changed, siglip
+from helpers import TINY, checkpoint, error_of, probe, run
 from PIL import Image
 from safetensors.torch import save_file
-
-CATALOGUE = json.loads((ROOT / "resources" / "models.json").read_text())
-BUILT = [name for name, entry in CATALOGUE.items() if "model_cfg" in entry]
 
 
 @pytest.fixture(scope="module")
@@ -67,35 +63,26 @@ def test_captions_that_start_alike(tiny, tmp_path):
         assert 0.999 < (np.load(tmp_path / "a.npy") * wanted).sum(1).min() < 1 - 1e-6
 
 
-def test_every_config_has_open_clips_parameters_in_its_order():
-    shipped = {path.stem for path in Path(open_clip.__file__).parent.glob("model_configs/*.json")}
-    assert set(CATALOGUE) == shipped and len(BUILT) == 32
-    for name, ours in zip(BUILT, json.loads(probe("models", models=[[name, ""] for name in BUILT])), strict=True):
-        with torch.device("meta"):
-            peer = open_clip.CLIP(**open_clip.get_model_config(name))
-        assert ours["parameters"] == [[key, list(p.shape)] for key, p in peer.named_parameters()], name
-        assert ours["heads"] == [tower.transformer.resblocks[0].attn.num_heads for tower in (peer.visual, peer)]
-        assert ours["quick_gelu"] == name.endswith("quickgelu")
+TOWER = {"width": 256, "layers": 3, "ls_init_value": 0.1}
 
 
-def test_every_tag_brings_its_activation_and_preprocessing():
-    tags = [pair for pair in open_clip.list_pretrained() if pair[0] in BUILT]
-    assert len(tags) == 80
-    for pair, ours in zip(tags, json.loads(probe("models", models=tags)), strict=True):
-        source = json.loads(json.dumps(get_pretrained_cfg(*pair)))
-        assert ours["quick_gelu"] == source.get("quick_gelu", False), pair
-        assert all(ours["preprocess"][key] == source[key] for key in ["mean", "std", "interpolation", "resize_mode"])
-
-
-def test_initial_weights_are_distributed_as_open_clips(tmp_path):
-    tower = {"width": 256, "layers": 3, "ls_init_value": 0.1}
-    config = {"embed_dim": 96, "vision_cfg": {**tower, "image_size": 64}, "text_cfg": {**tower, "width": 320}}
+@pytest.mark.parametrize("family", ["vit", "resnet", "siglip", "coca"])
+def test_initial_weights_are_distributed_as_open_clips(family, tokenizer_folder, tmp_path):
+    config = {
+        "vit": {"embed_dim": 96, "vision_cfg": {**TOWER, "image_size": 64}, "text_cfg": {**TOWER, "width": 320}},
+        "resnet": changed(RESNET, {"width": 16}),
+        "siglip": changed(siglip(tokenizer_folder, embed_dim=96), embed_dim=96),
+        "coca": changed(COCA, {"attn_pooler_queries": 64}),
+    }[family]
     (tmp_path / "m.json").write_text(json.dumps(config))
     data = ("--dataset-type", "synthetic", "--train-num-samples", 2, "--batch-size", 2)
     run("train", "--model", tmp_path / "m.json", *data, "--lr", 0, "--epochs", 1, "--logs", tmp_path, "--name", "a")
     ours = checkpoint(tmp_path / "a", 1)["state_dict"]
     torch.manual_seed(1)
-    for name, theirs in open_clip.CLIP(**config).state_dict().items():
+    peer = build_peer(config)
+    if family == "coca":  # open_clip leaves it uninitialised.
+        torch.nn.init.normal_(peer.text_decoder.text_projection, std=24**-0.5)
+    for name, theirs in peer.requires_grad_(False).named_parameters():
         a, b = ours[name].flatten()[:100_000].sort().values, theirs.flatten()[:100_000].sort().values
         if b[0] == b[-1]:
             assert torch.equal(a, b), name

@@ -1,12 +1,15 @@
 """What the program says about sizes and speed. Nothing here depends on how fast the machine is."""
 
+import functools
 import json
 import re
 
 import open_clip
 import pytest
 import torch
+from families import build_peer
 from helpers import TINY, run
+from open_clip.utils import to_2tuple
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -20,12 +23,14 @@ def operations(work):
 
 def test_the_catalogue_has_pytorchs_counts():
     rows = {line.split()[0]: line.split()[1:] for line in run("models").stdout.splitlines()[2:]}
-    assert len(rows) == 32
-    for name in ["ViT-B-32", "ViT-L-14-336", "ViT-bigG-14"]:
+    assert len(rows) == 71
+    for name in ["ViT-B-32", "ViT-L-14-336", "ViT-bigG-14", "RN50", "RN50x4", "ViT-SO400M-14-SigLIP2", "coca_ViT-B-32"]:
         with torch.device("meta"):
-            peer = open_clip.CLIP(**open_clip.get_model_config(name))
-            pixels, tokens = torch.zeros(1, 3, *peer.visual.image_size), torch.zeros(1, 77, dtype=torch.long)
-            work = [operations(lambda f=f, x=x: f(x)) for f, x in [(peer.visual, pixels), (peer.encode_text, tokens)]]
+            peer = build_peer(open_clip.get_model_config(name))
+            pixels = torch.zeros(1, 3, *to_2tuple(peer.visual.image_size))
+            both = operations(functools.partial(peer, pixels, torch.zeros(1, peer.context_length, dtype=torch.long)))
+            work = [operations(functools.partial(peer.visual, pixels))]
+            work.append(both - work[0])
         total, image = (sum(p.numel() for p in part.parameters()) / 1e6 for part in (peer, peer.visual))
         expected = [total, image, total - image, sum(work), *work, len(open_clip.list_pretrained_tags_by_model(name))]
         assert list(map(float, rows[name][1:])) == pytest.approx(expected, abs=0.0051)

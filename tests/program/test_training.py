@@ -6,23 +6,7 @@ import shutil
 import pytest
 import torch
 from helpers import TINY, assert_same_weights, checkpoint, results, run, scalars, train_both
-from helpers import update_error as weight_error
-from steps import assert_same_gradients, steps_on, without_key_biases
-
-
-def assert_same_steps(model, logs, flags):
-    """Returns the error of the whole update."""
-    ours, theirs = train_both(logs, *model.flags, *flags)
-    for tag, tolerance in [("train/loss", 1e-4), ("train/lr", 1e-10), ("train/scale", 1e-4)]:
-        a, b = scalars(ours)[tag], scalars(theirs)[tag]
-        print(f"{tag}: largest difference {max(abs(a[step] - b[step]) for step in b):.2g}")
-        assert len(b) == 10 and a == pytest.approx(b, abs=tolerance, rel=0)
-    states = checkpoint(ours, 10)["state_dict"], checkpoint(theirs, 10)["state_dict"], model.peer.state_dict()
-    whole, determined = weight_error(*states), weight_error(*map(without_key_biases, states))
-    print(f"update: relative error {whole:.2g}, and {determined:.2g} without the key biases")
-    assert determined < 1e-4
-    shutil.rmtree(logs)
-    return whole
+from steps import assert_same_gradients, assert_same_steps, steps_on
 
 
 @pytest.mark.parametrize(

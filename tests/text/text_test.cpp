@@ -1,6 +1,7 @@
 #include "base/unicode.h"
 #include "support/files.h"
 #include "text/clean.h"
+#include "text/sentence_pieces.h"
 #include "text/tokenizer.h"
 
 // tests/program/test_tokenize.py compares ids with open_clip's.
@@ -29,6 +30,38 @@ TEST(Tokenizer, CutsToTheContextAndStillEnds) {
             (std::vector{whole[0], whole[1], whole[2], Tokenizer::kEndOfText}));
   EXPECT_EQ(Tokenizer().encode(""), (std::vector{Tokenizer::kStartOfText, Tokenizer::kEndOfText}));
   EXPECT_EQ(Tokenizer().encode("x" + replace_all(std::string(20000, 'e'), "e", "é")).size(), 77);
+}
+
+TEST(Tokenizer, DecodesWhatItEncodesAndLeavesBrokenCharactersOut) {
+  EXPECT_EQ(Tokenizer::decode(Tokenizer().encode("A café, 日本 🎉")), "a café , 日本 🎉");
+  std::vector<int32_t> ids = Tokenizer().encode("x 猫");
+  ids.erase(ids.end() - 2);
+  EXPECT_EQ(Tokenizer::decode(ids), "x");
+}
+
+TEST(SentencePieces, NamesTheFileThatIsWrong) {
+  const std::string settings = R"({"tokenizer_class": "T5Tokenizer", "eos_token": "</s>", "pad_token": "</s>"})";
+  const auto json = [](const std::string& model) {
+    return R"({"added_tokens": [], "normalizer": null, "model": )" + model + "}";
+  };
+  const std::string good = json(R"({"type": "Unigram", "unk_id": 0, "vocab": [["?", 0], ["</s>", 0], ["▁a", -1]]})");
+  const auto outcome = [](const std::string& config, const std::string& name, const std::string& bytes) {
+    try {
+      return join(SentencePieces({{SentencePieces::kSettingsFile, config}, {name, bytes}}, {}).encode(" a  a "));
+    } catch (const Error& error) {
+      return std::string(error.what()).substr(0, std::string_view(error.what()).find(':'));
+    }
+  };
+  EXPECT_EQ(outcome(settings, "tokenizer.json", good), "2, 2");
+  EXPECT_EQ(outcome(settings, "spiece.model", good), "spiece.model");
+  EXPECT_EQ(outcome(replace_all(settings, "T5", "Bert"), "tokenizer.json", good), SentencePieces::kSettingsFile);
+  EXPECT_EQ(outcome(replace_all(settings, "</s>", "<eos>"), "tokenizer.json", good), SentencePieces::kSettingsFile);
+  for (const std::string& bad :
+       {good.substr(0, 70), json(R"({"type": "WordPiece"})"), replace_all(good, "id\": 0", "id\": 9"),
+        replace_all(good, "\"unk_id", "\"byte_fallback\": true, \"unk_id"),
+        json(R"({"type": "BPE", "vocab": {"a": 7}})")}) {
+    EXPECT_EQ(outcome(settings, "tokenizer.json", bad), "tokenizer.json") << bad;
+  }
 }
 
 TEST(Tokenizer, RefusesOnlyInvalidUtf8) {

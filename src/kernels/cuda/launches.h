@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "kernels/gelu_form.h"
+
 // The fused operators on NVIDIA GPUs. Each call queues one kernel on `stream`, a cudaStream_t. They compute in fp32,
 // use no atomics, and divide their work by the shapes alone, so every run gives the same bits.
 //
@@ -47,7 +49,7 @@ void add_layer_norm_backward(const AddLayerNormBackward& args, void* stream);
 
 struct BiasGelu {
   int64_t rows, width;
-  bool quick;
+  Gelu form;
   Type type;
   const void* x;
   const float* bias;

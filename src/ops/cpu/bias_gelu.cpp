@@ -5,13 +5,13 @@
 namespace diptych::ops::cpu {
 namespace {
 
-at::Tensor forward(const at::Tensor& x, const at::Tensor& bias, bool quick) {
-  if (!are_dense_floats(x, bias)) return plain::bias_gelu(x, bias, quick);
+at::Tensor forward(const at::Tensor& x, const at::Tensor& bias, int64_t form) {
+  if (!are_dense_floats(x, bias)) return plain::bias_gelu(x, bias, form);
   at::Tensor y = x.new_empty(x.sizes());
   at::parallel_for(0, x.size(0), grain_for(x.size(1)), [&](int64_t first, int64_t end) {
     kernels::bias_gelu({.rows = end - first,
                         .width = x.size(1),
-                        .quick = quick,
+                        .form = static_cast<Gelu>(form),
                         .x = row(x, first),
                         .bias = row(bias),
                         .y = row(y, first)});
@@ -20,13 +20,13 @@ at::Tensor forward(const at::Tensor& x, const at::Tensor& bias, bool quick) {
 }
 
 std::tuple<at::Tensor, at::Tensor> backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& bias,
-                                            bool quick) {
-  if (!are_dense_floats(dy, x, bias)) return plain::bias_gelu_backward(dy, x, bias, quick);
+                                            int64_t form) {
+  if (!are_dense_floats(dy, x, bias)) return plain::bias_gelu_backward(dy, x, bias, form);
   const at::Tensor dx = x.new_empty(x.sizes());
   const at::Tensor totals = sum_over_rows(x, 1, [&](int64_t first, int64_t rows, float* sums) {
     kernels::bias_gelu_backward({.rows = rows,
                                  .width = x.size(1),
-                                 .quick = quick,
+                                 .form = static_cast<Gelu>(form),
                                  .dy = row(dy, first),
                                  .x = row(x, first),
                                  .bias = row(bias),

@@ -3,21 +3,21 @@
 #include "ops/dispatch.h"
 #include "ops/npu/vendor.h"
 
-// These are exact by default, unlike the vendor's aten::gelu. QuickGELU keeps its plain form.
+// These are exact by default, unlike the vendor's aten::gelu. The other forms of GELU stay plain.
 namespace diptych::ops::npu {
 namespace {
 
 const VendorOperator vendor_forward("npu::npu_gelu");
 const VendorOperator vendor_backward("npu::npu_gelu_backward");
 
-at::Tensor forward(const at::Tensor& x, const at::Tensor& bias, bool quick) {
-  if (quick) return plain::bias_gelu(x, bias, quick);
+at::Tensor forward(const at::Tensor& x, const at::Tensor& bias, int64_t form) {
+  if (static_cast<Gelu>(form) != Gelu::kExact) return plain::bias_gelu(x, bias, form);
   return vendor_forward({{"self", widened(x).add(bias)}})[0].toTensor().to(x.scalar_type());
 }
 
 std::tuple<at::Tensor, at::Tensor> backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& bias,
-                                            bool quick) {
-  if (quick) return plain::bias_gelu_backward(dy, x, bias, quick);
+                                            int64_t form) {
+  if (static_cast<Gelu>(form) != Gelu::kExact) return plain::bias_gelu_backward(dy, x, bias, form);
   const at::Tensor dz = vendor_backward({{"grad_output", widened(dy)}, {"self", widened(x).add(bias)}})[0].toTensor();
   return {dz.to(x.scalar_type()), dz.sum(0)};
 }

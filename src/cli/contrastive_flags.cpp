@@ -1,0 +1,60 @@
+#include "cli/contrastive_flags.h"
+
+#include "cli/common_flags.h"
+
+namespace diptych::cli {
+namespace {
+
+// Flags are set in the order in which they were added, so those that follow the lock find it set.
+void add_lock_flags(Flags& flags, const std::string& tower, const std::string& unit, std::optional<int64_t>& lock,
+                    Words& remarks) {
+  const std::string name = "--lock-" + tower, groups = concat(name, "-unlocked-", unit);
+  flags.add_custom(
+      name, Flags::Arity::kNone, [&lock](const Words& /*none*/) { lock = 0; }, "False",
+      concat("Do not train the ", tower, " tower"));
+  const auto set = [name, groups, &lock, &remarks](const Words& words) {
+    int64_t count = 0;
+    parse_word(words[0], kNotNegative, count);
+    if (lock) lock = count;
+    if (!lock && count > 0) remarks.push_back(concat(groups, " has no effect without ", name));
+  };
+  flags.add_custom(groups, Flags::Arity::kOne, set, "0",
+                   "But for this many from its end: the projection, each block, the embeddings");
+}
+
+void add_locking_flags(Flags& flags, TrainOptions& options) {
+  ContrastiveOptions& own = options.contrastive;
+  flags.section("Locking");
+  add_lock_flags(flags, "image", "groups", own.locks.image, options.remarks);
+  const auto freeze = [&](const Words& /*none*/) {
+    own.freeze_statistics = own.locks.image.has_value();
+    if (!own.freeze_statistics)
+      options.remarks.emplace_back("--lock-image-freeze-bn-stats has no effect without --lock-image");
+  };
+  flags.add_custom("--lock-image-freeze-bn-stats", Flags::Arity::kNone, freeze, "False",
+                   "A locked ResNet uses its running statistics, and leaves them as they are");
+  add_lock_flags(flags, "text", "layers", own.locks.text, options.remarks);
+}
+
+void add_loss_flags(Flags& flags, TrainOptions& options) {
+  ContrastiveOptions& own = options.contrastive;
+  flags.section("Loss");
+  flags.add_switch("--siglip", options.model.sigmoid_loss, "SigLIP's sigmoid loss, in the place of the softmax");
+  flags.add("--coca-contrastive-loss-weight", own.contrastive_weight, "In a CoCa's loss", kNotNegative);
+  flags.add("--coca-caption-loss-weight", own.caption_weight, "Likewise", kNotNegative);
+  flags.add("--distill-model", own.teacher.model, "A teacher, as for --model");
+  flags.add("--distill-pretrained", own.teacher.pretrained, "Its weights, as for --pretrained");
+}
+
+}  // namespace
+
+void add_contrastive_flags(Flags& flags, TrainOptions& options) {
+  add_size_flags(flags, options.model);
+  flags.add("--force-patch-dropout", options.model.patch_dropout,
+            "The share of each image's patches that training leaves out", {0, 0.999});
+  flags.add_switch("--force-custom-text", options.model.custom_text, "Name the text tower's weights text.*");
+  add_locking_flags(flags, options);
+  add_loss_flags(flags, options);
+}
+
+}  // namespace diptych::cli

@@ -1,0 +1,82 @@
+#include "text/sentence_pieces.h"
+
+#include <sentencepiece_processor.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "text/tokenizer_json.h"
+
+namespace diptych {
+namespace {
+
+constexpr const char* kSiglipClass = "SiglipTokenizer";
+
+// Other classes number their pieces differently, or put other tokens around them.
+std::string class_in(const Json& settings) {
+  constexpr std::array kClasses{"T5Tokenizer", "GemmaTokenizer", kSiglipClass, "Siglip2Tokenizer"};
+  std::string name = replace_all(settings.value("tokenizer_class", ""), "Fast", "");
+  if (std::ranges::count(kClasses, name) == 0) fail("the class '", name, "' is not one of ", join(kClasses));
+  if (settings.value("add_bos_token", Json()) == true) fail("add_bos_token = true is not built yet");
+  if (settings.value("add_eos_token", Json()) == false) fail("add_eos_token = false is not built yet");
+  if (settings.value("padding_side", Json()) == "left") fail("padding_side = \"left\" is not built yet");
+  return name;
+}
+
+}  // namespace
+
+std::vector<std::string> SentencePieces::vocabulary_files(const std::string& settings) {
+  std::vector<std::string> names(kVocabularyFiles.begin(), kVocabularyFiles.end());
+  if (in_context(kSettingsFile, [&] { return class_in(parse_json(settings)); }) == kSiglipClass)
+    std::swap(names[0], names[1]);
+  return names;
+}
+
+SentencePieces::SentencePieces(const TokenizerFiles& files, const Cleaning& cleaning)
+    : processor_(std::make_unique<sentencepiece::SentencePieceProcessor>()), cleaning_(cleaning) {
+  if (!files.contains(kSettingsFile)) fail(kSettingsFile, " is missing");
+  const std::vector<std::string> names = vocabulary_files(files.at(kSettingsFile));
+  const auto name = std::ranges::find_if(names, [&](const std::string& one) { return files.contains(one); });
+  if (name == names.end()) fail("there is none of ", join(names));
+  in_context(*name, [&] {
+    const std::string& bytes = files.at(*name);
+    const auto status = processor_->LoadFromSerializedProto(name->ends_with(".json") ? to_sentencepiece(bytes) : bytes);
+    if (!status.ok()) fail("it is not a SentencePiece model: ", status.message());
+  });
+
+  in_context(kSettingsFile, [&] {
+    const Json settings = parse_json(files.at(kSettingsFile));
+    const auto id_of = [&](const char* key) {
+      const Json& token = settings.at(key);
+      const auto piece = (token.is_object() ? token.at("content") : token).get<std::string>();
+      const int id = processor_->PieceToId(piece);
+      if (processor_->IdToPiece(id) != piece) fail("its ", key, " '", piece, "' is not in the vocabulary");
+      return id;
+    };
+    end_id_ = id_of("eos_token");
+    padding_id_ = id_of("pad_token");
+    const std::string kind = class_in(settings);
+    cleaning_.drop_punctuation |= kind == kSiglipClass;
+    cleaning_.lower |= settings.value("do_lower_case", Json(kind.starts_with("Siglip"))) == true;
+  });
+}
+
+SentencePieces::~SentencePieces() = default;
+
+// T5's has special tokens after its vocabulary, for which a model has no rows.
+int32_t SentencePieces::highest_id() const {
+  int32_t id = processor_->GetPieceSize() - 1;
+  while (id > 0 && processor_->IsControl(id)) --id;
+  return std::max({id, end_id_, padding_id_});
+}
+
+std::vector<int32_t> SentencePieces::encode(std::string_view caption) const {
+  std::vector<int32_t> ids;
+  const auto status = processor_->Encode(clean_caption(caption, cleaning_), &ids);
+  if (!status.ok()) fail("cannot tokenize the caption: ", status.message());
+  return ids;
+}
+
+}  // namespace diptych

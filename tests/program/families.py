@@ -1,0 +1,113 @@
+"""Tiny models of each of open_clip's families, and the embeddings that they are compared by."""
+
+import functools
+import io
+
+import numpy as np
+import open_clip
+import pytest
+import timm
+import torch
+from helpers import TINY, run
+from jobs import caption
+from PIL import Image
+
+TEXT = TINY["text_cfg"]
+RESNET = TINY | {
+    "vision_cfg": {"image_size": 64, "layers": [1, 2, 1, 1], "width": 4, "head_width": 32, "patch_size": None}
+}
+COCA = TINY | {
+    "custom_text": True,
+    "vision_cfg": TINY["vision_cfg"]
+    | {"attentional_pool": True, "attn_pooler_heads": 2, "attn_pooler_queries": 5, "output_tokens": True},
+    "text_cfg": TEXT | {"embed_cls": True, "output_tokens": True},
+    "multimodal_cfg": TEXT | {"heads": 3},
+}
+
+# The fixture of each, and the flags that it trains with.
+FAMILIES = {"tiny_rn": ("--use-bn-sync",), "tiny_siglip": ("--siglip",), "tiny_coca": ()}
+
+
+def changed(config, vision=(), text=(), **top):
+    return (
+        config | top | {"vision_cfg": config["vision_cfg"] | dict(vision), "text_cfg": config["text_cfg"] | dict(text)}
+    )
+
+
+def build_peer(config):
+    """With no tokenizer and no download, so it may be on the meta device."""
+    config = dict(config)
+    kind = open_clip.CustomTextCLIP if config.pop("custom_text", False) else open_clip.CLIP
+    return (open_clip.CoCa if "multimodal_cfg" in config else kind)(**config)
+
+
+def sentencepiece_model(**options):
+    import sentencepiece
+
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=map(caption, range(200)),
+        model_writer=model,
+        minloglevel=2,
+        bos_id=-1,
+        pad_id=0,
+        eos_id=1,
+        unk_id=2,
+        **options,
+    )
+    return model.getvalue()
+
+
+def write_tokenizer(folder):
+    """As open_clip's SigLIP repositories have it."""
+    sentencepiece, transformers = map(
+        pytest.importorskip, ["sentencepiece", "transformers"]
+    )  # Not in the offline bundle.
+
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=sentencepiece_model(vocab_size=50))
+    vocabulary = [(pieces.id_to_piece(i), pieces.get_score(i)) for i in range(len(pieces))]
+    transformers.T5Tokenizer(vocab=vocabulary, pad_token="</s>").save_pretrained(folder)
+    return folder
+
+
+def siglip(tokenizer, **arguments):
+    vision = {
+        "image_size": 32,
+        "timm_model_name": "vit_base_patch16_siglip_224",
+        "timm_pool": "map",
+        "timm_proj": "none",
+    }
+    arguments = {"patch_size": 8, "embed_dim": 24, "depth": 2, "num_heads": 2, "mlp_ratio": 2.5} | arguments
+    text = {"hf_tokenizer_name": str(tokenizer), "tokenizer_kwargs": {"clean": "canonicalize"}, "vocab_size": 50}
+    text |= {"no_causal_mask": True, "proj_bias": True, "pool_type": "last", "norm_kwargs": {"eps": 1e-6}}
+    top = {"init_logit_bias": -10, "custom_text": True}
+    return TINY | top | {"vision_cfg": vision | {"timm_model_args": arguments}, "text_cfg": TEXT | text}
+
+
+def teach_timm_model_args(patch):
+    """timm has no tiny SigLIP, and open_clip passes it no sizes."""
+    build = open_clip.model._build_vision_tower
+
+    def build_with_arguments(embed_dim, vision_cfg, *more):
+        if not isinstance(vision_cfg, dict) or "timm_model_args" not in vision_cfg:
+            return build(embed_dim, vision_cfg, *more)
+        vision_cfg = dict(vision_cfg)
+        create = functools.partial(timm.create_model, img_size=32, **vision_cfg.pop("timm_model_args"))
+        with patch.context() as inner:
+            inner.setattr(timm, "create_model", create)
+            return build(embed_dim, vision_cfg, *more)
+
+    patch.setattr(open_clip.model, "_build_vision_tower", build_with_arguments)
+
+
+def embeddings(flags, pairs, folder):
+    (folder / "texts").write_text("\n".join(pairs.captions))
+    for name, source in {"images": pairs.table, "texts": folder / "texts"}.items():
+        run("embed", *flags, f"--{name}", source, "--batch-size", 6, "--output", folder / f"{name}.npy")
+    return torch.from_numpy(np.concatenate([np.load(folder / "images.npy"), np.load(folder / "texts.npy")]))
+
+
+@torch.no_grad()
+def peer_embeddings(peer, transform, tokenizer, pairs):
+    pixels = torch.stack([transform(Image.open(path)) for path in pairs.images])
+    return torch.cat([peer.eval().encode_image(pixels, True), peer.encode_text(tokenizer(pairs.captions), True)])

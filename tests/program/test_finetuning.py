@@ -1,0 +1,107 @@
+"""The recipe, the best checkpoint, and export."""
+
+import json
+import shutil
+
+import open_clip
+import pytest
+import torch
+from families import embeddings, peer_embeddings
+from helpers import assert_same_weights, checkpoint, error_of, results, run, scalars
+from safetensors.torch import load_file, save_file
+from steps import steps_on
+
+
+@pytest.fixture
+def tune(tiny, pairs, tmp_path):
+    data = ("--train-data", pairs.table, "--val-data", pairs.table, "--batch-size", 4)
+    logs = ("--logs", tmp_path, "--name", "a", "--report-to", "tensorboard", "--log-every-n-steps", 1, "--threads", 1)
+    return ("train", "--config", "finetune", *tiny.flags, *data, *logs)
+
+
+def best(folder):
+    return torch.load(folder / "best.pt", weights_only=True)
+
+
+def test_the_recipe(tune, tmp_path):
+    assert "WARNING" not in run(*tune).stderr
+    rates = scalars(tmp_path / "a")["train/lr"]
+    assert [rates[0], rates[1], max(rates.values())] == pytest.approx([0.5e-5, 1e-5, 1e-5]) and len(rates) == 20
+    rows = results(tmp_path / "a")
+    assert [row["epoch"] for row in rows] == list(range(6)) and rows[5]["clip_val_loss"] < rows[0]["clip_val_loss"]
+    assert_same_weights(best(tmp_path / "a")["state_dict"], checkpoint(tmp_path / "a", 5)["state_dict"])
+
+
+def test_a_wrecked_model_does_not_replace_the_best(tune, make_pairs, tiny, tmp_path):
+    """The validation captions are those of other pictures, so what the model learns makes it worse at them."""
+    pairs = make_pairs(16)
+    rows = zip(pairs.images, pairs.captions[::-1], strict=True)
+    pairs.table.write_text("filepath\ttitle\n" + "".join(f"{path}\t{text}\n" for path, text in rows))
+    job = (*tune, "--val-data", pairs.table, "--lr", 3e-3, "--epochs", 12, "--save-frequency", 1, "--resume", "latest")
+    job += ("--nproc", 2, "--shard-optimizer")
+    run(*job, "--stop-after-steps", 21)
+    assert "best.pt stays" in run(*job).stderr
+    losses = [row["clip_val_loss"] for row in results(tmp_path / "a")]
+    epoch = losses.index(min(losses))
+    assert len(losses) == 13 and epoch < 10 and best(tmp_path / "a")["epoch"] == epoch
+    metrics = run("eval", "--pretrained", tmp_path / "a/best.pt", "--val-data", pairs.table, "--batch-size", 4).stdout
+    assert json.loads(metrics)["clip_val_loss"] == pytest.approx(min(losses), abs=1e-5)
+
+
+def test_the_starting_weights_can_be_the_best(tune, tiny, tmp_path):
+    run(*tune, "--lr", 0, "--epochs", 1, "--keep-best", "text_to_image_R@5")
+    assert best(tmp_path / "a")["epoch"] == 0
+    assert_same_weights(best(tmp_path / "a")["state_dict"], tiny.peer.state_dict())
+
+
+def test_what_cannot_be_done_is_said(tune, tmp_path):
+    assert "'top1' is not one of clip_val_loss, " in error_of(*tune, "--keep-best", "top1", status=2)
+    log = run(*tune, "--val-data", "", "--epochs", 1, "--warmup", 5).stderr
+    assert "no best checkpoint is kept" in log and "The warm-up (5 steps) is longer than the run (4)" in log
+    run(*tune, "--name", "b", "--epochs", 1, "--keep-best", "none", "--eval-first", "false")
+    assert len(results(tmp_path / "b")) == 1 and not list(tmp_path.glob("*/best.pt"))
+
+
+def test_a_classifier_keeps_its_best_too(fit, tiny_vit, animals, tmp_path):
+    data = ("--train-data", animals.folder, "--val-data", animals.folder)
+    run(*fit, *tiny_vit.flags, *data, "--epochs", 6, "--lr", 3e-3, "--eval-first", "--keep-best")
+    scores = [row["top1"] for row in results(tmp_path / "run")]
+    assert len(scores) == 7 and best(tmp_path / "run")["epoch"] == scores.index(max(scores)) > 0
+
+
+@pytest.mark.parametrize(
+    ("family", "flags"),
+    [("tiny", "--force-image-size 48"), ("tiny_rn", ""), ("tiny_siglip", "--siglip"), ("tiny_coca", "")],
+)
+def test_open_clip_loads_a_blend(family, flags, request, pairs, tmp_path):
+    model = request.getfixturevalue(family)
+    job = ("train", *model.flags, *flags.split(), *steps_on(pairs, 2), "--lr", 1e-2, "--logs", tmp_path, "--name", "a")
+    run(*job, "--stop-after-steps", 1)
+    run(*job, "--resume", "latest")
+    run("export", "--pretrained", tmp_path / "a/checkpoints/epoch_2.pt", "--blend", 0.25, "--output", tmp_path / "out")
+    name = f"local-dir:{tmp_path / 'out'}"
+    peer, _, transform = open_clip.create_model_and_transforms(name)
+    size = 48 if "48" in flags else None
+    start = open_clip.create_model(model.config.stem, str(model.weights), force_image_size=size).state_dict()
+    for key, tuned in checkpoint(tmp_path / "a", 2)["state_dict"].items():
+        expected = 0.75 * start[key] + 0.25 * tuned if tuned.is_floating_point() else tuned
+        torch.testing.assert_close(peer.state_dict()[key], expected, rtol=1e-6, atol=1e-7)
+    expected = peer_embeddings(peer, transform, open_clip.get_tokenizer(name), pairs)
+    assert (embeddings(("--model", name), pairs, tmp_path) - expected).abs().max() < 1e-5
+
+
+def test_a_blend_needs_the_weights_that_the_run_began_with(tiny, pairs, tmp_path):
+    start = shutil.copy(tiny.weights, tmp_path / "start.safetensors")
+    job = ("train", "--model", tiny.config, *steps_on(pairs, 1), "--logs", tmp_path)
+    run(*job, "--name", "a", "--pretrained", start)
+    run(*job, "--name", "new")
+    export = ("export", "--output", tmp_path / "out", "--blend", 0, "--pretrained")
+    assert "do not say what they started from" in error_of(*export, tmp_path / "new/checkpoints/epoch_1.pt", status=2)
+    export += (tmp_path / "a/checkpoints/epoch_1.pt",)
+    save_file({key: 2 * value for key, value in tiny.peer.state_dict().items()}, start)
+    assert "has changed since the run started" in error_of(*export)
+    start.unlink()
+    assert "--start" in error_of(*export) and not (tmp_path / "out").exists()
+    assert "WARNING" not in run(*export, "--start", tiny.weights).stderr
+    assert_same_weights(load_file(tmp_path / "out/open_clip_model.safetensors"), load_file(tiny.weights))
+    assert "is there already" in error_of(*export, "--start", tiny.weights)
