@@ -10,18 +10,18 @@ row_options: &row
 training_options: &training
   <<: *row
   description: Training $NET, batch $BATCH
-  setup: $PYTHON $SCRIPTS/prepare.py training $NET $BATCH $LENGTH $ROUNDS
+  setup: $PYTHON $SCRIPTS/prepare.py training $NET $BATCH $LENGTH $ROUNDS $FLAGS
   cmd: >-
     $DIPTYCH train --device cpu --precision fp32 --workers 1 --log-every-n-steps 1
-    --logs none --model $NET --train-data training.tsv --batch-size $BATCH
+    --logs none --model $NET --train-data training.tsv --batch-size $BATCH $FLAGS
   baseline:
     # open_clip makes a folder even for `--logs none`, and refuses a name that it has used.
     open_clip: >-
       $PYTHON -m open_clip_train.main --device cpu --precision fp32 --workers 1 --log-every-n-steps 1
-      --logs none --model $NET --train-data training.tsv --batch-size $BATCH --name eager
+      --logs none --model $NET --train-data training.tsv --batch-size $BATCH $FLAGS --name eager
     open_clip compiled: >-
       $PYTHON -m open_clip_train.main --device cpu --precision fp32 --workers 1 --log-every-n-steps 1
-      --logs none --model $NET --train-data training.tsv --batch-size $BATCH --name compiled --torchcompile
+      --logs none --model $NET --train-data training.tsv --batch-size $BATCH $FLAGS --name compiled --torchcompile
   turns: {until: Train Epoch, items: $BATCH}
   warmup: 2
   check: $PYTHON $SCRIPTS/check.py training
@@ -32,18 +32,32 @@ training_options: &training
 
 train:
   <<: *training
-  env: {NET: $MODEL, BATCH: 32, LENGTH: natural}
+  env: {NET: $MODEL, BATCH: 32, LENGTH: natural, FLAGS: ""}
 
 train-long:
   <<: *training
   description: Training $NET, batch $BATCH, captions that fill the context
-  env: {NET: $MODEL, BATCH: 32, LENGTH: full}
+  env: {NET: $MODEL, BATCH: 32, LENGTH: full, FLAGS: ""}
   repeats: $FEW_ROUNDS
 
 train-b16:
   <<: *training
-  env: {NET: ViT-B-16, BATCH: 16, LENGTH: natural}  # Three programs must fit in memory at once.
+  env: {NET: ViT-B-16, BATCH: 16, LENGTH: natural, FLAGS: ""}  # Three programs must fit in memory at once.
   repeats: $FEW_ROUNDS
+
+train-rn50:
+  <<: *training
+  env: {NET: RN50, BATCH: 16, LENGTH: natural, FLAGS: ""}
+
+train-siglip:
+  <<: *training
+  description: Training ViT-B-16-SigLIP, batch $BATCH
+  env: {NET: "local-dir:$CACHE/ViT-B-16-SigLIP", BATCH: 8, LENGTH: natural, FLAGS: --siglip}
+
+train-locked:
+  <<: *training
+  description: Training $NET with --lock-image, batch $BATCH
+  env: {NET: $MODEL, BATCH: 32, LENGTH: natural, FLAGS: --lock-image}
 
 # ---- Classifiers. diptych's images go through its loader, and the peer's are in memory already. ----
 

@@ -1,15 +1,19 @@
 """Files that diptych and the peers both read. main.py sets the variables."""
 
 import csv
+import json
 import os
 import random
+import shutil
 import sys
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import open_clip
 import torch
+from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 
 CACHE = Path(os.environ["CACHE"])  # Keeps weights and converted models between runs.
@@ -30,12 +34,28 @@ def all_captions() -> list[str]:
     return captions or sys.exit(f"error: there are no captions in {file}")
 
 
+def config_of(model: str) -> dict[str, Any]:
+    config: dict[str, Any] = open_clip.get_model_config(Path(model).name)
+    return config
+
+
+def write_folder(model: str) -> None:
+    """For `local-dir:PATH/NAME`, a model of open_clip's with its tokenizer, so that no program asks the Hub."""
+    folder = Path(model.removeprefix("local-dir:"))
+    folder.mkdir(exist_ok=True)
+    for name in ["tokenizer.json", "tokenizer_config.json"]:
+        shutil.copyfile(hf_hub_download(config_of(model)["text_cfg"]["hf_tokenizer_name"], name), folder / name)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config_of(model)}))
+    if not (folder / "open_clip_model.safetensors").exists():
+        (folder / "open_clip_model.safetensors").symlink_to(random_weights(model))
+
+
 def random_weights(model: str) -> Path:
     """Speed does not depend on what the weights have learned."""
-    path = CACHE / f"{model}.safetensors"
+    path = CACHE / f"{Path(model).name}.safetensors"
     if not path.exists():
         torch.manual_seed(0)
-        save_file(open_clip.CLIP(**open_clip.get_model_config(model)).state_dict(), path.with_suffix(".partial"))
+        save_file(open_clip.create_model(Path(model).name).state_dict(), path.with_suffix(".partial"))
         path.with_suffix(".partial").rename(path)
     return path
 

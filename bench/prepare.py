@@ -13,7 +13,18 @@ import open_clip
 import torch
 import trained_vit
 from check import LOSS_TOLERANCE, agree, cosines, losses_in, require_fused_operators
-from inputs import CACHE, MODEL, all_photos, long_captions, random_weights, some_captions, some_photos, write_table
+from inputs import (
+    CACHE,
+    MODEL,
+    all_photos,
+    config_of,
+    long_captions,
+    random_weights,
+    some_captions,
+    some_photos,
+    write_folder,
+    write_table,
+)
 from PIL import Image
 from serving import Job
 
@@ -48,28 +59,37 @@ def model_job(task: str, model: str = MODEL, **more: Any) -> Job:
     return {"task": task, "model": model, "weights": random_weights(model), **place, **more}
 
 
-def check_losses(model: str, texts: list[str]) -> None:
+def check_losses(model: str, texts: list[str], more: tuple[str, ...]) -> None:
     """Two steps from the same weights. Order and crops are random, so this takes one batch of photos cut to size."""
-    size = open_clip.get_model_config(model)["vision_cfg"]["image_size"]
+    size = config_of(model)["vision_cfg"]["image_size"]
     squares = [f"square{i}.png" for i in range(len(texts))]
     for photo, square in zip(some_photos(len(squares)), squares, strict=True):
         Image.open(photo).convert("RGB").resize((size, size)).save(square)
     flags = [
         *"--device cpu --precision fp32 --workers 1 --log-every-n-steps 1 --logs none --epochs 2".split(),
         *f"--aug-cfg scale=(1.0,1.0) --skip-scheduler --lr 1e-6 --batch-size {len(squares)} --model {model}".split(),
-        *("--pretrained", str(random_weights(model)), "--train-data", write_table("squares.tsv", squares, texts)),
+        *(
+            "--pretrained",
+            str(random_weights(model)),
+            "--train-data",
+            write_table("squares.tsv", squares, texts),
+            *more,
+        ),
     ]
     own = losses_in(log_of(os.environ["DIPTYCH"], "train", *flags))
     other = losses_in(log_of(sys.executable, "-m", "open_clip_train.main", *flags))
     agree("open_clip", other, own, LOSS_TOLERANCE)
 
 
-def training(model: str, batch_size: int, length: str, rounds: int) -> None:
+def training(model: str, batch_size: int, length: str, rounds: int, *flags: str) -> None:
+    if model.startswith("local-dir:"):
+        write_folder(model)
     rows = (rounds + 6) * batch_size  # With the warm-up and some to spare, so that the loaders stay at work.
     texts = (long_captions if length == "full" else some_captions)(rows)
-    check_losses(model, texts[:4])
+    check_losses(model, texts[:4], flags)
     table = write_table("training.tsv", some_photos(rows), texts)
-    step = do_once(**model_job("forward_backward", model, table=table, batch_size=batch_size))
+    locked = "--lock-image" in flags
+    step = do_once(**model_job("forward_backward", model, table=table, batch_size=batch_size, lock_image=locked))
     print(f"work: {step['operations'] / batch_size / 1e9} GFLOP")
 
 
