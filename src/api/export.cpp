@@ -4,6 +4,7 @@
 #include "device/transfer.h"
 #include "formats/safetensors.h"
 #include "models/clip.h"
+#include "models/siglip_names.h"
 #include "models/weights.h"
 
 namespace diptych {
@@ -31,7 +32,17 @@ StateDict starting_state(const ModelDescription& model, const ExportOptions& opt
       fail(source, " has changed since the run started from it. Name the starting weights with --start.");
     log::warning(source, " is not what the run started from");
   }
-  return state_of(*load_clip({.description = model, .weight_files = files}, Runtime()));
+  ResolvedModel start{.description = model, .weight_files = files};
+  if (model.start) start.trained_as.emplace(model.config).set_image_size(model.start->image_size);
+  return state_of(*load_clip(start, Runtime()));
+}
+
+bool open_clip_can_build(const ModelDescription& model) {
+  const Json& vision = model.model_cfg.at("vision_cfg");
+  if (model.config.has_batch_norm()) return !vision.value("image_size", Json()).is_array();
+  if (!std::holds_alternative<SiglipTowerConfig>(model.config.image)) return true;
+  return !vision.contains("timm_model_args") &&
+         named_siglip(vision.at("timm_model_name")) == std::get<SiglipTowerConfig>(model.config.image);
 }
 
 }  // namespace
@@ -56,8 +67,8 @@ void export_model(const ExportOptions& options) {
   const Json config{{"model_cfg", description.model_cfg}, {"preprocess_cfg", preprocess_json(description.preprocess)}};
   write_file_atomically(options.output / kConfigFile, config.dump(2) + "\n");
   log::info("Wrote ", options.output.string());
-  if (description.model_cfg.at("vision_cfg").contains("timm_model_args"))
-    log::warning("Only diptych loads it: open_clip has no config for the image tower of a SiglipModel");
+  if (!open_clip_can_build(description))
+    log::warning("Only diptych loads it: open_clip has no config for this image tower");
 }
 
 }  // namespace diptych

@@ -38,6 +38,7 @@ void add_model_change_flags(Flags& flags, ModelRequest& model) {
 
 void add_image_size_flag(Flags& flags, ModelRequest& model, Flags::Arity arity) {
   const auto set = [&model](const Words& words) {
+    if (words == Words{"None"}) return;
     if (words.size() > 2) fail("give one side, or the height and the width");
     int64_t height = 0, width = 0;
     parse_word(words.front(), kSide, height);

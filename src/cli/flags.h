@@ -29,7 +29,8 @@ void parse_word(const std::string& word, Bounds bounds, double& value);
 void parse_word(const std::string& word, Bounds bounds, bool& value);
 template <class T>
 void parse_word(const std::string& word, Bounds bounds, std::optional<T>& value) {
-  parse_word(word, bounds, value.emplace());
+  value.reset();
+  if (word != "None") parse_word(word, bounds, value.emplace());  // Which is how params.txt spells it.
 }
 
 inline std::string show(const std::string& value) { return value.empty() ? "None" : value; }

@@ -60,7 +60,7 @@ void add_data_flags(Flags& flags, TrainOptions& options) {
   flags.add("--max-bad-fraction", options.max_bad_fraction,
             "Of an epoch's samples, which are replaced; with more the run saves and stops", {0, 1});
   flags.add("--val-frequency", options.eval_frequency.validation, "Epochs between validations", kEpochs);
-  flags.add_boolean("--eval-first", options.evaluate_first, "Evaluate before the first step too");
+  flags.add_boolean("--eval-first", options.run.evaluate_first, "Evaluate before the first step too");
   if (classifies) {
     add_validation_flags(flags, options.eval.pairs);
     return;

@@ -106,6 +106,9 @@ struct ClipConfig {
   Size image_grid() const {
     return std::visit([](const auto& tower) { return tower.grid(); }, image);
   }
+  void set_image_size(Size size) {
+    std::visit([size](auto& tower) { tower.image_size = size; }, image);
+  }
   bool has_batch_norm() const { return std::holds_alternative<ResNetTowerConfig>(image); }
   std::string text_prefix() const { return custom_text ? "text." : ""; }
 };

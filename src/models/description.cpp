@@ -27,7 +27,10 @@ Value::Dict describe_in_checkpoint(const ModelDescription& description) {
     entry.push_back({"tokenizer", std::move(files)});
   }
   if (const auto& start = description.start)
-    entry.push_back({"start", Value::Dict{{"source", start->source}, {"fingerprint", start->fingerprint}}});
+    entry.push_back({"start", Value::Dict{{"source", start->source},
+                                          {"fingerprint", start->fingerprint},
+                                          {"height", int64_t{start->image_size.height}},
+                                          {"width", int64_t{start->image_size.width}}}});
   return entry;
 }
 
@@ -60,8 +63,12 @@ std::optional<ModelDescription> description_in_checkpoint(const Value& checkpoin
     for (const char* name : SentencePieces::kVocabularyFiles) take(name);
     description.tokenizer_files = std::make_shared<TokenizerFiles>(std::move(files));
   }
-  if (const Value* start = entry->find("start"))
-    description.start = {start->at("source").as<std::string>(), start->at("fingerprint").as<std::string>()};
+  if (const Value* start = entry->find("start")) {
+    const auto side = [&](const char* key) { return static_cast<int>(start->at(key).as<int64_t>()); };
+    description.start = {start->at("source").as<std::string>(),
+                         start->at("fingerprint").as<std::string>(),
+                         {.width = side("width"), .height = side("height")}};
+  }
   return description;
 }
 

@@ -18,6 +18,7 @@ constexpr int64_t kCheckpointVersion = 3;
 struct StartingWeights {
   std::string source;       // `hf-hub:REPO`, or the absolute path of a file or a folder.
   std::string fingerprint;  // See `fingerprint_of`.
+  Size image_size;          // That they were taken to be for.
 };
 
 // Everything about a model but its weights.

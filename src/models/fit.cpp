@@ -59,6 +59,8 @@ void fit_together(ResolvedModel& model, StateDict& state) {
   if (!model.is_resumed) {
     fit_image_positions(model, state);
     fit_text_positions(model.description.config, state);
+  } else if (model.description.config.init_logit_bias && !state.contains("logit_bias")) {
+    fail("it was trained without a logit bias. Leave --siglip out to resume it, or start from it with --pretrained.");
   }
   fit_logit_bias(model.description, state);
   StateDict named;
@@ -74,7 +76,7 @@ void fit_together(ResolvedModel& model, StateDict& state) {
 
 void check_same_towers(const ClipConfig& trained_as, const ClipConfig& config) {
   ClipConfig trained = trained_as;
-  std::visit([&](auto& tower) { tower.image_size = config.image_size(); }, trained.image);
+  trained.set_image_size(config.image_size());
   trained.text.context_length = config.text.context_length;
   if (trained.image != config.image || trained.text != config.text || trained.decoder != config.decoder)
     fail("it was trained with another config. Leave --model out to use its own.");

@@ -16,7 +16,10 @@ void apply_changes(Json& model_cfg, const ModelRequest& request) {
   if (request.sigmoid_loss)
     model_cfg.update({{"init_logit_scale", std::log(kSigmoidScale)}, {"init_logit_bias", kSigmoidBias}});
   if (request.patch_dropout) model_cfg["vision_cfg"]["patch_dropout"] = *request.patch_dropout;
-  if (request.context_length) model_cfg["text_cfg"]["context_length"] = *request.context_length;
+  for (const char* part : {"text_cfg", "multimodal_cfg"}) {
+    if (request.context_length && model_cfg.value(part, Json()).is_object())
+      model_cfg[part]["context_length"] = *request.context_length;
+  }
   if (const auto size = request.image_size)
     model_cfg["vision_cfg"]["image_size"] =
         size->width == size->height ? Json(size->width) : Json{size->height, size->width};

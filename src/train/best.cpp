@@ -4,6 +4,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/log.h"
+
 namespace diptych {
 namespace {
 
@@ -11,13 +13,13 @@ namespace {
 std::vector<std::string> metrics_of(const TrainOptions& options) {
   std::vector<std::string> keys;
   const bool validates = options.eval.has_pairs() && options.eval_frequency.validation > 0;
-  if (options.task == TaskKind::kClassify) return validates ? std::vector<std::string>{"top1", "top5"} : keys;
-  if (validates) keys = {"clip_val_loss"};
-  for (const char* direction : {"image_to_text_", "text_to_image_"}) {
-    for (const char* measure : {"R@1", "R@5", "R@10", "mean_rank", "median_rank"}) {
+  if (options.task == TaskKind::kClassify) return validates ? std::vector<std::string>{"top1", "top5", "loss"} : keys;
+  for (const char* direction : {"text_to_image_", "image_to_text_"}) {
+    for (const char* measure : {"mean_rank", "median_rank", "R@1", "R@5", "R@10"}) {
       if (validates) keys.push_back(concat(direction, measure));
     }
   }
+  if (validates) keys.insert(keys.end(), {"clip_val_loss", "val_generative_loss"});
   for (const auto& [set, address] :
        {std::pair{"imagenet", options.eval.imagenet_val}, {"imagenetv2", options.eval.imagenet_v2}}) {
     if (address.empty() || options.eval_frequency.zero_shot == 0) continue;
@@ -26,10 +28,14 @@ std::vector<std::string> metrics_of(const TrainOptions& options) {
   return keys;
 }
 
-// Higher is better. NaN if there is none.
-double score(const Json& metrics, const std::string& key) {
-  if (!metrics.contains(key) || !metrics[key].is_number()) return NAN;
-  return metrics[key].get<double>() * (key.ends_with("_loss") || key.ends_with("_rank") ? -1 : 1);
+bool lower_is_better(const std::string& measure) {
+  return measure.find("loss") != std::string::npos || measure.find("_rank") != std::string::npos;
+}
+
+std::optional<Score> score_in(const fs::path& checkpoint) try {
+  return read_training_state(checkpoint).score;
+} catch (const Error&) {
+  return std::nullopt;
 }
 
 }  // namespace
@@ -43,12 +49,23 @@ std::string choose_metric(const TrainOptions& options) {
   return options.best_metric;
 }
 
-bool is_best(const Json& metrics, const std::string& key, const fs::path& results) {
-  const double own = score(metrics, key);
-  const std::string text = fs::exists(results) ? read_file(results) : "";
-  return std::isfinite(own) && std::ranges::none_of(split_lines(text), [&](std::string_view line) {
-           return score(Json::parse(line, nullptr, /*allow_exceptions=*/false), key) >= own;
-         });
+std::optional<Score> score_of(const Json& metrics, const TrainOptions& options) {
+  const std::string& key = options.best_metric;
+  if (!metrics.contains(key) || !std::isfinite(metrics[key].get<double>())) return std::nullopt;
+  const std::string batch = key == "clip_val_loss" ? concat(" at batch ", options.loader.batch_size) : "";
+  return Score{key + batch, metrics[key].get<double>()};
+}
+
+bool beats_best(const Score& score, const CheckpointFolder& folder) {
+  if (!fs::exists(folder.best())) return true;
+  const std::optional<Score> best = score_in(folder.best());
+  if (!best || best->measure != score.measure) {
+    folder.set_aside({folder.best()}, concat("best.pt was not chosen by ", score.measure));
+    return true;
+  }
+  if (lower_is_better(score.measure) ? score.value < best->value : score.value > best->value) return true;
+  log::info("best.pt stays, with a ", best->measure, " of ", best->value);
+  return false;
 }
 
 }  // namespace diptych

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "io/file.h"
-#include "train/options.h"
+#include "train/checkpoint_folder.h"
 
 // Which evaluation of a run is its best.
 namespace diptych {
@@ -10,7 +9,10 @@ namespace diptych {
 // The key that --keep-best names, or the default for "auto". Fails unless the run's evaluations will have it.
 std::string choose_metric(const TrainOptions& options);
 
-// Whether `metrics` has a better `key` than every line of `results`. So a resumed run needs no other record.
-bool is_best(const Json& metrics, const std::string& key, const fs::path& results);
+// Empty if this evaluation does not have that key.
+std::optional<Score> score_of(const Json& metrics, const TrainOptions& options);
+
+// Whether `score` is to replace the folder's best.pt. One that was scored in another way is moved out of the way.
+bool beats_best(const Score& score, const CheckpointFolder& folder);
 
 }  // namespace diptych

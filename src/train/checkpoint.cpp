@@ -52,6 +52,8 @@ void parse_version_2(const Value& own, TrainingState& state) {
   position.bad_in_run = count_at(data, "bad_samples");
   state.run_id = own.at("run_id").as<std::string>();
   if (own.at("results_before").is<int64_t>()) state.results_before = count_at(own, "results_before");
+  if (const Value* score = own.find("score"))
+    state.score = {score->at("measure").as<std::string>(), score->at("value").number()};
 }
 
 TrainingState parse(const Value& checkpoint) {
@@ -92,6 +94,8 @@ Value make_checkpoint(const std::string& run_name, const ParameterStore& paramet
   description.push_back({"data", store_data(state)});
   description.push_back({"run_id", state.run_id});
   description.push_back({"results_before", state.results_before ? Value(*state.results_before) : Value()});
+  if (const auto& score = state.score)
+    description.push_back({"score", Value::Dict{{"measure", score->measure}, {"value", score->value}}});
 
   Value::Dict checkpoint{{"epoch", state.position.epoch},
                          {"name", run_name},

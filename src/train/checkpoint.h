@@ -22,6 +22,12 @@ struct RunPosition {
   }
 };
 
+// What made a checkpoint its run's best.
+struct Score {
+  std::string measure;
+  double value;
+};
+
 // All of a checkpoint but the model.
 struct TrainingState {
   RunPosition position;
@@ -31,7 +37,8 @@ struct TrainingState {
   std::optional<Precision> precision;
   std::string run_id;                     // The name that the run began under.
   std::optional<int64_t> results_before;  // The lines of results.jsonl, if an evaluation was still to add one.
-  Value optimizer;                        // None for a file of bare weights.
+  std::optional<Score> score;
+  Value optimizer;  // None for a file of bare weights.
   Value scaler;
 };
 

@@ -78,7 +78,7 @@ void CheckpointFolder::save_latest(const Value& checkpoint) const {
   if (replaces) keep_as_previous(held);
 }
 
-void CheckpointFolder::save_best(const Value& checkpoint) const { save(run_ / "best.pt", checkpoint); }
+void CheckpointFolder::save_best(const Value& checkpoint) const { save(best(), checkpoint); }
 
 void CheckpointFolder::save_numbered(int64_t epoch, const Value& checkpoint, bool delete_previous) const {
   save(numbered(epoch), checkpoint);
@@ -111,13 +111,25 @@ void CheckpointFolder::rewind_to(const RunPosition& position, const fs::path& re
     if (fs::equivalent(path.parent_path(), folder_, ignored)) moved.insert(folder_ / path.filename());
   }
   if (moved.empty()) return;
-  const fs::path aside = make_new_directory(run_ / log::timestamp("superseded-%Y_%m_%d-%H_%M_%S"));
+  const fs::path aside = make_superseded_folder();
   for (const fs::path& path : moved) {
     const bool is_replaced = path == latest() && !resumed.empty();
     (is_replaced ? duplicate_file : move_file)(path, aside / path.filename());
     if (is_replaced) duplicate_file(resumed, path);
   }
   log::warning("Going back in this run. Its later or damaged checkpoints are now in ", aside.string());
+}
+
+void CheckpointFolder::set_aside(std::vector<fs::path> files, const std::string& reason) const {
+  std::erase_if(files, [](const fs::path& file) { return !fs::exists(file); });
+  if (files.empty()) return;
+  const fs::path aside = make_superseded_folder();
+  for (const fs::path& file : files) move_file(file, aside / file.filename());
+  log::warning(reason, ", and is now in ", aside.string());
+}
+
+fs::path CheckpointFolder::make_superseded_folder() const {
+  return make_new_directory(run_ / log::timestamp("superseded-%Y_%m_%d-%H_%M_%S"));
 }
 
 std::optional<RunPosition> position_in(const fs::path& checkpoint) try {

@@ -22,6 +22,7 @@ class CheckpointFolder {
   const fs::path& path() const { return folder_; }
   fs::path latest() const { return folder_ / kLatest; }
   fs::path numbered(int64_t epoch) const { return folder_ / concat("epoch_", epoch, ".pt"); }
+  fs::path best() const { return run_ / "best.pt"; }  // Outside, as `previous` is.
   fs::path results() const { return folder_ / "results.jsonl"; }
   int64_t count_results() const;
 
@@ -32,14 +33,18 @@ class CheckpointFolder {
   std::vector<fs::path> newest_first() const;
 
   void save_latest(const Value& checkpoint) const;
-  void save_best(const Value& checkpoint) const;  // As `<run>/best.pt`, which lies outside for the same reason.
+  void save_best(const Value& checkpoint) const;
   void save_numbered(int64_t epoch, const Value& checkpoint, bool delete_previous) const;
 
   // Moves those that are damaged or further on than `position` out of the way, so that the newest is that of the new
   // history. `resumed` then takes the place of a latest one, which job scripts look for by name.
   void rewind_to(const RunPosition& position, const fs::path& resumed, const std::vector<fs::path>& damaged) const;
 
+  // Moves those of `files` that are there out of the way, and warns with `reason`.
+  void set_aside(std::vector<fs::path> files, const std::string& reason) const;
+
  private:
+  fs::path make_superseded_folder() const;
   std::map<int64_t, fs::path> numbered_files() const;
   void keep_as_previous(const fs::path& file) const;
 

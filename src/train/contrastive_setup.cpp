@@ -20,7 +20,9 @@ class ContrastiveSetup : public Setup {
     if (options.contrastive.has_teacher()) find_teacher();
     if (checkpoint) return;
     resolved_.description.start.reset();
-    if (has_weights()) resolved_.description.start = {resolved_.source, fingerprint_of(resolved_.weight_files)};
+    if (has_weights())
+      resolved_.description.start = {resolved_.source, fingerprint_of(resolved_.weight_files),
+                                     resolved_.trained_as.value_or(config()).image_size()};
   }
 
   const std::string& model_name() const override { return resolved_.description.name; }
@@ -68,6 +70,8 @@ class ContrastiveSetup : public Setup {
     if (!config().decoder &&
         (given.contrastive_weight != defaults.contrastive_weight || given.caption_weight != defaults.caption_weight))
       log::warning("The --coca flags have no effect: ", model_name(), " has no decoder");
+    if (!config().decoder && options_.best_metric == "val_generative_loss")
+      fail_usage("--keep-best val_generative_loss is for a CoCa, and ", model_name(), " has no decoder");
     if (given.freeze_statistics && !config().has_batch_norm())
       log::info("--lock-image-freeze-bn-stats is not needed: a ViT has no BatchNorm");
     if (!given.freeze_statistics) remark_on_batch_norm(options_, config().has_batch_norm(), group_.size());

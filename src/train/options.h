@@ -96,6 +96,7 @@ struct RunOptions {
   std::string resume;            // A file, or "latest".
   bool resume_is_blank = false;  // As from a script's `--resume $(ls -t ...)` before there is a checkpoint.
   SaveOptions save;
+  bool evaluate_first = false;
   int64_t log_every_n_steps = 100;
   bool tensorboard = false;
   WandbOptions wandb;
@@ -129,7 +130,6 @@ struct TrainOptions {
   RunOptions run;
   EvalSets eval;
   EvalFrequency eval_frequency;
-  bool evaluate_first = false;
   std::string best_metric;  // By which best.pt is chosen. Empty for none; "auto" until the options are settled.
   double max_bad_fraction = 0.01;
   int64_t seed = 0;

@@ -77,7 +77,11 @@ void RemoteSync::fetch_records() const {
     s3_.download(concat(address_, "/", name.string()), file.file());
     file.commit();
   };
-  fetch("out.log", [&] { return holds_a_run() && s3_.list(address_).contains("out.log"); });
+  std::optional<decltype(listed_)> outside;
+  for (const char* name : {"out.log", "best.pt"}) {
+    fetch(name,
+          [&] { return holds_a_run() && (outside ? *outside : outside.emplace(s3_.list(address_))).contains(name); });
+  }
   fetch("checkpoints/results.jsonl", [&] { return listed_.contains("results.jsonl"); });
 }
 

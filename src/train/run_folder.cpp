@@ -42,7 +42,9 @@ void RunFolder::create(const std::string& default_name) {
   // An attempt that ended before its first save leaves nothing to lose, and so does not use up its name.
   const bool may_be_used = lock_ && goes_on;
   if (!lock_) take(logs / name());
-  if (!may_be_used && !fs::is_empty(checkpoints().path())) fail(root_.string(), advice);
+  const auto files = std::distance(fs::directory_iterator(checkpoints().path()), {});
+  const bool only_evaluated = options_.evaluate_first && files == 1 && checkpoints().count_results() == 1;
+  if (!may_be_used && files > 0 && !only_evaluated) fail(root_.string(), advice);
   if (remote_) remote_->fetch_records();
   if (options_.tensorboard) make_directories(tensorboard());
   log::copy_to(root_ / "out.log");
@@ -70,6 +72,11 @@ void RunFolder::write_params(std::map<std::string, std::string> params, bool rep
 
 void RunFolder::rewind_to(const RunPosition& position) {
   if (!is_kept()) return;
+  if (resume_file_.path.empty()) {
+    checkpoints().set_aside({checkpoints().best(), options_.evaluate_first ? checkpoints().results() : fs::path()},
+                            "What an earlier attempt evaluated does not count");
+    resume_file_.results = checkpoints().count_results();
+  }
   checkpoints().rewind_to(position, resume_file_.path, resume_file_.damaged);
   if (remote_) remote_->rewind_to(position);
   resume_file_.download.reset();

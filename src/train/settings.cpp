@@ -78,9 +78,12 @@ void check_contrastive_options(const TrainOptions& options) {
 void settle_evaluations(TrainOptions& options) {
   if (!options.has_training_data()) {
     options.best_metric.clear();
+    options.run.evaluate_first = false;
   } else if (options.eval.has_pairs() || options.eval.has_zero_shot()) {
     if (!options.best_metric.empty()) options.best_metric = choose_metric(options);
-  } else if (options.evaluate_first || !options.best_metric.empty()) {
+    if (!options.best_metric.empty() && (!options.run.keeps_logs() || options.run.save.is_off()))
+      log::warning("--keep-best has no effect, since nothing is saved");
+  } else if (options.run.evaluate_first || !options.best_metric.empty()) {
     log::warning(
         "There is no --val-data, so nothing will show whether the model gets better, and no best checkpoint is kept");
     options.best_metric.clear();

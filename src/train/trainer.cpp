@@ -267,19 +267,20 @@ void Trainer::save_and_evaluate() {
 
 // A run that was stopped before its first step may have done so already.
 void Trainer::evaluate_first() {
-  if (!options_.evaluate_first || step() > 0 || !task_.has_evaluation(0, /*is_last=*/false)) return;
+  if (!options_.run.evaluate_first || step() > 0 || !task_.has_evaluation(0, /*is_last=*/false)) return;
   if (!on_any_rank(group_, outputs_.folder.resume_file().results > 0)) evaluate();
 }
 
 // The best state is saved before its result is recorded, so a kill between the two only repeats this.
 void Trainer::evaluate() {
   const Json metrics = task_.evaluate(epochs_begun(), is_at_end());
-  if (const std::string& key = options_.best_metric; !key.empty()) {
+  if (const std::optional<Score> score = score_of(metrics, options_)) {
     const RunFolder& folder = outputs_.folder;
-    bool is_better = false;
-    together(group_, [&] { is_better = folder.is_kept() && is_best(metrics, key, folder.checkpoints().results()); });
-    saver_.save({.step = step(), .best = on_any_rank(group_, is_better)});
-    if (metrics.contains(key) && !is_better && folder.is_kept()) log::info("best.pt stays: it has a better ", key);
+    bool is_best = false;
+    wait_for_lead(group_, [&] { is_best = folder.is_kept() && beats_best(*score, folder.checkpoints()); });
+    score_ = score;
+    saver_.save({.step = step(), .best = on_any_rank(group_, is_best)});
+    score_.reset();
   }
   together(group_, [&] { outputs_.reporter.evaluation(epochs_begun(), metrics); });
   results_before_.reset();
@@ -306,6 +307,7 @@ Value Trainer::checkpoint(bool snapshot) {
                           .precision = parameters.runtime().precision,
                           .run_id = outputs_.run_id,
                           .results_before = results_before_,
+                          .score = score_,
                           .optimizer = std::move(optimizer),
                           .scaler = scaler ? scaler->state() : Value()},
                          snapshot ? copy_to_host(live, snapshot_) : live);

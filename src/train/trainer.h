@@ -71,6 +71,7 @@ class Trainer {
   RunPosition position_;
   std::vector<RunPosition> unjudged_;       // Where each update started whose outcome has not been looked at.
   std::optional<int64_t> results_before_;   // As in TrainingState.
+  std::optional<Score> score_;              // While the best state is being saved.
   std::optional<RunPosition> last_proved_;  // The last state that gave a finite loss and gradient.
   bool is_updating_ = false;                // The weights are not those of `position_`.
   int64_t skipped_in_a_row_ = 0;            // While there are any, the weights are in doubt and overwrite nothing.

@@ -2,6 +2,7 @@
 
 import json
 
+import open_clip
 import pytest
 import torch
 from families import COCA, FAMILIES, RESNET, changed, embeddings, peer_embeddings, siglip
@@ -141,3 +142,13 @@ def test_int8_stays_close(family, request, pairs_for, tmp_path):
         embeddings((*model.flags, "--precision", p), pairs_for(model), tmp_path) for p in ["fp32", "int8"]
     )
     assert 1e-5 < relative_error(rounded, exact) < 0.05
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["ViT-B-16-SigLIP", "coca_ViT-B-32"])
+def test_at_full_size(name, make_model, make_pairs, tokenizer_folder, tmp_path):
+    config, is_siglip = open_clip.get_model_config(name), "SigLIP" in name
+    model = make_model(
+        changed(config, text={"hf_tokenizer_name": str(tokenizer_folder)} if is_siglip else {}), name + "-copy"
+    )
+    assert_like_open_clip(model, make_pairs(2, (224, 224)), tmp_path, *["--siglip"] * is_siglip, "--lr", 1e-4)

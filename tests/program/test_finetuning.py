@@ -24,7 +24,7 @@ def best(folder):
 
 
 def test_the_recipe(tune, tmp_path):
-    assert "WARNING" not in run(*tune).stderr
+    assert "WARNING" not in run(*tune, "--keep-best", "clip_val_loss").stderr
     rates = scalars(tmp_path / "a")["train/lr"]
     assert [rates[0], rates[1], max(rates.values())] == pytest.approx([0.5e-5, 1e-5, 1e-5]) and len(rates) == 20
     rows = results(tmp_path / "a")
@@ -38,14 +38,13 @@ def test_a_wrecked_model_does_not_replace_the_best(tune, make_pairs, tiny, tmp_p
     rows = zip(pairs.images, pairs.captions[::-1], strict=True)
     pairs.table.write_text("filepath\ttitle\n" + "".join(f"{path}\t{text}\n" for path, text in rows))
     job = (*tune, "--val-data", pairs.table, "--lr", 3e-3, "--epochs", 12, "--save-frequency", 1, "--resume", "latest")
-    job += ("--nproc", 2, "--shard-optimizer")
-    run(*job, "--stop-after-steps", 21)
-    assert "best.pt stays" in run(*job).stderr
-    losses = [row["clip_val_loss"] for row in results(tmp_path / "a")]
-    epoch = losses.index(min(losses))
-    assert len(losses) == 13 and epoch < 10 and best(tmp_path / "a")["epoch"] == epoch
+    run(*job, "--nproc", 2, "--shard-optimizer", "--stop-after-steps", 21)
+    assert "best.pt stays" in run(*job, "--batch-size", 8).stderr
+    ranks = [row["text_to_image_mean_rank"] for row in results(tmp_path / "a")]
+    epoch = ranks.index(min(ranks))
+    assert len(ranks) == 13 and epoch < 10 and best(tmp_path / "a")["epoch"] == epoch
     metrics = run("eval", "--pretrained", tmp_path / "a/best.pt", "--val-data", pairs.table, "--batch-size", 4).stdout
-    assert json.loads(metrics)["clip_val_loss"] == pytest.approx(min(losses), abs=1e-5)
+    assert json.loads(metrics)["text_to_image_mean_rank"] == min(ranks)
 
 
 def test_the_starting_weights_can_be_the_best(tune, tiny, tmp_path):
@@ -54,8 +53,39 @@ def test_the_starting_weights_can_be_the_best(tune, tiny, tmp_path):
     assert_same_weights(best(tmp_path / "a")["state_dict"], tiny.peer.state_dict())
 
 
+def test_a_best_that_cannot_be_compared_is_kept_aside(tune, tmp_path):
+    job, folder = (
+        (*tune, "--lr", 1e-3, "--epochs", 4, "--resume", "latest", "--keep-best", "clip_val_loss"),
+        tmp_path / "a",
+    )
+    run(*job, "--keep-best", "none", "--stop-after-steps", 4)
+    run(*job, "--stop-after-steps", 8)
+    assert best(folder)["diptych"]["score"] == {
+        "measure": "clip_val_loss at batch 4",
+        "value": results(folder)[2]["clip_val_loss"],
+    }
+    assert "not chosen by clip_val_loss at batch 2" in run(*job, "--batch-size", 2, "--accum-freq", 2).stderr
+    epoch = best(folder)["epoch"]
+    shutil.rmtree(folder / "checkpoints")
+    run(*tune, "--stop-after-steps", 1)
+    assert sorted(best(file.parent)["epoch"] for file in folder.glob("superseded-*/best.pt")) == [2, epoch]
+    assert epoch > 2
+    assert best(folder)["epoch"] == 0
+
+
+def test_an_attempt_that_only_evaluated_leaves_its_name_free(tune, make_pairs, tmp_path):
+    broken = make_pairs(16)
+    for image in broken.images:
+        image.write_text("no picture")
+    error_of(*tune, "--train-data", broken.table)
+    assert len(results(tmp_path / "a")) == 1
+    run(*tune, "--epochs", 1, "--val-data", make_pairs(5).table)
+    assert [(row["epoch"], row["num_samples"]) for row in results(tmp_path / "a")] == [(0, 5), (1, 5)]
+    assert "already holds a run" in error_of(*tune)
+
+
 def test_what_cannot_be_done_is_said(tune, tmp_path):
-    assert "'top1' is not one of clip_val_loss, " in error_of(*tune, "--keep-best", "top1", status=2)
+    assert "'top1' is not one of text_to_image_mean_rank, " in error_of(*tune, "--keep-best", "top1", status=2)
     log = run(*tune, "--val-data", "", "--epochs", 1, "--warmup", 5).stderr
     assert "no best checkpoint is kept" in log and "The warm-up (5 steps) is longer than the run (4)" in log
     run(*tune, "--name", "b", "--epochs", 1, "--keep-best", "none", "--eval-first", "false")
@@ -88,6 +118,42 @@ def test_open_clip_loads_a_blend(family, flags, request, pairs, tmp_path):
         torch.testing.assert_close(peer.state_dict()[key], expected, rtol=1e-6, atol=1e-7)
     expected = peer_embeddings(peer, transform, open_clip.get_tokenizer(name), pairs)
     assert (embeddings(("--model", name), pairs, tmp_path) - expected).abs().max() < 1e-5
+
+
+def test_a_blend_resizes_the_start_as_the_run_did(tiny, pairs, tmp_path):
+    run("export", *tiny.flags, "--force-image-size", 16, 64, "--output", tmp_path / "wide")
+    flags = (
+        "--pretrained",
+        tmp_path / "wide",
+        "--force-image-size",
+        64,
+        16,
+        "--lr",
+        0,
+        "--logs",
+        tmp_path,
+        "--name",
+        "a",
+    )
+    run("train", *steps_on(pairs, 1), *flags)
+    run("export", "--pretrained", tmp_path / "a/checkpoints/epoch_1.pt", "--blend", 0, "--output", tmp_path / "out")
+    key = "visual.positional_embedding"
+    wide, tall = (load_file(tmp_path / name / "open_clip_model.safetensors")[key] for name in ["wide", "out"])
+    assert torch.equal(tall, checkpoint(tmp_path / "a", 1)["state_dict"][key]) and not torch.equal(tall, wide)
+
+
+def test_an_export_says_if_open_clip_cannot_load_it(tiny_rn, tiny_coca, tmp_path):
+    assert (
+        "Only diptych" in run("export", *tiny_rn.flags, "--force-image-size", 64, 32, "--output", tmp_path / "a").stderr
+    )
+    assert (
+        "WARNING"
+        not in run("export", *tiny_coca.flags, "--force-context-length", 30, "--output", tmp_path / "b").stderr
+    )
+    logits = open_clip.create_model(f"local-dir:{tmp_path / 'b'}")(torch.zeros(1, 3, 32, 32), torch.ones(1, 30).long())[
+        "logits"
+    ]
+    assert logits.shape[1] == 29
 
 
 def test_a_blend_needs_the_weights_that_the_run_began_with(tiny, pairs, tmp_path):

@@ -107,3 +107,13 @@ def test_a_remote_that_does_not_work_is_reported_first(s3, train, pairs, tmp_pat
         assert "aws has been silent" in error_of(*job, "--stall-timeout", 1, env=s3 | hung)
     assert "cannot start aws" in error_of(*job, env={"PATH": str(tmp_path)})
     assert not (tmp_path / "run").exists()
+
+
+def test_the_best_checkpoint_comes_back_with_the_run(s3, train, pairs, tmp_path):
+    job = (*train, "--train-data", pairs.table, "--val-data", pairs.table, "--lr", 0, "--eval-first", "--keep-best")
+    job += ("--remote-sync", "s3://bucket/best", "--resume", "latest")
+    run(*job, "--stop-after-steps", 1, env=s3)
+    first = (tmp_path / "run/best.pt").read_bytes()
+    shutil.rmtree(tmp_path / "run")
+    assert "best.pt stays" in run(*job, env=s3).stderr
+    assert (tmp_path / "run/best.pt").read_bytes() == first

@@ -139,6 +139,13 @@ def test_a_checkpoint_keeps_its_sizes_and_its_bias(tiny, pairs, tmp_path):
     assert torch.equal(embeddings(saved, pairs, tmp_path), named)
 
 
+def test_a_resume_cannot_add_a_logit_bias(tiny, pairs, tmp_path):
+    job = ("train", *tiny.flags, *steps_on(pairs, 2), "--logs", tmp_path, "--name", "a", "--resume", "latest")
+    unset = "distill-model distill-pretrained force-image-size force-context-length force-patch-dropout momentum"
+    run(*job, "--stop-after-steps", 1, *(f"--{flag}=None" for flag in unset.split()))
+    assert "Leave --siglip out" in error_of(*job, "--siglip")
+
+
 def test_a_custom_text_tower(tiny, pairs, tmp_path):
     assert_trains_alike(
         tiny, pairs, tmp_path, "--force-custom-text", start=create_peer(tiny, force_custom_text=True)[0]
