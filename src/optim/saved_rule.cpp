@@ -75,8 +75,8 @@ Value describe_group(const UpdateRule& rule, bool is_adapted, int64_t steps, Val
   Value::Dict group = rule.method == Method::kSgd        ? describe_sgd(rule)
                       : rule.method == Method::kTimmLamb ? describe_timm_lamb(rule, steps)
                                                          : describe_adam(rule);
-  if (rule.method == Method::kLamb) group.push_back({"max_weight_norm", is_adapted ? kLambNormCap : 0.0});
-  group.push_back({"params", std::move(indices)});
+  if (rule.method == Method::kLamb) group.emplace_back("max_weight_norm", is_adapted ? kLambNormCap : 0.0);
+  group.emplace_back("params", std::move(indices));
   return group;
 }
 
