@@ -5,6 +5,7 @@ option(DIPTYCH_TESTS "Define the test programs, which the `tests` target builds"
 set(DIPTYCH_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for wherever LibTorch and nvcc allow")
 option(DIPTYCH_WITH_TORCH "Build the parts that use LibTorch, and so the program" ON)
 option(DIPTYCH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(DIPTYCH_FUZZ "Define the `fuzzer` target, which needs Clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -26,6 +27,9 @@ add_link_options(LINKER:--disable-new-dtags)
 if(DIPTYCH_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(DIPTYCH_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 if(DIPTYCH_WITH_TORCH)

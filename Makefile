@@ -1,5 +1,5 @@
 # Every target sets up what it needs, under .deps/ and build/, without root.
-.PHONY: build demo python test bench offline-bundle lint format sanitize clean
+.PHONY: build demo install package python test bench offline-bundle lint format sanitize fuzz clean
 .DELETE_ON_ERROR:
 
 ENV := $(CURDIR)/.deps/env
@@ -14,6 +14,9 @@ DEVICE ?= cpu
 CUDA_PYTHON ?= .deps/cuda/bin/python
 # That of the machine which gets the offline bundle.
 BUNDLE_PYTHON ?= 3.12
+PREFIX ?= $(HOME)/.local
+# For each parser.
+FUZZ_SECONDS ?= 60
 
 OWN_PATH := $(PATH)
 export PATH := $(ENV)/bin:$(PATH)
@@ -30,7 +33,7 @@ CONFIGURE = $(ENV)/bin/cmake -S . -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PA
 	-DPython_EXECUTABLE="$(ENV)/bin/python" \
 	-DCMAKE_C_COMPILER="$(ENV)/bin/gcc" -DCMAKE_CXX_COMPILER="$(ENV)/bin/g++" \
 	-DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV)/bin/ccache"
-SOURCES = $(shell find bench include src tests -name '*.cpp' -o -name '*.cu' -o -name '*.h')
+SOURCES = $(shell find bench examples include src tests -name '*.cpp' -o -name '*.cu' -o -name '*.h')
 NEED_INPUTS = @test -n "$(PHOTOS)" -a -n "$(CAPTIONS)" || { echo "usage: make $@ PHOTOS=folder CAPTIONS=file" >&2; exit 2; }
 
 ifeq ($(DEVICE),cpu)
@@ -46,6 +49,20 @@ build:
 	@echo "error: DEVICE is cpu or cuda. For any other, see docs/devices.md." >&2; exit 2
 endif
 
+# With every library that it loads, so it needs neither this folder nor conda.
+install: build
+	@test $(DEVICE) = cpu || { echo "error: for a GPU, install with pip. See docs/install.md." >&2; exit 2; }
+	prefix="$(PREFIX)"; prefix=$$(realpath -m "$$(echo "$$prefix" | sed "s|^~/|$$HOME/|")"); \
+		rm -f "$$prefix/bin/diptych" "$$prefix/lib/diptych/libdiptych.so" && \
+		$(ENV)/bin/cmake --install build --prefix "$$prefix" && \
+		$(ENV)/bin/python scripts/bundle_libraries.py $(ENV) "$$prefix"
+
+package: build
+	name=$$(build/bin/diptych --version | tr ' ' -)-linux-x86_64; rm -rf build/package && \
+		$(MAKE) install PREFIX=build/package/$$name && \
+		tar --owner=0 --group=0 -C build/package -czf build/$$name.tar.gz $$name && rm -r build/package && \
+		echo "Wrote build/$$name.tar.gz"
+
 # The package, as a user installs it, but from the objects that are built already.
 python: build/build.ninja
 	test -e build/python || $(ENV)/bin/python -m venv --system-site-packages build/python
@@ -60,7 +77,7 @@ offline-bundle: .deps/libraries/.created
 demo: build
 	@examples/fashion_mnist/run.sh build/bin/diptych build/demo
 
-test: build .deps/services/.created
+test: build .deps/services/.created .deps/clip_benchmark/.created
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target tests
 	$(MAKE) python
 	build/bin/core_tests --gtest_brief=1
@@ -88,6 +105,12 @@ sanitize: build/sanitize/build.ninja
 	$(ENV)/bin/cmake --build build/sanitize -j $(JOBS) --target tests
 	build/sanitize/bin/core_tests --gtest_brief=1
 
+fuzz: build/fuzz/build.ninja
+	$(ENV)/bin/cmake --build build/fuzz -j $(JOBS) --target fuzzer
+	cd build/fuzz && bin/fuzzer | xargs -P $(JOBS) -I NAME sh -c 'FUZZ=NAME bin/fuzzer corpus/NAME -artifact_prefix=NAME- \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=10 -rss_limit_mb=2048 > NAME.log 2>&1; s=$$?; \
+		echo "NAME: $$(tail -n 1 NAME.log)"; exit $$s'
+
 clean:
 	rm -rf build
 
@@ -96,6 +119,10 @@ build/build.ninja: .deps/env/.created
 
 build/sanitize/build.ninja: .deps/env/.created
 	$(CONFIGURE) -B build/sanitize -DDIPTYCH_SANITIZE=ON -DDIPTYCH_WITH_TORCH=OFF
+
+build/fuzz/build.ninja: .deps/env/.created .deps/fuzz/.created
+	$(CONFIGURE) -B build/fuzz -DDIPTYCH_SANITIZE=ON -DDIPTYCH_WITH_TORCH=OFF -DDIPTYCH_FUZZ=ON \
+		-DCMAKE_C_COMPILER="$(CURDIR)/.deps/fuzz/bin/clang" -DCMAKE_CXX_COMPILER="$(CURDIR)/.deps/fuzz/bin/clang++"
 
 .deps/env/.created: environment.yml
 	scripts/create_env.sh $< $(@D)
@@ -113,8 +140,18 @@ build/sanitize/build.ninja: .deps/env/.created
 	scripts/create_env.sh $< $(@D)
 	touch $@
 
+.deps/fuzz/.created: .ci/fuzz.yml
+	scripts/create_env.sh $< $(@D)
+	touch $@
+
 .deps/services/.created: .ci/services.yml
 	scripts/create_env.sh $< $(@D)
+	touch $@
+
+# Without its requirements, which would bring in a second PyTorch.
+.deps/clip_benchmark/.created: .deps/env/.created
+	$(ENV)/bin/python -m pip install --quiet --upgrade --no-deps --target $(@D) clip_benchmark==1.6.2
+	$(ENV)/bin/python -m pip install --quiet --upgrade --target $(@D) requests
 	touch $@
 
 .deps/peers/.created: bench/requirements.txt .deps/env/.created

@@ -9,6 +9,7 @@ dependencies:
   - ninja=1.13
   - ccache=4.14
   - pkg-config=0.29
+  - patchelf=0.17
   # Libraries
   - libtorch=2.10.0=cpu_mkl*
   - mkl=2025.3
@@ -17,6 +18,8 @@ dependencies:
   - libpng=1.6
   - libwebp-base=1.6
   - giflib=5.2
+  - libtiff=4.7
+  - libavif=1.4
   - libarchive=3.8
   - libcurl=8.23
   - openssl=3.6
@@ -39,6 +42,7 @@ dependencies:
   - ftfy=6.3
   - numpy=2.3  # open_clip's zero-shot accuracy fails on newer ones
   - pandas=3.0
+  - scikit-learn=1
   - webdataset=1.0
   - braceexpand=0.1
   - tensorboard=2.20

@@ -11,10 +11,12 @@ import sys
 from pathlib import Path
 
 PACKAGES = {
-    *"cli11 giflib libarchive libcurl libhwy libjpeg-turbo libpng libutf8proc libwebp-base".split(),
-    *"libsentencepiece nlohmann_json openssl pcre2 yaml-cpp zlib".split(),
+    *"cli11 giflib libarchive libavif libavif16 libcurl libhwy libjpeg-turbo libpng libtiff".split(),
+    *"libsentencepiece libutf8proc libwebp-base nlohmann_json openssl pcre2 yaml-cpp zlib".split(),
 }
-WANTED = re.compile(r"include/.*|(lib|share)/cmake/(?!libjpeg|pcre2|WebP|PNG|OpenSSL|CURL|zlib).*|lib/[^/]*\.so[.\d]*")
+WANTED = re.compile(
+    r"include/.*|(lib|share)/cmake/(?!libjpeg|pcre2|WebP|PNG|OpenSSL|CURL|zlib|tiff|libavif).*|lib/[^/]*\.so[.\d]*"
+)
 
 
 def copy(source: Path, environment: Path, prefix: Path) -> None:
@@ -28,6 +30,13 @@ def copy(source: Path, environment: Path, prefix: Path) -> None:
         copy(source.parent / source.readlink(), environment, prefix)
 
 
+def libraries_loaded_by(files: list[Path], environment: Path) -> set[Path]:
+    """Those of the environment, under the names that they are asked for by."""
+    listing = subprocess.check_output(["ldd", *files], text=True)
+    loaded = [Path(path).parent.resolve() / Path(path).name for path in re.findall(r"=> (/.*) \(", listing)]
+    return {path for path in loaded if path.is_relative_to(environment)}
+
+
 def main() -> None:
     environment, prefix = (Path(argument).resolve() for argument in sys.argv[1:])
     shutil.rmtree(prefix, ignore_errors=True)
@@ -35,9 +44,7 @@ def main() -> None:
     files = [name for record in records if record["name"] in PACKAGES for name in record["files"]]
     # They were built with a newer C++ library than the system's compiler may bring, and the linker must see that one.
     wanted = [environment / name for name in [*filter(WANTED.fullmatch, files), "lib/libstdc++.so"]]
-    needed = subprocess.check_output(["ldd", *(path for path in wanted if path.suffix == ".so")], text=True)
-    loaded = [Path(os.path.normpath(path)) for path in re.findall(r"=> (/.*) \(", needed)]
-    for path in wanted + [path for path in loaded if path.is_relative_to(environment)]:
+    for path in [*wanted, *libraries_loaded_by([path for path in wanted if path.suffix == ".so"], environment)]:
         copy(path, environment, prefix)
 
 

@@ -1,4 +1,3 @@
-include(GNUInstallDirs)
 include(../cmake/embed_resources.cmake)
 
 function(diptych_sources variable)
@@ -18,7 +17,9 @@ find_package(JPEG REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PNG REQUIRED)
+find_package(TIFF 4.5 MODULE REQUIRED)
 find_package(ZLIB REQUIRED)
+find_library(AVIF_LIBRARY avif REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
@@ -26,7 +27,7 @@ find_library(WEBP_LIBRARY webp REQUIRED)
 find_library(WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
 find_library(YAML_LIBRARY yaml-cpp REQUIRED)
 
-diptych_sources(core_sources base io text image formats kernels data bench)
+diptych_sources(core_sources base io text image formats kernels data bench report)
 add_library(diptych_core STATIC ${core_sources})
 file(GLOB resources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/resources/*")
 diptych_embed_resources(diptych_core ${resources})
@@ -39,9 +40,9 @@ if(hwy_VERSION VERSION_GREATER_EQUAL 1.3)
 endif()
 target_link_libraries(diptych_core
   PUBLIC Threads::Threads nlohmann_json::nlohmann_json hwy::hwy
-  PRIVATE CURL::libcurl GIF::GIF JPEG::JPEG LibArchive::LibArchive OpenSSL::Crypto PNG::PNG ZLIB::ZLIB
-          ${PCRE2_LIBRARY} ${SENTENCEPIECE_LIBRARY} ${UTF8PROC_LIBRARY} ${WEBP_DEMUX_LIBRARY} ${WEBP_LIBRARY}
-          ${YAML_LIBRARY})
+  PRIVATE CURL::libcurl GIF::GIF JPEG::JPEG LibArchive::LibArchive OpenSSL::Crypto PNG::PNG TIFF::TIFF ZLIB::ZLIB
+          ${AVIF_LIBRARY} ${PCRE2_LIBRARY} ${SENTENCEPIECE_LIBRARY} ${UTF8PROC_LIBRARY} ${WEBP_DEMUX_LIBRARY}
+          ${WEBP_LIBRARY} ${YAML_LIBRARY})
 
 if(NOT DIPTYCH_WITH_TORCH)
   return()
@@ -80,7 +81,7 @@ if(DIPTYCH_CUDA)
     "DIPTYCH_CUDA_BUILD=\"nvcc ${CMAKE_CUDA_COMPILER_VERSION} for ${architectures}\"")
 endif()
 
-# ---- The two fronts ----
+# ---- The fronts: the program, the C++ library and the Python module ----
 find_package(CLI11 2.1 REQUIRED)
 diptych_sources(command_sources cli)
 list(FILTER command_sources EXCLUDE REGEX "/main.cpp$")
@@ -90,8 +91,17 @@ target_link_libraries(diptych_commands PUBLIC diptych PRIVATE CLI11::CLI11)
 add_executable(diptych_cli cli/main.cpp)
 set_target_properties(diptych_cli PROPERTIES OUTPUT_NAME diptych)
 target_link_libraries(diptych_cli PRIVATE diptych_commands diptych)
-install(TARGETS diptych_cli)
-install(FILES ../NOTICE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
+
+add_library(diptych_shared SHARED)
+add_library(diptych::diptych ALIAS diptych_shared)
+set_target_properties(diptych_shared PROPERTIES OUTPUT_NAME diptych EXPORT_NAME diptych)
+target_link_libraries(diptych_shared PRIVATE diptych)
+target_compile_features(diptych_shared INTERFACE cxx_std_17)
+target_include_directories(diptych_shared INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:include>")
+# It may need a newer C++ library than that of a user's compiler. That one then lies beside it, on the program's run path.
+target_link_options(diptych_shared INTERFACE LINKER:--allow-shlib-undefined LINKER:--disable-new-dtags)
+include(../cmake/install.cmake)
 
 if(SKBUILD OR DIPTYCH_TESTS)
   # Stores and process groups pass between this module and PyTorch's, so it needs the pybind11 that PyTorch brings.

@@ -10,11 +10,18 @@ endfunction()
 
 add_custom_target(tests)
 
-diptych_sources(core_test_sources base io text image formats kernels data bench)
-diptych_test_program(core_tests "diptych_core;GTest::gtest_main" ${core_test_sources} support/files.cpp)
+diptych_sources(core_test_sources base io text image formats kernels data bench report)
+diptych_test_program(core_tests "diptych_core;GTest::gtest_main" ${core_test_sources} support/files.cpp
+  fuzz/parsers.cpp fuzz/parsers_test.cpp)
 # Only one source knows the path, so that checkouts in different folders share the other objects.
 set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS DIPTYCH_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+
+if(DIPTYCH_FUZZ)
+  add_executable(fuzzer fuzz/main.cpp fuzz/parsers.cpp)
+  target_include_directories(fuzzer PRIVATE .)
+  target_link_libraries(fuzzer PRIVATE diptych_core -fsanitize=fuzzer)
+endif()
 
 if(DIPTYCH_WITH_TORCH)
   diptych_sources(torch_test_sources ops dist models optim losses eval)

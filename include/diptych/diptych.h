@@ -12,14 +12,16 @@ namespace diptych {
 class Model {
  public:
   // Takes what `--model` and `--pretrained` take. Either may be empty where that flag may be left out.
-  static Model load(const std::string& model, const std::string& pretrained = "");
+  [[gnu::visibility("default")]] static Model load(const std::string& model, const std::string& pretrained = "");
 
   // With the start and end tokens, and without padding.
-  std::vector<int32_t> tokenize(std::string_view text) const;
+  [[gnu::visibility("default")]] std::vector<int32_t> tokenize(std::string_view text) const;
 
   // One unit-length embedding for each input.
-  std::vector<std::vector<float>> encode_texts(const std::vector<std::string>& texts) const;
-  std::vector<std::vector<float>> encode_images(const std::vector<std::string>& paths) const;
+  [[gnu::visibility("default")]] std::vector<std::vector<float>> encode_texts(
+      const std::vector<std::string>& texts) const;
+  [[gnu::visibility("default")]] std::vector<std::vector<float>> encode_images(
+      const std::vector<std::string>& paths) const;
 
  private:
   struct Impl;

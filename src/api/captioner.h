@@ -6,8 +6,8 @@
 namespace diptych {
 
 // Gives `take` each image's name and its caption, in the order of the input.
-void caption_images(const InferenceOptions& options, const std::vector<std::string>& addresses,
-                    const TableOptions& table, const SearchOptions& search,
-                    const std::function<void(const std::string&, const std::string&)>& take);
+[[nodiscard]] Faults caption_images(const InferenceOptions& options, const std::vector<std::string>& addresses,
+                                    const TableOptions& table, const SearchOptions& search,
+                                    const std::function<void(const std::string&, const std::string&)>& take);
 
 }  // namespace diptych

@@ -5,7 +5,6 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>
 
-#include "api/embedding_writer.h"
 #include "data/indexed_source.h"
 
 namespace diptych {
@@ -25,6 +24,12 @@ class OwnModes {
 };
 
 }  // namespace
+
+at::Tensor finite_on_host(const at::Tensor& embeddings) {
+  at::Tensor rows = embeddings.cpu();
+  if (!std::isfinite(rows.sum().item<double>())) fail("the model's embeddings are not finite");
+  return rows;
+}
 
 Embedder::Embedder(const ModelRequest& model, const RuntimeOptions& runtime) {
   const Runtime chosen = choose_runtime(runtime);

@@ -4,6 +4,9 @@
 
 namespace diptych {
 
+// Fails unless they are finite.
+at::Tensor finite_on_host(const at::Tensor& embeddings);
+
 // A model for other programs to call, from any of their threads. The C++ and the Python API are fronts of this.
 class Embedder {
  public:

@@ -3,19 +3,25 @@
 #include "base/log.h"
 #include "device/transfer.h"
 #include "formats/safetensors.h"
+#include "io/new_folder.h"
+#include "models/classifier.h"
 #include "models/clip.h"
 #include "models/siglip_names.h"
+#include "models/transformers_files.h"
 #include "models/weights.h"
 
 namespace diptych {
 namespace {
 
-constexpr const char* kConfigFile = "open_clip_config.json";
-constexpr const char* kWeightsFile = "open_clip_model.safetensors";
+struct Folder {
+  Files files;
+  std::string weights_name;
+  StateDict weights;
+};
 
-StateDict state_of(const Clip& model) {
-  StateDict state = model.parameters().buffers();
-  for (const auto& parameter : model.parameters().all()) state[parameter->name()] = parameter->value();
+StateDict state_of(const ParameterStore& parameters) {
+  StateDict state = parameters.buffers();
+  for (const auto& parameter : parameters.all()) state[parameter->name()] = parameter->value();
   return state;
 }
 
@@ -34,7 +40,7 @@ StateDict starting_state(const ModelDescription& model, const ExportOptions& opt
   }
   ResolvedModel start{.description = model, .weight_files = files};
   if (model.start) start.trained_as.emplace(model.config).set_image_size(model.start->image_size);
-  return state_of(*load_clip(start, Runtime()));
+  return state_of(load_clip(start, Runtime())->parameters());
 }
 
 bool open_clip_can_build(const ModelDescription& model) {
@@ -45,30 +51,44 @@ bool open_clip_can_build(const ModelDescription& model) {
          named_siglip(vision.at("timm_model_name")) == std::get<SiglipTowerConfig>(model.config.image);
 }
 
+Folder clip_folder(const ExportOptions& options) {
+  const std::unique_ptr<Clip> model = load_clip(resolve_model(options.model), Runtime());
+  const ModelDescription& description = model->description();
+  StateDict state = state_of(model->parameters());
+  if (const std::optional<double> share = options.blend) {
+    for (const auto& [name, start] : starting_state(description, options)) {
+      if (start.is_floating_point()) state[name] = start.lerp(state.at(name), *share);
+    }
+  }
+  if (options.format == ExportFormat::kTransformers)
+    return {clip_model_files(description.config, description.preprocess), "model.safetensors", to_transformers(state)};
+
+  if (!open_clip_can_build(description))
+    log::warning("Only diptych loads it: open_clip has no config for this image tower");
+  Files files = description.tokenizer_files ? *description.tokenizer_files : Files();
+  const Json config{{"model_cfg", description.model_cfg}, {"preprocess_cfg", preprocess_json(description.preprocess)}};
+  files["open_clip_config.json"] = config.dump(2) + "\n";
+  return {files, "open_clip_model.safetensors", state};
+}
+
+Folder classifier_folder(const ExportOptions& options) {
+  if (options.blend || options.format == ExportFormat::kOpenClip)
+    fail_usage("--blend and --format open_clip are for CLIP models, and this is a classifier");
+  const std::unique_ptr<Classifier> model = load_classifier(resolve_classifier(options.model, {}), Runtime());
+  return {vit_model_files(model->config()), "model.safetensors", to_transformers_vit(state_of(model->parameters()))};
+}
+
 }  // namespace
 
 void export_model(const ExportOptions& options) {
-  if (fs::exists(options.output) && (!fs::is_directory(options.output) || !fs::is_empty(options.output)))
-    fail(options.output.string(), " is there already. Give --output a new or an empty folder.");
-  const std::unique_ptr<Clip> model = load_clip(resolve_model(options.model), Runtime());
-  const ModelDescription& description = model->description();
-  const StateDict start = options.blend ? starting_state(description, options) : StateDict();
+  NewFolder output(options.output);
+  const Folder folder = names_classifier(options.model) ? classifier_folder(options) : clip_folder(options);
   std::map<std::string, HostTensor> tensors;
-  for (const auto& [name, tensor] : state_of(*model)) {
-    const bool blends = options.blend && tensor.is_floating_point();
-    tensors[name] = to_host(blends ? start.at(name).lerp(tensor, *options.blend) : tensor);
-  }
-
-  make_directories(options.output);
-  write_safetensors(options.output / kWeightsFile, tensors);
-  if (description.tokenizer_files) {
-    for (const auto& [name, bytes] : *description.tokenizer_files) write_file_atomically(options.output / name, bytes);
-  }
-  const Json config{{"model_cfg", description.model_cfg}, {"preprocess_cfg", preprocess_json(description.preprocess)}};
-  write_file_atomically(options.output / kConfigFile, config.dump(2) + "\n");
+  for (const auto& [name, tensor] : folder.weights) tensors[name] = to_host(tensor);
+  write_safetensors(output / folder.weights_name, tensors);
+  for (const auto& [name, bytes] : folder.files) write_file_atomically(output / name, bytes);
+  output.commit();
   log::info("Wrote ", options.output.string());
-  if (!open_clip_can_build(description))
-    log::warning("Only diptych loads it: open_clip has no config for this image tower");
 }
 
 }  // namespace diptych

@@ -17,18 +17,29 @@ struct InferenceOptions {
   ClassifierChanges changes;
 };
 
-// Spreads the work over the ranks, and gives the result to `report` on the first. If they were not all started with the
-// same `command`, as in a sweep under one srun, or cannot meet, each works and reports by itself.
-void evaluate_on_ranks(LaunchOptions launch, const InferenceOptions& options, const EvalSets& sets,
-                       const std::string& command, const std::function<void(const Json&)>& report);
+class Group;
+struct ResolvedModel;
+struct Runtime;
 
-// In order, showing the progress under `title`.
-void for_each_image_batch(const std::vector<std::unique_ptr<Source>>& sources, const LoaderOptions& options,
-                          const std::string& title, const std::function<void(const Batch&)>& take);
+// Runs `job` on all ranks together. If they were not all started with the same `command`, as in a sweep under one srun,
+// or cannot meet, each runs it by itself.
+void share_job(LaunchOptions launch, const std::function<std::string()>& command,
+               const std::function<void(const Group&)>& job);
 
-// Each writes unit-length rows to `output`, an .npy file, and their names to the .txt file beside it.
-void embed_images(const InferenceOptions& options, const std::vector<std::string>& addresses, const TableOptions& table,
-                  const fs::path& output);
-void embed_texts(const InferenceOptions& options, const fs::path& lines, const fs::path& output);
+// Gives the result to `report` on the first rank.
+void evaluate(const Group& group, const InferenceOptions& options, const EvalSets& sets, const std::string& backend,
+              const std::function<void(const Json&)>& report);
+
+// Changes with anything that decides a model's embeddings.
+int64_t digest_of_model(const ResolvedModel& model, const Runtime& runtime, PixelMode pixel_mode);
+
+// In order, showing the progress under `title`. An image that cannot be read is passed over with a warning, and those
+// warnings are returned.
+using Faults = std::vector<std::string>;
+[[nodiscard]] Faults for_each_image_batch(const std::vector<std::unique_ptr<Source>>& sources, LoaderOptions options,
+                                          const std::string& title, const std::function<void(const Batch&)>& take);
+
+// A copy of image `i`, as the model sees it.
+Image picture_in(const Batch& batch, int64_t i);
 
 }  // namespace diptych

@@ -1,7 +1,12 @@
 #include "api/labeller.h"
 
+#include <ATen/core/grad_mode.h>
+
+#include "api/embedder.h"
+#include "data/lists.h"
 #include "device/transfer.h"
 #include "eval/accuracy.h"
+#include "eval/classifier_cache.h"
 
 namespace diptych {
 namespace {
@@ -16,17 +21,48 @@ std::vector<Guess> likeliest(const at::Tensor& logits, const Classes& classes, i
   return guesses;
 }
 
+struct Labeller {
+  Classes classes;
+  LoaderOptions feeding;
+  std::function<at::Tensor(const Batch&)> logits;  // On the CPU.
+};
+
+Labeller by_own_head(const InferenceOptions& options, const Runtime& runtime) {
+  if (!names_classifier(options.model)) {
+    fail_usage(describe_model(options.model).name,
+               " is a CLIP model. Name the classes to choose from, as in --labels cat,dog.");
+  }
+  const std::shared_ptr<Classifier> model =
+      load_classifier(resolve_classifier(options.model, options.changes), runtime);
+  return {model->config().classes, model->feeding(options.loader),
+          [model](const Batch& batch) { return checked_logits(*model, batch); }};
+}
+
+Labeller by_prompts(const InferenceOptions& options, const Runtime& runtime, const LabelOptions& labelling) {
+  if (names_classifier(options.model)) fail_usage("--labels is for CLIP models. A classifier has classes of its own.");
+  if (options.changes.crop_fraction) fail_usage("--crop-pct is for classifiers");
+  const Classes classes{std::ssize(labelling.labels), labelling.labels};
+  Prompts prompts{.templates = read_templates(labelling.templates)};
+  for (int64_t i = 0; i < classes.count; ++i) prompts.class_names.push_back(replace_all(classes.title(i), "_", " "));
+  const std::shared_ptr<Clip> model = load_clip(resolve_model(options.model), runtime);
+  const at::Tensor weights = cached_classifier(*model, prompts, {}).mul(model->logit_scale().value().exp());
+  const double bias = model->logit_bias() != nullptr ? model->logit_bias()->value().item<double>() : 0;
+  return {classes, model->feeding(options.loader),
+          [=](const Batch& batch) { return finite_on_host(model->encode_images(batch).mm(weights.t())).add(bias); }};
+}
+
 }  // namespace
 
-void label_images(const InferenceOptions& options, const std::vector<std::string>& addresses, const TableOptions& table,
-                  int64_t top, const std::function<void(const std::string&, const std::vector<Guess>&)>& take) {
+Faults label_images(const InferenceOptions& options, const std::vector<std::string>& addresses,
+                    const TableOptions& table, const LabelOptions& labelling, const TakeGuesses& take) {
   const std::vector<std::unique_ptr<Source>> sources = open_images(addresses, table);
   const Runtime runtime = start_runtime(options.runtime);
-  const std::unique_ptr<Classifier> model =
-      load_classifier(resolve_classifier(options.model, options.changes), runtime);
-  for_each_image_batch(sources, model->feeding(options.loader), "Classifying", [&](const Batch& batch) {
-    const at::Tensor logits = checked_logits(*model, batch);
-    for (int64_t i = 0; i < batch.size(); ++i) take(batch.names[i], likeliest(logits[i], model->config().classes, top));
+  const at::NoGradGuard no_grad;
+  const Labeller labeller =
+      labelling.labels.empty() ? by_own_head(options, runtime) : by_prompts(options, runtime, labelling);
+  return for_each_image_batch(sources, labeller.feeding, "Classifying", [&](const Batch& batch) {
+    const at::Tensor logits = labeller.logits(batch);
+    for (int64_t i = 0; i < batch.size(); ++i) take(batch, i, likeliest(logits[i], labeller.classes, labelling.top));
   });
 }
 

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "api/captioner.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
@@ -23,9 +25,10 @@ void run_caption(std::span<const std::string> arguments) {
   if (!flags.parse(arguments)) return;
 
   if (images.empty()) fail_usage("name the images to caption");
-  caption_images(options, images, table, search, [&](const std::string& image, const std::string& caption) {
+  const auto print = [&](const std::string& image, const std::string& caption) {
     print_line(json ? as_line({{"image", image}, {"caption", caption}}) : as_cell(image) + '\t' + as_cell(caption));
-  });
+  };
+  fail_if_any(caption_images(options, images, table, search, print));
 }
 
 }  // namespace diptych::cli

@@ -9,6 +9,11 @@ namespace diptych::cli {
 void run_train(std::span<const std::string> arguments);
 void run_eval(std::span<const std::string> arguments);
 void run_classify(std::span<const std::string> arguments);
+void run_search(std::span<const std::string> arguments);
+void run_data_check(std::span<const std::string> arguments);
+void run_data_pack(std::span<const std::string> arguments);
+void run_report(std::span<const std::string> arguments);
+void run_completion(std::span<const std::string> arguments);
 void run_caption(std::span<const std::string> arguments);
 void run_export(std::span<const std::string> arguments);
 void run_embed(std::span<const std::string> arguments);

@@ -1,5 +1,7 @@
 #include "cli/common_flags.h"
 
+#include "models/catalogue.h"
+
 namespace diptych::cli {
 namespace {
 
@@ -12,15 +14,21 @@ char parse_separator(const std::string& word) {
   return word[0];
 }
 
+void add_caption_flag(Flags& flags, TableOptions& table) {
+  flags.add("--csv-caption-key", table.caption_column, "The column of captions");
+}
+
 }  // namespace
 
 void add_model_name_flags(Flags& flags, ModelRequest& model) {
   flags.section("Model");
   flags.add("--model", model.model,
             "A name such as ViT-B-32 or resnet50, a config .json, local-dir:PATH or hf-hub:REPO");
+  flags.offer([](auto /*arguments*/) { return catalogue_names(); });
   flags.add_custom(
       "--pretrained", Flags::Arity::kOne, [&model](const Words& words) { model.pretrained = words[0]; }, "",
       "A tag, a weights file or a folder; enough alone for a diptych checkpoint");
+  flags.offer([](auto arguments) { return tags_of(peek(arguments, "--model", 5).value_or("")); });
   flags.add("--cache-dir", model.cache_dir, "Where downloads are kept, in place of the Hugging Face cache");
 }
 
@@ -103,7 +111,7 @@ void add_table_flags(Flags& flags, TableOptions& table) {
 }
 
 void add_validation_flags(Flags& flags, PairsSpec& data) {
-  flags.add("--val-data", data.address, "A table or shards to validate on; for a classifier, class folders too");
+  flags.add("--val-data", data.address, "A table, shards or a folder to validate on");
   flags.add("--val-num-samples", data.num_samples, "Their number, for showing progress", kPositiveCount);
   flags.add("--data-retries", data.shards.reading.retries, "Of a pipe: command or a server that fails", {1, 1000});
   flags.add_choice("--dataset-type", data.type, kDatasetTypeNames, "What the data is");
@@ -114,7 +122,22 @@ void add_eval_flags(Flags& flags, EvalSets& sets) {
   flags.add("--imagenet-val", sets.imagenet_val, "ImageNet's class folders, or some of them");
   flags.add("--imagenet-v2", sets.imagenet_v2, "ImageNetV2's class folders");
   add_validation_flags(flags, sets.pairs);
-  flags.add("--csv-caption-key", sets.pairs.table.caption_column, "The column of captions");
+  add_caption_flag(flags, sets.pairs.table);
+}
+
+void add_collection_flags(Flags& flags, CollectionOptions& options) {
+  flags.section("Data");
+  flags.add("SRC", options.address, "A table, a folder with .txt captions beside its images, or class folders");
+  add_table_flags(flags, options.table);
+  add_caption_flag(flags, options.table);
+  flags.add_custom(
+      "--csv-label-key", Flags::Arity::kOne,
+      [&options](const Words& words) {
+        options.table.label_column = words[0];
+        options.has_labels = true;
+      },
+      "None", "The column of labels, for a table that has them in the place of captions");
+  flags.add("--workers", options.workers, "Threads that decode images", kThreads);
 }
 
 void add_label_flag(Flags& flags, TableOptions& table) {

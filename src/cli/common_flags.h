@@ -2,6 +2,7 @@
 
 #include "api/inference.h"
 #include "cli/flags.h"
+#include "data/collection.h"
 
 // Flags that several commands share. The targets must outlive `flags`.
 namespace diptych::cli {
@@ -24,6 +25,9 @@ void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime,
 
 void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runtime);
 void add_table_flags(Flags& flags, TableOptions& table);
+
+// What `data check` and `data pack` read.
+void add_collection_flags(Flags& flags, CollectionOptions& options);
 
 void add_label_flag(Flags& flags, TableOptions& table);
 void add_crop_flag(Flags& flags, ClassifierChanges& changes);

@@ -42,6 +42,7 @@ void run_eval(std::span<const std::string> arguments) {
               "diptych eval --model ViT-B-32 --pretrained laion2b_s34b_b79k --imagenet-val imagenet/val");
   flags.section("Data");
   flags.add("--zeroshot-data", sets.zeroshot_data, "Your own classes: class folders, or shards with .cls members");
+  flags.add("--clip-benchmark", sets.clip_benchmark, "A folder in CLIP_benchmark's WebDataset layout");
   flags.add("--classnames", sets.prompts.class_names,
             "A file with one class name a line; by default the folders' names");
   flags.add("--templates", sets.prompts.templates,
@@ -55,12 +56,16 @@ void run_eval(std::span<const std::string> arguments) {
   add_launch_flags(flags, launch, options.runtime);
   if (!flags.parse(arguments)) return;
 
-  if (!sets.has_zero_shot() && !sets.has_pairs()) fail_usage("give --imagenet-val, --zeroshot-data or --val-data");
-  if (!sets.has_zero_shot() && !(sets.prompts.class_names.empty() && sets.prompts.templates.empty())) {
+  const bool takes_prompts = sets.has_zero_shot() || !sets.clip_benchmark.empty();
+  if (!takes_prompts && !sets.has_pairs())
+    fail_usage("give --imagenet-val, --zeroshot-data, --val-data or --clip-benchmark");
+  if (!takes_prompts && !(sets.prompts.class_names.empty() && sets.prompts.templates.empty())) {
     fail_usage("--classnames and --templates need --zeroshot-data or --imagenet-val");
   }
   options.loader.stall_seconds = launch.stall_seconds;
-  evaluate_on_ranks(launch, options, sets, join(arguments), print_metrics);
+  share_job(
+      launch, [&] { return join(arguments); },
+      [&](const Group& group) { evaluate(group, options, sets, launch.backend, print_metrics); });
 }
 
 }  // namespace diptych::cli

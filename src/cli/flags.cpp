@@ -4,6 +4,8 @@
 #include <cmath>
 #include <iostream>
 
+#include "base/suggest.h"
+
 namespace diptych::cli {
 namespace {
 
@@ -56,6 +58,12 @@ std::optional<std::string> peek(std::span<const std::string> arguments, std::str
   return value;
 }
 
+void print_completions(const Words& words, std::string_view typed) {
+  for (const std::string& word : words) {
+    if (word.starts_with(typed)) std::cout << word << '\n';
+  }
+}
+
 void Flags::add_custom(std::string name, Arity arity, std::function<void(const Words&)> set, std::string unset,
                        std::string help) {
   flags_.push_back({.name = std::move(name),
@@ -104,7 +112,7 @@ void Flags::preset(const std::string& name, const Words& words, const std::strin
 
 Flags::Flag& Flags::at(const std::string& name) {
   const auto found = std::ranges::find(flags_, name, &Flag::name);
-  if (found == flags_.end()) fail("there is no flag ", name);
+  if (found == flags_.end()) fail("there is no flag ", name, ".", did_you_mean(name, names()));
   return *found;
 }
 
@@ -114,8 +122,22 @@ void Flags::give(Flag& flag, const Words& words, const std::string& origin) {
   if (!flag.rival.empty()) at(flag.rival).given.reset();
 }
 
-// Spells a shortened flag out.
-std::string Flags::complete(const std::string& argument) const {
+Words Flags::names() const {
+  Words names{"--help"};
+  for (const Flag& flag : flags_) {
+    if (flag.name.starts_with("--")) names.push_back(flag.name);
+  }
+  return names;
+}
+
+// None leaves it to the shell, which offers files.
+Words Flags::completions(std::span<const std::string> arguments, std::string_view typed) const {
+  if (typed.starts_with('-')) return names();
+  const auto flag = arguments.empty() ? flags_.end() : std::ranges::find(flags_, arguments.back(), &Flag::name);
+  return flag != flags_.end() && flag->offer ? flag->offer(arguments) : Words();
+}
+
+std::string Flags::spell_out(const std::string& argument) const {
   if (!argument.starts_with("--") || argument == "--help") return argument;
   const std::string name = argument.substr(0, argument.find('='));
   if (aliases_.contains(name)) return aliases_.at(name) + argument.substr(name.size());
@@ -124,7 +146,8 @@ std::string Flags::complete(const std::string& argument) const {
     if (flag.name == name) return argument;
     if (flag.name.starts_with(name)) matches.push_back(flag.name);
   }
-  if (matches.empty()) fail_usage("unknown flag ", name, ". See `diptych ", command_, " --help`.");
+  if (matches.empty())
+    fail_usage("unknown flag ", name, ".", did_you_mean(name, names()), " See `diptych ", command_, " --help`.");
   // So that --warm means --warmup, as in open_clip, which has no --warmup-fraction.
   const auto extends_first = [&](const std::string& match) { return match.starts_with(matches[0]); };
   if (!std::ranges::all_of(matches, extends_first)) fail_usage(name, " could be ", join_some(matches, 6));
@@ -135,7 +158,7 @@ std::string Flags::complete(const std::string& argument) const {
 Words Flags::for_cli11(std::span<const std::string> arguments) const {
   Words reversed;
   for (const std::string& argument : arguments) {
-    const std::string whole = complete(argument);
+    const std::string whole = spell_out(argument);
     // CLI11 would give `--flag=` the next argument as its value.
     const bool empty_value = whole.starts_with("--") && whole.find('=') == whole.size() - 1;
     reversed.push_back(empty_value ? whole.substr(0, whole.size() - 1) : whole);
@@ -146,6 +169,11 @@ Words Flags::for_cli11(std::span<const std::string> arguments) const {
 }
 
 bool Flags::parse(std::span<const std::string> arguments) {
+  if (!arguments.empty() && arguments.back().starts_with(kCompletionMark)) {
+    const std::string typed = arguments.back().substr(kCompletionMark.size());
+    print_completions(completions(arguments.first(arguments.size() - 1), typed), typed);
+    return false;
+  }
   CLI::App app(summary_, "diptych " + command_);
   app.footer("Example:\n  " + example_);
   for (Flag& flag : flags_) {

@@ -29,8 +29,9 @@ void parse_word(const std::string& word, Bounds bounds, double& value);
 void parse_word(const std::string& word, Bounds bounds, bool& value);
 template <class T>
 void parse_word(const std::string& word, Bounds bounds, std::optional<T>& value) {
-  value.reset();
-  if (word != "None") parse_word(word, bounds, value.emplace());  // Which is how params.txt spells it.
+  std::optional<T> parsed;
+  if (word != "None") parse_word(word, bounds, parsed.emplace());  // Which is how params.txt spells it.
+  value = std::move(parsed);
 }
 
 inline std::string show(const std::string& value) { return value.empty() ? "None" : value; }
@@ -43,6 +44,12 @@ std::string show(const std::optional<T>& value) {
 
 // The last value of a flag that decides which other flags there are, or which values they start with.
 std::optional<std::string> peek(std::span<const std::string> arguments, std::string_view name, size_t shortest_prefix);
+
+// A last argument that starts with this asks `Flags::parse` to print the ways to finish the word that follows it.
+constexpr std::string_view kCompletionMark = "--\x01";
+
+// Prints those of `words` that start with `typed`, one a line.
+void print_completions(const Words& words, std::string_view typed);
 
 // One command's flags, read as argparse reads them: `--flag=value` and unique prefixes work, and the last wins.
 class Flags {
@@ -64,6 +71,10 @@ class Flags {
 
   // A flag that is true by itself, and may be followed by true or false.
   void add_boolean(std::string name, bool& target, std::string help);
+
+  // Gives the flag that was added last the values that a shell may offer, which can depend on the arguments before it.
+  using Offer = std::function<Words(std::span<const std::string> arguments)>;
+  void offer(Offer values) { flags_.back().offer = std::move(values); }
 
   // A second spelling.
   void add_alias(const std::string& alias, const std::string& name);
@@ -99,9 +110,10 @@ class Flags {
     add_custom(
         std::move(name), Arity::kOne, [&target, &names](const Words& words) { target = from_name(names, words[0]); },
         unset ? std::string(to_name(names, *unset)) : "None", concat(help, ": ", join(spellings)));
+    offer([spellings](std::span<const std::string> /*arguments*/) { return spellings; });
   }
 
-  // Returns false if the help was asked for, and printed.
+  // Returns false if the help or completions were asked for, and printed.
   bool parse(std::span<const std::string> arguments);
 
   bool has(std::string_view name) const;
@@ -122,11 +134,14 @@ class Flags {
     std::optional<Words> given;
     std::string origin;  // Of `given`, unless that is the command line.
     std::string rival;
+    Offer offer;
   };
 
   Flag& at(const std::string& name);
   void give(Flag& flag, const Words& words, const std::string& origin = "");
-  std::string complete(const std::string& argument) const;
+  Words names() const;
+  Words completions(std::span<const std::string> arguments, std::string_view typed) const;
+  std::string spell_out(const std::string& argument) const;
   Words for_cli11(std::span<const std::string> arguments) const;
   void set_targets() const;
 

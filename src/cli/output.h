@@ -1,26 +1,32 @@
 #pragma once
 
-#include <algorithm>
-#include <iostream>
-#include <nlohmann/json.hpp>
-
-#include "base/error.h"
 #include "base/json.h"
+#include "cli/flags.h"
 
 // Results that are printed one a line.
 namespace diptych::cli {
 
 // A name must not break its row, or steer a terminal.
-inline std::string as_cell(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
-  return text;
-}
+std::string as_cell(std::string text);
+
+// Quoted where it must be. Text that a spreadsheet would run as a formula gets an apostrophe before it.
+std::string as_csv_cell(std::string text);
 
 // A name need not be UTF-8.
-inline std::string as_line(const Json& object) { return object.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string as_line(const Json& object);
 
-inline void print_line(const std::string& line) {
-  if (!(std::cout << line << '\n')) fail("cannot write to standard output");
-}
+void print_line(const std::string& line);
+
+struct OutputOptions {
+  enum class Form : uint8_t { kTable, kJson, kCsv };
+  Form form = Form::kTable;
+  std::string html;
+};
+
+// --json, --csv and --html.
+void add_output_flags(Flags& flags, OutputOptions& output);
+
+// For a command that has gone on past images that it could not read.
+void fail_if_any(const Words& faults);
 
 }  // namespace diptych::cli

@@ -171,6 +171,7 @@ std::optional<TrainOptions> read_train_flags(std::span<const std::string> argume
   flags.add_choice("--task", options.task, kTaskNames, "What is learned");
   flags.add("--config", config,
             "A YAML file of flags, which those given here override; or one of " + join(recipe_names()));
+  flags.offer([](auto /*arguments*/) { return recipe_names(); });
   add_model_flags(flags, options.model, options.runtime, options.loader);
   add_data_flags(flags, options);
   add_optimizer_flags(flags, options);

@@ -32,7 +32,7 @@ struct Batch {
   std::vector<int64_t> labels;
   std::vector<uint64_t> image_ids;  // Equal for equal image files.
   std::vector<std::string> names;
-  std::vector<std::string> faults;  // One for each sample that stands in for a bad one.
+  std::vector<std::string> faults;  // One for each bad sample, which was replaced or left out.
   int64_t first_sample = 0;         // In training, its number in the epoch, counted over all ranks.
   Position end;                     // Where the next batch starts.
 };

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/resources.h"
 #include "base/unicode.h"
-#include "io/text_file.h"
 #include "text/clean.h"
 
 namespace diptych {
@@ -35,15 +34,6 @@ const ImageNet& imagenet() {
     return read;
   }();
   return classes;
-}
-
-Strings read_list(const std::string& path) {
-  Strings entries;
-  for (const std::string& line : read_lines(path)) {
-    if (!trim(line).empty()) entries.emplace_back(trim(line));
-  }
-  if (entries.empty()) fail(path, " is empty");
-  return entries;
 }
 
 Strings sorted_classes(Strings names) {

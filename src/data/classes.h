@@ -26,9 +26,6 @@ struct ImageNet {
 };
 const ImageNet& imagenet();
 
-// The lines of a file that have something in them, trimmed. Fails if there are none.
-Strings read_list(const std::string& path);
-
 // By name, or by value if all are numbers, so that 10 follows 9.
 Strings sorted_classes(Strings names);
 

@@ -8,27 +8,22 @@
 #include "data/indexed_source.h"
 
 namespace diptych {
-namespace {
 
-// Whether a name says that it is a table or shards.
 std::optional<DatasetType> type_by_name(const std::string& address) {
+  if (is_folder(address)) return list_shards(address).empty() ? std::nullopt : std::optional(DatasetType::kWebDataset);
   const std::string name = ascii_lower(address);
   if (name.ends_with(".csv") || name.ends_with(".tsv")) return DatasetType::kCsv;
-  const auto endings = {".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4", "}"};
-  if (!local_path(address) || std::ranges::any_of(endings, [&](const char* end) { return name.ends_with(end); })) {
-    return DatasetType::kWebDataset;
-  }
+  if (!local_path(address) || has_shard_ending(name) || name.ends_with('}')) return DatasetType::kWebDataset;
+  if (name.ends_with(".txt") || name.ends_with(".jsonl") || name.ends_with(".ndjson")) return DatasetType::kCsv;
   return std::nullopt;
 }
-
-}  // namespace
 
 DatasetType type_of(const PairsSpec& spec) {
   if (spec.type != DatasetType::kAuto) return spec.type;
   if (const std::optional<DatasetType> type = type_by_name(spec.address)) return *type;
-  if (fs::is_directory(spec.address)) {
-    fail_usage(spec.address, " is a folder. Name a table of images and captions, or shards, as in {000..127}.tar.");
-  }
+  if (is_folder(spec.address)) return DatasetType::kCsv;
+  if (ascii_lower(fs::path(spec.address).extension().string()).starts_with(".xls"))
+    fail_usage(spec.address, " is a workbook. Save the sheet as CSV.");
   fail_usage("cannot tell from its name what ", spec.address, " is. Add --dataset-type csv or webdataset.");
 }
 
@@ -50,7 +45,7 @@ std::unique_ptr<Source> open_pairs(const PairsSpec& spec) {
   if (type == DatasetType::kWebDataset) return open_shards(spec.address, spec.shards);
   if (type == DatasetType::kSynthetic) return synthetic_source(synthetic_size(spec));
   refuse_shard_options(spec);
-  return open_table(spec.address, spec.table);
+  return is_folder(spec.address) ? open_captioned_folder(spec.address) : open_table(spec.address, spec.table);
 }
 
 int64_t samples_per_epoch(const PairsSpec& spec, Source& source, int64_t samples_per_step, const Spread& spread) {
@@ -76,11 +71,11 @@ std::vector<std::unique_ptr<Source>> open_images(const std::vector<std::string>&
     if (!files.empty()) sources.push_back(indexed_source(std::exchange(files, {})));
   };
   for (const std::string& address : addresses) {
-    if (std::error_code ignored; fs::is_directory(address, ignored)) {
-      std::vector<Sample> found = list_images(address);
-      if (found.empty()) fail("there are no images in ", address);
-      std::ranges::move(found, std::back_inserter(files));
-    } else if (const std::optional<DatasetType> type = type_by_name(address)) {
+    const std::optional<DatasetType> type = type_by_name(address);
+    if (!type && is_folder(address)) {
+      for (const std::string& path : list_folder_of_images(address).images)
+        files.push_back({.name = path, .image = FileRange{.path = path}});
+    } else if (type) {
       close_files();
       // The image column stands in for captions, so that no row is left out for lack of one.
       sources.push_back(type == DatasetType::kCsv

@@ -24,7 +24,10 @@ struct PairsSpec {
   std::optional<int64_t> num_samples;
 };
 
-// Never kAuto: fails where the name does not tell.
+// What an address holds, by its name, or for a folder by whether it has shards. Empty for anything else.
+std::optional<DatasetType> type_by_name(const std::string& address);
+
+// Never kAuto: fails where the name does not tell. A folder of captioned images counts as a table.
 DatasetType type_of(const PairsSpec& spec);
 
 // For data that is not shards.

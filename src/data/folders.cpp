@@ -4,8 +4,10 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "data/indexed_source.h"
-#include "image/decode.h"
+#include "image/formats.h"
+#include "io/text_file.h"
 
 namespace diptych {
 namespace {
@@ -22,36 +24,57 @@ std::vector<fs::directory_entry> visible_entries(const fs::path& folder) {
   return entries;
 }
 
-bool is_folder(const fs::directory_entry& entry) {
+// Its type has come with the listing.
+bool is_subfolder(const fs::directory_entry& entry) {
   std::error_code ignored;
   return entry.is_directory(ignored);
 }
 
 bool is_picture(const fs::directory_entry& entry) {
+  if (has_image_ending(entry.path())) return true;
   const std::string ending = ascii_lower(entry.path().extension().string());
-  if (!ending.empty() && is_image_ending(ending.substr(1))) return true;
   // Captions and metadata often lie beside every picture, and are not worth opening.
   if (std::error_code ignored; ending == ".txt" || ending == ".json" || !entry.is_regular_file(ignored)) return false;
   std::array<char, kSignatureBytes> start{};
-  return has_image_signature({start.data(), File(entry.path()).read(start.data(), start.size())});
+  const auto format = format_of({start.data(), File(entry.path()).read(start.data(), start.size())});
+  return format && (format != ImageFormat::kTiff || ending.empty());  // Cameras' raw files start like a TIFF.
 }
 
 // `ancestors` are the real paths of the folders above, by which a link that leads in a circle is known.
-void collect_images(const fs::path& folder, std::vector<fs::path> ancestors, std::vector<std::string>& paths) {
+void collect_files(const fs::path& folder, std::vector<fs::path> ancestors, FolderListing& listing) {
   const std::vector<fs::directory_entry> entries = visible_entries(folder);
   const fs::path real = fs::canonical(folder);
   if (std::ranges::count(ancestors, real) > 0) return;
   ancestors.push_back(real);
   for (const fs::directory_entry& entry : entries) {
-    if (is_folder(entry)) {
-      collect_images(entry.path(), ancestors, paths);
-    } else if (is_picture(entry)) {
-      paths.push_back(entry.path().string());
+    if (is_subfolder(entry)) {
+      collect_files(entry.path(), ancestors, listing);
+    } else {
+      (is_picture(entry) ? listing.images : listing.others).push_back(entry.path().string());
     }
   }
 }
 
+Sample sample_of(const std::string& path, int64_t label = -1) {
+  return {.name = path, .image = FileRange{.path = path}, .label = label};
+}
+
+// Empty if there is none.
+std::string caption_file_of(const std::string& image, const std::vector<std::string>& sorted_files) {
+  for (const std::string& stem : {image, fs::path(image).replace_extension().string()}) {
+    for (const char* ending : {".txt", ".TXT"}) {
+      if (std::ranges::binary_search(sorted_files, stem + ending)) return stem + ending;
+    }
+  }
+  return {};
+}
+
 }  // namespace
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
 
 bool is_image_ending(std::string_view ending) {
   // Formats that cannot be decoded count too, so that such a picture is named in an error and not left out.
@@ -60,21 +83,92 @@ bool is_image_ending(std::string_view ending) {
   return std::ranges::count(kEndings, ending) > 0;
 }
 
+bool has_image_ending(const fs::path& path) {
+  return path.has_extension() && is_image_ending(ascii_lower(path.extension().string()).substr(1));
+}
+
+FolderListing list_folder(const fs::path& folder) {
+  FolderListing listing;
+  collect_files(folder, {}, listing);
+  std::ranges::sort(listing.images);
+  std::ranges::sort(listing.others);
+  return listing;
+}
+
+FolderListing list_folder_of_images(const fs::path& folder) {
+  FolderListing listing = list_folder(folder);
+  if (!listing.images.empty()) return listing;
+  const auto shard = std::ranges::find_if(listing.others, has_shard_ending);
+  if (shard == listing.others.end()) fail("there are no images in ", folder.string());
+  fail("there are no images in ", folder.string(), ", and shards such as ", *shard,
+       ". Name those with braces, or a folder that has no other folders in it.");
+}
+
 std::vector<Sample> list_images(const fs::path& folder, int64_t label) {
-  std::vector<std::string> paths;
-  collect_images(folder, {}, paths);
-  std::ranges::sort(paths);
   std::vector<Sample> samples;
-  samples.reserve(paths.size());
-  for (const std::string& path : paths)
-    samples.push_back({.name = path, .image = FileRange{.path = path}, .label = label});
+  for (const std::string& path : list_folder(folder).images) samples.push_back(sample_of(path, label));
   return samples;
+}
+
+std::vector<Sample> with_captions(const FolderListing& listing) {
+  std::vector<Sample> samples;
+  for (const std::string& path : listing.images) {
+    Sample& sample = samples.emplace_back(sample_of(path));
+    try {
+      const std::string file = caption_file_of(path, listing.others);
+      if (!file.empty()) sample.caption = trim(read_text_file(file));
+    } catch (const Error& error) {
+      sample.loss = error.what();
+    }
+  }
+  return samples;
+}
+
+bool lacks_caption(const Sample& sample) { return sample.loss.empty() && trim(sample.caption).empty(); }
+
+std::unique_ptr<Source> open_captioned_folder(const fs::path& folder) {
+  std::vector<Sample> samples = with_captions(list_folder_of_images(folder));
+  std::vector<std::string> uncaptioned;
+  for (const Sample& sample : samples) {
+    if (lacks_caption(sample)) uncaptioned.push_back(sample.name);
+  }
+  if (uncaptioned.size() == samples.size()) {
+    fail_usage(folder.string(), " has no .txt captions beside its images. Name a ",
+               "table of images and captions, or shards, as in {000..127}.tar.");
+  }
+  if (!uncaptioned.empty()) {
+    log::warning(folder.string(), ": left out ", uncaptioned.size(), " of ", samples.size(),
+                 " images for their lack of a caption (", join_some(uncaptioned, 5), ")");
+  }
+  std::erase_if(samples, lacks_caption);
+  return indexed_source(std::move(samples));
+}
+
+bool has_shard_ending(const std::string& name) {
+  const auto endings = {".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4"};
+  return std::ranges::any_of(endings, [lower = ascii_lower(name)](const char* end) { return lower.ends_with(end); });
+}
+
+std::vector<std::string> list_shards(const fs::path& folder) {
+  std::vector<std::string> shards;
+  if (!is_folder(folder)) return shards;
+  for (const fs::directory_entry& entry : visible_entries(folder)) {
+    if (is_subfolder(entry)) return {};
+    if (has_shard_ending(entry.path())) {
+      shards.push_back(entry.path());
+    } else if (is_picture(entry)) {
+      return {};
+    }
+  }
+  // So that 10.tar follows 9.tar.
+  std::ranges::sort(shards, {}, [](const std::string& path) { return std::pair(path.size(), path); });
+  return shards;
 }
 
 std::vector<std::string> list_class_folders(const fs::path& root) {
   std::vector<std::string> names;
   for (const fs::directory_entry& entry : visible_entries(root)) {
-    if (is_folder(entry)) names.push_back(entry.path().filename().string());
+    if (is_subfolder(entry)) names.push_back(entry.path().filename().string());
   }
   if (names.empty())
     fail(root.string(), " has no class folders. Put the images of each class in a folder of their own.");

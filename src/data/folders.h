@@ -7,11 +7,31 @@
 
 namespace diptych {
 
+bool is_folder(const fs::path& path);
+
 // Whether a file ending, in lower case and without its dot, is that of a picture.
 bool is_image_ending(std::string_view ending);
+bool has_image_ending(const fs::path& path);
 
-// The pictures in `folder` and below it, sorted by path. Hidden files and folders are passed over.
+// The files in a folder and below it, sorted by path. Hidden files and folders are passed over.
+struct FolderListing {
+  std::vector<std::string> images, others;
+};
+FolderListing list_folder(const fs::path& folder);
+FolderListing list_folder_of_images(const fs::path& folder);  // Fails if it has none.
 std::vector<Sample> list_images(const fs::path& folder, int64_t label = -1);
+
+// Each picture `X.jpg` with the text of `X.jpg.txt` or `X.txt`, if there is one. One that cannot be read is a `loss`.
+std::vector<Sample> with_captions(const FolderListing& listing);
+bool lacks_caption(const Sample& sample);
+
+// Those that have a caption. The others are counted in a warning.
+std::unique_ptr<Source> open_captioned_folder(const fs::path& folder);
+
+bool has_shard_ending(const std::string& name);
+
+// The tar files of a folder that has neither pictures nor folders in it. Empty for anything else.
+std::vector<std::string> list_shards(const fs::path& folder);
 
 // The names of the folders in `root`, sorted: one for each class.
 std::vector<std::string> list_class_folders(const fs::path& root);

@@ -8,14 +8,10 @@
 #include "data/cifar.h"
 #include "data/folders.h"
 #include "data/indexed_source.h"
+#include "data/lists.h"
 
 namespace diptych {
 namespace {
-
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
 
 std::vector<Sample> list_class_images(const fs::path& root) {
   const Strings folders = list_class_folders(root);
@@ -77,7 +73,7 @@ LabelledData::LabelledData(PairsSpec spec) : spec_(std::move(spec)) {
   spec_.shards.reading.annotation = Annotation::kLabel;
   if (spec_.type == DatasetType::kSynthetic) return;
   const bool is_cifar = is_cifar_address(spec_.address);
-  if (is_cifar || is_folder(spec_.address)) {
+  if (is_cifar || (is_folder(spec_.address) && !type_by_name(spec_.address))) {
     refuse_shard_options(spec_);
     samples_ = is_cifar ? read_cifar(spec_.address) : list_class_images(spec_.address);
   } else if (type_of(spec_) == DatasetType::kCsv) {
@@ -85,6 +81,8 @@ LabelledData::LabelledData(PairsSpec spec) : spec_(std::move(spec)) {
     samples_ = read_labelled_rows(spec_);
   } else {
     shards_ = open_shards(spec_.address, spec_.shards);
+    names_ = class_names_beside(spec_.address);
+    return;
   }
   number_captions();
 }
@@ -93,13 +91,14 @@ LabelledData::LabelledData(PairsSpec spec) : spec_(std::move(spec)) {
 void LabelledData::number_captions() {
   std::set<std::string> distinct;
   for (const Sample& sample : samples_) distinct.insert(sample.caption);
+  distinct.erase("");
   names_ = sorted_classes({distinct.begin(), distinct.end()});
   warn_of_strays(spec_.address, names_);
   warn_of_twins(spec_.address, names_);
   std::map<std::string_view, int64_t> places;
   for (const std::string& name : names_) places.emplace(name, places.size());
   for (Sample& sample : samples_) {
-    sample.label = places.at(sample.caption);
+    sample.label = sample.caption.empty() ? -1 : places.at(sample.caption);
     sample.caption.clear();
   }
 }
@@ -108,9 +107,13 @@ std::unique_ptr<Source> LabelledData::open(const Classes& classes, Size size) {
   if (spec_.type == DatasetType::kSynthetic) return generated_source(synthetic_size(spec_), size, classes.count);
   if (shards_) {
     const std::optional<Labels> numbers = labels_by_number(classes.names, INT64_MAX);
-    if (numbers && *numbers != labels_in_order(classes.names)) {
-      fail("the model's classes are named ", join_some(classes.names, 3), ", and shards count classes from 0. Give ",
-           spec_.address, " as class folders or a table.");
+    const bool is_misnumbered =
+        names_.empty() ? numbers && *numbers != labels_in_order(classes.names)
+                       : names_ != classes.names && labels_among(classes, names_) != labels_in_order(names_);
+    if (is_misnumbered) {
+      fail("the model's classes are named ", join_some(classes.names, 3), ", and shards count classes from 0",
+           names_.empty() ? "" : ": " + join_some(names_, 3), ". Give ", spec_.address,
+           " as class folders or a table.");
     }
     return std::move(shards_);
   }
@@ -122,7 +125,7 @@ std::unique_ptr<Source> LabelledData::open(const Classes& classes, Size size) {
     fail(spec_.address, " has classes that the model does not: ", join_some(strangers, 5), ". The model has ",
          classes.names.empty() ? concat(classes.count, " with no names") : join_some(classes.names, 5), ".");
   }
-  for (Sample& sample : samples_) sample.label = (*labels)[sample.label];
+  for (Sample& sample : samples_) sample.label = sample.label < 0 ? -1 : (*labels)[sample.label];
   return indexed_source(std::move(samples_));
 }
 

@@ -12,7 +12,7 @@ class LabelledData {
  public:
   explicit LabelledData(PairsSpec spec);
 
-  // Sorted. Empty where there are only numbers: in shards, and in synthetic data.
+  // Sorted, or as listed beside shards. Empty where there are only numbers: in other shards, and in synthetic data.
   const Strings& class_names() const { return names_; }
 
   // May be called once. Fails if a class is not one of `classes`. Synthetic images are random, and of that `size`.

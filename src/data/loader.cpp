@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/patience.h"
+#include "data/samples.h"
 #include "image/decode_part.h"
 #include "image/erase.h"
-#include "io/file.h"
 
 namespace diptych {
 namespace {
@@ -16,12 +16,6 @@ namespace {
 constexpr int kReplacementsTried = 64;
 constexpr std::chrono::seconds kTimeToCancel{1};
 constexpr double kSecondsToStop = 10;
-
-std::string read_bytes(EncodedImage image) {
-  if (auto* bytes = std::get_if<std::string>(&image)) return std::move(*bytes);
-  const FileRange& range = std::get<FileRange>(image);
-  return range.size ? read_file_range(range.path, range.offset, *range.size) : read_file(range.path);
-}
 
 // Grey gives the same pixels either way, and is cheaper to resize as it is.
 Image ready_to_resize(Image image, const Source& source) {
@@ -117,6 +111,7 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
   }
   if (done.read_error) std::rethrow_exception(done.read_error);
   if (batch.size() == 0) return std::nullopt;
+  if (!plan_) close_gaps(done);
   for (const Slot& slot : std::span(done.slots).first(batch.size())) {
     batch.tokens.push_back(slot.tokens);
     batch.labels.push_back(slot.label);
@@ -126,6 +121,22 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
   if (!batch.erasures.empty()) batch.erasures.resize(batch.size());
   batch.pixels.bytes = batch.pixels.bytes.first(batch.size() * bytes_per_image(batch.image_size));
   return std::move(batch);
+}
+
+void Loader::close_gaps(PendingBatch& done) {
+  Batch& batch = done.batch;
+  const size_t bytes = bytes_per_image(batch.image_size);
+  size_t kept = 0;
+  for (size_t i = 0; i < batch.names.size(); ++i) {
+    if (!done.slots[i].fault.empty()) {
+      batch.faults.push_back(done.slots[i].fault);
+    } else if (kept++ != i) {
+      std::ranges::copy(batch.pixels.bytes.subspan(i * bytes, bytes), &batch.pixels.bytes[(kept - 1) * bytes]);
+      done.slots[kept - 1] = std::move(done.slots[i]);
+      batch.names[kept - 1] = std::move(batch.names[i]);
+    }
+  }
+  batch.names.resize(kept);
 }
 
 void Loader::work() {
@@ -199,8 +210,9 @@ Loader::PendingBatch& Loader::open_batch() {
 void Loader::fill(Job& job) const {
   const std::string fault = try_sample(std::move(job.sample), job);
   if (fault.empty()) return;
-  if (!plan_) fail(fault);
+  if (!plan_ && !options_.leaves_bad_out) fail(fault);
   job.pending->slots[job.slot].fault = fault;
+  if (!plan_) return;
   Random random(Draw::kReplacement, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
   for (int tried = 0; tried < kReplacementsTried; ++tried) {
     if (try_sample(job.spares(random), job).empty()) return;
@@ -213,7 +225,7 @@ std::string Loader::try_sample(Sample sample, const Job& job) const try {
   if (sample.loss.empty()) prepare(sample, job);
   return sample.loss;
 } catch (const Error& error) {
-  return concat(sample.origin, sample.origin.empty() ? "" : ": ", sample.name, ": ", error.what());
+  return concat(place_of(sample), ": ", error.what());
 }
 
 void Loader::prepare(Sample& sample, const Job& job) const {

@@ -22,7 +22,8 @@ struct LoaderOptions {
   PreprocessConfig preprocess;
   Tokenizer tokenizer;
   Share share;
-  double stall_seconds = 600;  // The longest wait in which no sample is read or decoded.
+  bool leaves_bad_out = false;  // Without a plan: of its batch, which then names it in `faults` and may be empty.
+  double stall_seconds = 600;   // The longest wait in which no sample is read or decoded.
   std::function<PixelBuffer(size_t)> allocate = PixelBuffer::allocate;  // Called on the loader's threads.
 };
 
@@ -75,6 +76,7 @@ class Loader {
 
   bool is_ready() const;
   [[noreturn]] void fail_stalled(std::unique_lock<std::mutex>& lock);
+  static void close_gaps(PendingBatch& done);
   void work();
   std::optional<Job> take_job();
   PendingBatch& open_batch();

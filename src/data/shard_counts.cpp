@@ -12,17 +12,22 @@ namespace diptych {
 namespace {
 
 constexpr int64_t kCacheVersion = 1;
+constexpr const char* kSizesFile = "sizes.json";
+
+UnorderedJson read_sizes(const fs::path& file) {
+  return in_context(file.string(), [&] { return parse_large_json(read_file(file), ""); });
+}
 
 std::optional<int64_t> count_from_sizes_json(std::span<const std::string> addresses) {
-  std::map<fs::path, nlohmann::json> tables;  // Sorted keys, for sets with a great many shards.
+  std::map<fs::path, UnorderedJson> tables;
   int64_t total = 0;
   for (const std::string& address : addresses) {
     const std::optional<fs::path> path = local_path(address);
     if (!path) return std::nullopt;
-    const fs::path table = path->parent_path() / "sizes.json";
+    const fs::path table = path->parent_path() / kSizesFile;
     if (!tables.contains(table)) {
       if (!fs::exists(table)) return std::nullopt;
-      tables[table] = in_context(table.string(), [&] { return parse_json(read_file(table)); });
+      tables[table] = read_sizes(table);
     }
     const auto count = tables[table].find(path->filename().string());
     if (count == tables[table].end()) return std::nullopt;
@@ -82,6 +87,24 @@ std::optional<int64_t> listed_count(const std::string& address) try {
   return count || !path ? count : count_from_stats(*path);
 } catch (const Error&) {
   return std::nullopt;
+}
+
+std::vector<std::string> write_counts(const std::map<fs::path, int64_t>& counts) {
+  std::map<fs::path, UnorderedJson> tables;
+  for (const auto& [shard, count] : counts) {
+    const fs::path file = shard.parent_path() / kSizesFile;
+    if (!tables.contains(file)) tables[file] = fs::exists(file) ? read_sizes(file) : UnorderedJson::object();
+    UnorderedJson& entry = tables[file][shard.filename().string()];
+    if (entry.is_number() && entry != count)
+      log::warning(shard.string(), " has ", count, " samples, and not ", entry.dump());
+    entry = count;
+  }
+  std::vector<std::string> files;
+  for (const auto& [file, table] : tables) {
+    write_file_atomically(file, table.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
+    files.push_back(file);
+  }
+  return files;
 }
 
 SampleCount count_samples(const std::string& address, Annotation annotation) {

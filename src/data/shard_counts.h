@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "data/shard_reader.h"
@@ -12,6 +13,9 @@ std::optional<int64_t> listed_total(std::span<const std::string> addresses);
 
 // Of one, from `sizes.json` or img2dataset's `_stats.json` beside it. Empty if these cannot be read.
 std::optional<int64_t> listed_count(const std::string& address);
+
+// Puts these counts into the `sizes.json` beside each shard, keeping its other entries. Returns the files.
+std::vector<std::string> write_counts(const std::map<fs::path, int64_t>& counts);
 
 struct SampleCount {
   int64_t samples;

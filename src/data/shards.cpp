@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "data/folders.h"
 #include "data/shard_counts.h"
 #include "data/shard_pattern.h"
 #include "data/shard_window.h"
@@ -114,7 +115,10 @@ class ShardSource::Shuffled : public SampleStream {
 
 ShardSource::ShardSource(const std::string& pattern, const ShardOptions& options) : reading_(options.reading) {
   reading_.activity = &activity_;
-  const std::vector<std::vector<std::string>> groups = expand_shard_pattern(pattern);
+  std::vector<std::vector<std::string>> groups = expand_shard_pattern(pattern);
+  for (std::vector<std::string>& group : groups) {
+    if (std::vector<std::string> inside = list_shards(group[0]); group.size() == 1 && !inside.empty()) group = inside;
+  }
   const std::vector<double>& factors = options.upsampling_factors;
   if (!factors.empty() && !options.resampled) fail_usage("--train-data-upsampling-factors needs --dataset-resampled");
   if (!factors.empty() && factors.size() != groups.size()) {

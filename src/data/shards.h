@@ -22,6 +22,8 @@ class ShardSource : public Source {
  public:
   ShardSource(const std::string& pattern, const ShardOptions& options);
 
+  const std::vector<std::string>& addresses() const { return addresses_; }
+
   // Known if `sizes.json` or `__len__` lies beside them.
   std::optional<int64_t> size() const override;
 

@@ -1,12 +1,15 @@
 #include "data/table.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <span>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "data/csv.h"
+#include "base/unicode.h"
 #include "data/indexed_source.h"
+#include "data/records.h"
 #include "io/text_file.h"
 
 namespace diptych {
@@ -16,65 +19,28 @@ namespace {
 constexpr size_t kRowsCheckedAtStart = 100'000;
 constexpr size_t kNamesListed = 5;
 
-using Fields = std::vector<std::string>;
-
 struct Row {
   int64_t line;
   std::string image;
   std::string caption;
 };
 
-// An exact match wins over one that ignores case and surrounding spaces.
-std::optional<size_t> find_column(const Fields& header, const std::string& name) {
-  auto found = std::ranges::find(header, name);
-  if (found == header.end()) {
-    found =
-        std::ranges::find(header, ascii_lower(name), [](const std::string& title) { return ascii_lower(trim(title)); });
-  }
-  if (found == header.end()) return std::nullopt;
-  return found - header.begin();
-}
-
-// The one that splits the header into the most columns, preferring any that yields the image column.
-char detect_separator(std::string_view text, const TableOptions& options) {
-  return std::ranges::max({'\t', ',', ';', '|'}, {}, [&](char separator) {
-    const Fields header = CsvReader(text, separator).next().value_or(Fields{});
-    return std::pair(find_column(header, options.image_column).has_value(), header.size());
-  });
-}
-
 std::vector<Row> read_rows(std::string_view text, const TableOptions& options, const std::string& table,
                            bool has_labels) {
   const std::string what = has_labels ? "label" : "caption";
-  CsvReader reader(text, options.separator ? *options.separator : detect_separator(text, options));
-  const std::optional<Fields> header = reader.next();
-  if (!header) fail("the table is empty");
-  const auto column = [&](const std::string& name, const char* flag) {
-    const std::optional<size_t> index = find_column(*header, name);
-    if (!index)
-      fail("there is no column '", name, "' (found: ", join_some(*header, 20), "). Name one with ", flag, ".");
-    return *index;
-  };
-  const size_t image = column(options.image_column, "--csv-img-key");
-  const size_t caption = has_labels ? column(options.label_column, "--csv-label-key")
-                                    : column(options.caption_column, "--csv-caption-key");
-
+  const Column second = has_labels ? Column{options.label_column, "--csv-label-key"}
+                                   : Column{options.caption_column, "--csv-caption-key"};
   std::vector<Row> rows;
   std::vector<std::string> uncaptioned;
-  while (std::optional<Fields> fields = reader.next()) {
-    while (fields->size() > header->size() && trim(fields->back()).empty()) fields->pop_back();
-    if (fields->size() > header->size()) {
-      fail("line ", reader.line(), " has ", fields->size(), " fields and the header has ", header->size(),
-           ". Quote fields that hold the separator.");
-    }
-    fields->resize(header->size());
-    if (trim((*fields)[image]).empty()) fail("line ", reader.line(), " names no image");
-    if (trim((*fields)[caption]).empty()) {
-      uncaptioned.push_back(std::to_string(reader.line()));
-    } else {
-      rows.push_back({reader.line(), std::string(trim((*fields)[image])), (*fields)[caption]});
-    }
-  }
+  read_records(text, options.separator, {{options.image_column, "--csv-img-key"}, second},
+               [&](int64_t line, Fields fields) {
+                 if (trim(fields[0]).empty() && !options.keeps_flawed_rows) fail("line ", line, " names no image");
+                 if (trim(fields[1]).empty() && !options.keeps_flawed_rows) {
+                   uncaptioned.push_back(std::to_string(line));
+                 } else {
+                   rows.push_back({line, std::string(trim(fields[0])), std::move(fields[1])});
+                 }
+               });
   if (rows.empty()) fail(uncaptioned.empty() ? "the table has no rows" : "no row has a " + what);
   if (!uncaptioned.empty()) {
     log::warning(table, ": left out ", uncaptioned.size(), " of ", rows.size() + uncaptioned.size(),
@@ -83,24 +49,44 @@ std::vector<Row> read_rows(std::string_view text, const TableOptions& options, c
   return rows;
 }
 
-std::vector<std::string> missing_images(std::span<const Row> rows, const fs::path& base) {
-  std::vector<std::string> missing;
-  for (const Row& row : rows.first(std::min(rows.size(), kRowsCheckedAtStart))) {
-    if (std::error_code ignored; !fs::is_regular_file(base / row.image, ignored)) {
-      missing.push_back(concat(row.image, " (line ", row.line, ")"));
-    }
-  }
-  return missing;
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
 }
 
-// The folder that relative paths start from.
-fs::path locate_images(std::span<const Row> rows, const fs::path& table_folder) {
-  std::vector<std::string> missing = missing_images(rows, {});
-  if (missing.empty()) return {};
-  const std::vector<std::string> missing_beside_table = missing_images(rows, table_folder);
-  if (missing_beside_table.empty()) return table_folder;
-  if (missing_beside_table.size() < missing.size()) missing = missing_beside_table;
-  fail("cannot find ", join_some(missing, kNamesListed), " from the working directory or the table's folder");
+// Windows writes backslashes, and macOS stores accents apart from their letters.
+std::string spelling_on_disk(const fs::path& base, const std::string& name) {
+  if ((is_ascii(name) && name.find('\\') == std::string::npos) || is_file(base / name)) return name;
+  std::string slashed = replace_all(name, "\\", "/");
+  if (is_file(base / slashed)) return slashed;
+  for (const auto normalise : {utf8proc_NFC, utf8proc_NFD}) {
+    const std::unique_ptr<void, decltype(&std::free)> normal(
+        normalise(reinterpret_cast<const utf8proc_uint8_t*>(slashed.c_str())), std::free);
+    if (const auto* other = static_cast<const char*>(normal.get()); other != nullptr && is_file(base / other))
+      return other;
+  }
+  return name;
+}
+
+struct Base {
+  fs::path folder;  // That relative paths start from.
+  std::vector<std::string> missing;
+};
+
+Base try_base(std::span<const Row> rows, const fs::path& folder) {
+  Base base{folder};
+  for (const Row& row : rows.first(std::min(rows.size(), kRowsCheckedAtStart))) {
+    if (!is_file(folder / spelling_on_disk(folder, row.image)))
+      base.missing.push_back(concat(row.image, " (line ", row.line, ")"));
+  }
+  return base;
+}
+
+Base locate_images(std::span<const Row> rows, const fs::path& table_folder) {
+  Base here = try_base(rows, {});
+  if (here.missing.empty()) return here;
+  Base beside = try_base(rows, table_folder);
+  return beside.missing.size() < here.missing.size() ? std::move(beside) : std::move(here);
 }
 
 }  // namespace
@@ -110,14 +96,18 @@ std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& opt
   const std::string text = read_text_file(path);
   std::vector<Row> rows =
       in_context(table, [&] { return read_rows(text, options, table, annotation == Annotation::kLabel); });
-  const fs::path base = in_context(table, [&] { return locate_images(rows, path.parent_path()); });
+  const Base base = locate_images(rows, path.parent_path());
+  if (!base.missing.empty() && !options.keeps_flawed_rows) {
+    fail(table, ": cannot find ", join_some(base.missing, kNamesListed),
+         " from the working directory or the table's folder");
+  }
   const int64_t size = std::ssize(rows);
-  return indexed_source(size, [table, base, rows = std::move(rows)](int64_t i) {
+  return indexed_source(size, [table, folder = base.folder, rows = std::move(rows)](int64_t i) {
     const Row& row = rows[i];
-    return Sample{.name = row.image,
-                  .origin = concat(table, " line ", row.line),
-                  .image = FileRange{.path = base / row.image},
-                  .caption = row.caption};
+    const std::string origin = concat(table, " line ", row.line);
+    if (row.image.empty()) return Sample{.loss = origin + " names no image"};
+    const std::string name = spelling_on_disk(folder, row.image);
+    return Sample{.name = name, .origin = origin, .image = FileRange{.path = folder / name}, .caption = row.caption};
   });
 }
 

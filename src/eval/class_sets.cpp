@@ -4,26 +4,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/resources.h"
 #include "data/classes.h"
 #include "data/folders.h"
+#include "data/lists.h"
 #include "data/shards.h"
 
 namespace diptych {
 namespace {
-
-Strings read_templates(const std::string& path) {
-  if (path.empty()) {
-    const std::vector<std::string_view> lines = split_lines(resource("imagenet_templates.txt"));
-    return {lines.begin(), lines.end()};
-  }
-  Strings templates = read_list(path);
-  for (std::string& text : templates) {
-    text = replace_all(text, "{c}", "{}");  // CLIP_benchmark's spelling.
-    if (text.find("{}") == std::string::npos) fail(path, ": the template '", text, "' has no {} for the class name");
-  }
-  return templates;
-}
 
 Strings sorted_class_folders(const fs::path& root) { return sorted_classes(list_class_folders(root)); }
 
@@ -72,7 +59,8 @@ ClassSet open_imagenet(const std::string& folder, const PromptFiles& files) {
     root /= folders[0];
     folders = sorted_class_folders(root);
   }
-  const Strings names = files.class_names.empty() ? imagenet().names : read_list(files.class_names);
+  const Strings names =
+      files.class_names.empty() ? imagenet().names : read_class_names(files.class_names, imagenet().names.size());
   if (names.size() != imagenet().names.size())
     fail(files.class_names, " has ", names.size(), " names, and ImageNet has 1000");
   const Labels labels = imagenet_labels(root, folders);
@@ -84,14 +72,16 @@ ClassSet open_imagenet(const std::string& folder, const PromptFiles& files) {
 
 ClassSet open_class_set(const std::string& address, const PromptFiles& files) {
   Prompts prompts{.templates = read_templates(files.templates)};
-  if (!files.class_names.empty()) prompts.class_names = read_list(files.class_names);
-  if (std::error_code ignored; !fs::is_directory(address, ignored)) {
+  if (!is_folder(address) || !list_shards(address).empty()) {
     std::unique_ptr<Source> shards = open_shards(address, {.reading = {Annotation::kLabel}});
-    if (files.class_names.empty()) fail_usage("shards hold only class numbers. Name the classes with --classnames.");
+    prompts.class_names =
+        files.class_names.empty() ? names_of_folders(class_names_beside(address)) : read_class_names(files.class_names);
+    if (prompts.class_names.empty()) fail_usage("shards hold only class numbers. Name the classes with --classnames.");
     return {std::move(shards), prompts};
   }
   const Strings folders = sorted_class_folders(address);
-  if (files.class_names.empty()) prompts.class_names = names_of_folders(folders);
+  prompts.class_names =
+      files.class_names.empty() ? names_of_folders(folders) : read_class_names(files.class_names, folders.size());
   const Labels labels = files.class_names.empty() ? labels_in_order(folders)
                                                   : listed_labels(folders, prompts.class_names, files.class_names);
   return {open_class_folders(address, folders, labels), prompts};

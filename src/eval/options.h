@@ -10,6 +10,7 @@ struct EvalSets {
   std::string imagenet_val;
   std::string imagenet_v2;
   std::string zeroshot_data;
+  std::string clip_benchmark;  // A folder in CLIP_benchmark's layout.
   PromptFiles prompts;
   PairsSpec pairs;
 

@@ -1,33 +1,32 @@
 #include "formats/npy.h"
 
-#include <unistd.h>
-
 #include "base/bytes.h"
 
 namespace diptych {
+namespace {
 
-NpyWriter::NpyWriter(fs::path path, int64_t columns) : output_(std::move(path)), columns_(columns) { write_header(); }
+constexpr std::string_view kMagic = "\x93NUMPY";
 
-void NpyWriter::append(std::span<const float> rows) {
-  output_.file().write({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
-  rows_ += std::ssize(rows) / columns_;
+}  // namespace
+
+std::string npy_header(int64_t rows, int64_t columns) {
+  std::string header(kMagic);
+  append_numbers(header, uint8_t{1}, uint8_t{0}, uint16_t{kNpyHeaderBytes - 10});
+  header += concat("{'descr': '<f4', 'fortran_order': False, 'shape': (", rows, ", ", columns, "), }");
+  header.resize(kNpyHeaderBytes - 1, ' ');
+  return header + '\n';
 }
 
-void NpyWriter::commit() {
-  if (lseek(output_.file().descriptor(), 0, SEEK_SET) != 0)
-    fail_system("cannot write ", output_.file().path().string());
-  write_header();
-  output_.commit();
-}
-
-// The header has a fixed size, so that the number of rows can be filled in last.
-void NpyWriter::write_header() {
-  constexpr uint16_t kHeaderSize = 128;
-  std::string header = "\x93NUMPY";
-  append_numbers(header, uint8_t{1}, uint8_t{0}, uint16_t{kHeaderSize - 10});
-  header += concat("{'descr': '<f4', 'fortran_order': False, 'shape': (", rows_, ", ", columns_, "), }");
-  header.resize(kHeaderSize - 1, ' ');
-  output_.file().write(header + '\n');
+std::vector<bool> read_npy_flags(std::string_view file, size_t count) {
+  ByteReader reader(file);
+  if (reader.take(kMagic.size()) != kMagic || reader.read<uint16_t>() != 1) fail("not a NumPy file of version 1");
+  const std::string_view header = reader.take(reader.read<uint16_t>());
+  if (header.find(concat("(", count, ",)")) == std::string_view::npos || header.find("|O") != std::string_view::npos)
+    fail("it does not hold ", count, " numbers, one for each class");
+  std::vector<bool> flags(count);
+  const size_t width = reader.rest().size() / count;
+  for (size_t i = 0; i < count; ++i) flags[i] = reader.take(width).find_first_not_of('\0') != std::string_view::npos;
+  return flags;
 }
 
 }  // namespace diptych

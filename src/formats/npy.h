@@ -1,25 +1,18 @@
 #pragma once
 
-#include <span>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
 
-#include "io/file.h"
-
+// NumPy's file format.
 namespace diptych {
 
-// Writes a float32 matrix in NumPy's format, a few rows at a time. The file appears on `commit`.
-class NpyWriter {
- public:
-  NpyWriter(fs::path path, int64_t columns);
+// What stands before the rows of a float32 matrix. Its size is fixed, so the number of rows can be filled in last.
+constexpr size_t kNpyHeaderBytes = 128;
+std::string npy_header(int64_t rows, int64_t columns);
 
-  void append(std::span<const float> rows);
-  void commit();
-
- private:
-  void write_header();
-
-  AtomicFile output_;
-  int64_t columns_;
-  int64_t rows_ = 0;
-};
+// Which of the `count` numbers in a file are not zero, whatever their type.
+std::vector<bool> read_npy_flags(std::string_view file, size_t count);
 
 }  // namespace diptych

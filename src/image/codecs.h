@@ -24,6 +24,8 @@ Decoded decode_png(std::string_view bytes, PixelMode mode);
 Decoded decode_webp(std::string_view bytes);
 Decoded decode_gif(std::string_view bytes);
 Decoded decode_bmp(std::string_view bytes);
+Decoded decode_tiff(std::string_view bytes);  // Upright in any mode, as in Pillow.
+Decoded decode_avif(std::string_view bytes, PixelMode mode);
 
 using Rgba = std::array<uint8_t, 4>;
 

@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 #include "image/codecs.h"
 #include "image/decode_part.h"
+#include "image/formats.h"
 
 namespace diptych {
 namespace {
@@ -28,17 +29,6 @@ int exif_orientation(std::string_view exif) try {
   return 1;
 }
 
-using Decoder = Decoded (*)(std::string_view bytes, PixelMode mode, const ChoosePart& choose);
-
-template <auto kDecode>
-Decoded in_any_mode(std::string_view bytes, PixelMode /*mode*/, const ChoosePart& /*choose*/) {
-  return kDecode(bytes);
-}
-
-Decoded whole_png(std::string_view bytes, PixelMode mode, const ChoosePart& /*choose*/) {
-  return decode_png(bytes, mode);
-}
-
 Rect everything(Size size) { return {0, 0, size.width, size.height}; }
 
 // The part is one of the upright image, so a picture that has yet to be turned is decoded whole.
@@ -48,16 +38,24 @@ Decoded part_of_jpeg(std::string_view bytes, PixelMode mode, const ChoosePart& c
   });
 }
 
-// Null for any other format.
-Decoder decoder_for(std::string_view start) {
-  if (start.starts_with("\xFF\xD8\xFF")) return part_of_jpeg;
-  if (start.starts_with("\x89PNG")) return whole_png;
-  if (start.starts_with("GIF8")) return in_any_mode<decode_gif>;
-  if (start.size() < kSignatureBytes) return nullptr;
-  if (start.starts_with("RIFF") && start.substr(8, 4) == "WEBP") return in_any_mode<decode_webp>;
-  // Text can start with "BM" too, but has no zero bytes.
-  if (start.starts_with("BM") && start.find('\0') < kSignatureBytes) return in_any_mode<decode_bmp>;
-  return nullptr;
+Decoded decode_any(std::string_view bytes, PixelMode mode, const ChoosePart& choose) {
+  switch (require_format(bytes)) {
+    case ImageFormat::kJpeg:
+      return part_of_jpeg(bytes, mode, choose);
+    case ImageFormat::kPng:
+      return decode_png(bytes, mode);
+    case ImageFormat::kWebp:
+      return decode_webp(bytes);
+    case ImageFormat::kGif:
+      return decode_gif(bytes);
+    case ImageFormat::kBmp:
+      return decode_bmp(bytes);
+    case ImageFormat::kTiff:
+      return decode_tiff(bytes);
+    case ImageFormat::kAvif:
+      break;
+  }
+  return decode_avif(bytes, mode);
 }
 
 }  // namespace
@@ -79,14 +77,10 @@ Image apply_palette(Image indices, std::span<const Rgba> palette) {
   return image;
 }
 
-bool has_image_signature(std::string_view start) { return decoder_for(start) != nullptr; }
-
 Image decode_image(std::string_view bytes, PixelMode mode) { return decode_part(bytes, mode, everything); }
 
 Image decode_part(std::string_view bytes, PixelMode mode, const ChoosePart& choose) {
-  const Decoder decode = decoder_for(bytes);
-  if (decode == nullptr) fail(bytes.empty() ? "the image file is empty" : "not a JPEG, PNG, WebP, GIF or BMP image");
-  Decoded decoded = decode(bytes, mode, choose);
+  Decoded decoded = decode_any(bytes, mode, choose);
   if (mode == PixelMode::kRaw) return std::move(decoded.image);
   decoded.image.indexed = false;
   return upright(over_white(std::move(decoded.image)), exif_orientation(decoded.exif));

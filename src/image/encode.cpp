@@ -1,5 +1,10 @@
 #include "image/encode.h"
 
+#include <png.h>
+#include <webp/encode.h>
+
+#include <memory>
+
 #include "base/bytes.h"
 
 namespace diptych {
@@ -21,6 +26,29 @@ std::string encode_bmp(const Image& rgb) {
     }
   }
   return file;
+}
+
+std::string encode_png(const Image& rgb) {
+  png_image png{.version = PNG_IMAGE_VERSION,
+                .width = static_cast<png_uint_32>(rgb.width),
+                .height = static_cast<png_uint_32>(rgb.height),
+                .format = PNG_FORMAT_RGB};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+  std::string file(size, '\0');
+  if (png_image_write_to_memory(&png, file.data(), &size, 0, rgb.pixels.data(), 0, nullptr) == 0)
+    fail("cannot write a PNG: ", png.message);
+  file.resize(size);
+  return file;
+}
+
+std::string encode_webp(const Image& rgb) {
+  constexpr float kQuality = 80;
+  uint8_t* bytes = nullptr;
+  const size_t size =
+      WebPEncodeRGB(rgb.pixels.data(), rgb.width, rgb.height, static_cast<int>(rgb.row_bytes()), kQuality, &bytes);
+  const std::unique_ptr<void, decltype(&WebPFree)> owner(bytes, &WebPFree);
+  if (size == 0) fail("cannot write a WebP of ", rgb.width, "x", rgb.height, " pixels");
+  return {bytes, bytes + size};
 }
 
 }  // namespace diptych

@@ -9,4 +9,9 @@ namespace diptych {
 // An RGB image as a BMP file, which is the cheapest to decode again. Each side must be below 65,536.
 std::string encode_bmp(const Image& rgb);
 
+std::string encode_png(const Image& rgb);
+
+// With loss, for looking at. Each side must be below 16,384.
+std::string encode_webp(const Image& rgb);
+
 }  // namespace diptych

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/resources.h"
+#include "base/suggest.h"
 
 namespace diptych {
 namespace {
@@ -30,8 +31,8 @@ std::vector<std::string> catalogue_names() {
 Json catalogue_config(const std::string& name) {
   const auto found = catalogue().find(canonical(name));
   if (found == catalogue().end()) {
-    fail_usage("unknown model '", name,
-               "'. Give a config .json, local-dir:PATH, hf-hub:REPO, a classifier such as vit_base_patch16_224 or "
+    fail_usage("unknown model '", name, "'.", did_you_mean(name, catalogue_names()),
+               " Give a config .json, local-dir:PATH, hf-hub:REPO, a classifier such as vit_base_patch16_224 or "
                "resnet50, or one of ",
                join(catalogue_names()));
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/log.h"
+#include "base/suggest.h"
 #include "formats/tensor_file.h"
 #include "models/catalogue.h"
 #include "models/repository.h"
@@ -126,7 +127,9 @@ class Resolver {
       const std::vector<std::string> tags = tags_of(request_.model);
       fail("cannot find the weights '", pretrained, "': there is no such file",
            request_.model.empty() ? ", and a tag needs --model" : " or tag",
-           tags.empty() ? "" : concat(". The tags of ", request_.model, " are ", join(tags)));
+           tags.empty()
+               ? ""
+               : concat(".", did_you_mean(pretrained, tags), " The tags of ", request_.model, " are ", join(tags)));
     }
   }
 

@@ -41,6 +41,16 @@ std::pair<Json, Json> height_and_width(const Json& size) {
   return {size.value("height", edge), size.value("width", edge)};
 }
 
+// timm's `crop_pct`, for a processor that resizes to more than its square crop. That then resizes to just the crop.
+double take_crop_fraction(Json& processor) {
+  if (processor["do_center_crop"] != true || !processor["crop_size"].is_object()) return 1;
+  const auto [height, width] = height_and_width(processor["size"]);
+  const auto [crop_height, crop_width] = height_and_width(processor["crop_size"]);
+  if (!height.is_number() || height != width || crop_height != crop_width || height <= crop_height) return 1;
+  for (Json& side : processor["size"]) side = crop_height;
+  return crop_height.get<double>() / (height.get<double>() + 0.5);  // The size is rounded down from this again.
+}
+
 }  // namespace
 
 Json model_cfg_from_transformers(const Json& config) {
@@ -125,8 +135,9 @@ Json timm_config_from_transformers(const Json& config, const Json& preprocessor_
       {"size", vit["image_size"]}, {"resample", 2}, {"do_center_crop", false}, {"image_mean", 0.5}, {"image_std", 0.5}};
   if (preprocessor_config.is_object()) processor.update(preprocessor_config);
   if (processor["size"].is_number()) processor["size"] = {{"height", processor["size"]}, {"width", processor["size"]}};
+  const double crop_fraction = take_crop_fraction(processor);
   Json pixels = preprocess_cfg_from_transformers(processor);
-  pixels.update({{"crop_mode", pixels["resize_mode"] == "squash" ? "squash" : "center"}, {"crop_pct", 1}});
+  pixels.update({{"crop_mode", pixels["resize_mode"] == "squash" ? "squash" : "center"}, {"crop_pct", crop_fraction}});
 
   Json names = Json::array();
   for (size_t i = 0; i < vit["id2label"].size(); ++i) names.push_back(vit["id2label"].at(std::to_string(i)));

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/cat.h>
 
+#include <ranges>
+
 #include "device/transfer.h"
 #include "formats/tensor_file.h"
 #include "io/sha256.h"
@@ -85,6 +87,25 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kTowerTo
 std::string renamed(std::string name, std::span<const std::pair<std::string_view, std::string_view>> table) {
   for (const auto& [from, to] : table) name = replace_all(name, from, to);
   return name;
+}
+
+// Undoes `renamed` and `join_projections`.
+StateDict named_back(const StateDict& ours, std::span<const std::pair<std::string_view, std::string_view>> table,
+                     std::string_view joined) {
+  StateDict theirs;
+  const auto add = [&](std::string name, const at::Tensor& tensor) {
+    for (const auto& [to, from] : std::views::reverse(table)) name = replace_all(name, from, to);
+    theirs[name] = tensor;
+  };
+  for (const auto& [name, tensor] : ours) {
+    if (name.find(joined) == std::string::npos) {
+      add(name, tensor);
+      continue;
+    }
+    const std::vector<at::Tensor> parts = tensor.chunk(3);
+    for (size_t i = 0; i < parts.size(); ++i) add(replace_all(name, joined, concat("qkv"[i], "_proj.")), parts[i]);
+  }
+  return theirs;
 }
 
 void add_tensors(const fs::path& file, StateDict& state, Verify verify = Verify::kEverything) {
@@ -186,6 +207,23 @@ StateDict read_clip_weights(const std::vector<fs::path>& files) {
   for (const fs::path& file : files) add_tensors(file, state);
   if (state.contains("vision_model.head.probe")) return from_siglip(state);
   return state.contains("text_model.embeddings.token_embedding.weight") ? from_transformers(state) : state;
+}
+
+StateDict to_transformers(const StateDict& clip) {
+  StateDict ours;
+  for (const auto& [name, tensor] : clip) ours[name.substr(name.starts_with("text.") ? 5 : 0)] = tensor;
+  const at::Tensor text_projection = ours.extract("text_projection").mapped();
+  StateDict theirs = named_back(ours, kFromTransformers, "in_proj_");
+  theirs["text_projection.weight"] = text_projection.t();
+  theirs["visual_projection.weight"] = ours.at("visual.proj").t();
+  return theirs;
+}
+
+StateDict to_transformers_vit(const StateDict& vit) {
+  StateDict theirs;
+  for (const auto& [name, tensor] : named_back(vit, kFromTransformersVit, "qkv."))
+    theirs[name.starts_with("classifier.") ? name : "vit." + name] = tensor;
+  return theirs;
 }
 
 std::string fingerprint_of(const std::vector<fs::path>& files) {

@@ -13,6 +13,10 @@ StateDict read_clip_weights(const std::vector<fs::path>& files);
 // The same under timm's names. Also takes those of Hugging Face's ViT, and the image tower of a CLIP model.
 StateDict read_classifier_weights(const std::vector<fs::path>& files);
 
+// The other way: from open_clip's names to a CLIPModel's, and from timm's to a ViTForImageClassification's.
+StateDict to_transformers(const StateDict& clip);
+StateDict to_transformers_vit(const StateDict& vit);
+
 // Tells trained weights apart without reading them all: the SHA-256 of each tensor's name and first values.
 std::string fingerprint_of(const std::vector<fs::path>& files);
 

@@ -7,7 +7,9 @@
 #include <unordered_map>
 
 #include "base/bytes.h"
+#include "base/resources.h"
 #include "base/unicode.h"
+#include "text/tokenizer.h"
 
 namespace diptych {
 namespace {
@@ -45,6 +47,7 @@ BytePairEncoder::BytePairEncoder(std::string_view gzipped_vocabulary, int32_t me
       append_utf8(spelling, printing ? byte : next_stand_in++);
       ids[spelling] = next_id;
       ids[spelling + "</w>"] = next_id + kEndOfWord;
+      byte_names_[next_id] = spelling;
       byte_ids_[byte] = next_id++;
     }
   }
@@ -97,6 +100,18 @@ std::string BytePairEncoder::spelling(int32_t id) const {
   }
   const auto byte = static_cast<char>(std::ranges::find(byte_ids_, id % kEndOfWord) - byte_ids_.begin());
   return id < kEndOfWord ? std::string{byte} : std::string{byte, ' '};
+}
+
+std::string BytePairEncoder::name(int32_t id, std::string_view between) const {
+  if (id < 2 * kEndOfWord) return byte_names_.at(id % kEndOfWord) + (id < kEndOfWord ? "" : "</w>");
+  const uint32_t pair = pairs_.at(id - 2 * kEndOfWord);
+  return name(static_cast<int32_t>(pair >> 16)).append(between) + name(static_cast<int32_t>(pair & 0xFFFF));
+}
+
+const BytePairEncoder& clip_encoder() {
+  static const BytePairEncoder instance(resource("bpe_simple_vocab_16e6.txt.gz"),
+                                        Tokenizer::kStartOfText - 2 * kEndOfWord);
+  return instance;
 }
 
 }  // namespace diptych

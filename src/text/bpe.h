@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +21,9 @@ class BytePairEncoder {
   // The bytes of an id, with a space after the end of a word.
   std::string spelling(int32_t id) const;
 
+  // As a vocabulary file spells an id; and with a space in it, the merge that gives an id of 512 or more.
+  std::string name(int32_t id, std::string_view between = "") const;
+
  private:
   struct Merge {
     uint32_t pair = 0;
@@ -30,8 +34,11 @@ class BytePairEncoder {
   int32_t merged_id(int32_t left, int32_t right) const { return merges_[slot_of(left, right)].id; }
 
   std::array<int32_t, 256> byte_ids_{};
-  std::vector<Merge> merges_;    // A hash table with linear probing.
-  std::vector<uint32_t> pairs_;  // What each merge joins.
+  std::array<std::string, 256> byte_names_;  // By id.
+  std::vector<Merge> merges_;                // A hash table with linear probing.
+  std::vector<uint32_t> pairs_;              // What each merge joins.
 };
+
+const BytePairEncoder& clip_encoder();
 
 }  // namespace diptych

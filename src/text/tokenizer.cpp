@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/resources.h"
 #include "base/strings.h"
 #include "base/unicode.h"
 #include "text/bpe.h"
@@ -14,11 +13,6 @@ namespace {
 
 constexpr std::u32string_view kStartSpelling = U"<start_of_text>";
 constexpr std::u32string_view kEndSpelling = U"<end_of_text>";
-
-const BytePairEncoder& encoder() {
-  static const BytePairEncoder instance(resource("bpe_simple_vocab_16e6.txt.gz"), Tokenizer::kStartOfText - 512);
-  return instance;
-}
 
 // The piece that `text` starts with: a special token, a contraction, letters, one numeral, or a run of anything else.
 std::u32string_view first_piece(std::u32string_view text) {
@@ -57,7 +51,7 @@ std::vector<int32_t> encode_as_clip(std::string_view caption, int64_t enough) {
     } else if (piece == kEndSpelling) {
       ids.push_back(Tokenizer::kEndOfText);
     } else {
-      encoder().encode(encode_utf8(piece), ids);
+      clip_encoder().encode(encode_utf8(piece), ids);
     }
     rest.remove_prefix(piece.size());
   }
@@ -93,7 +87,7 @@ PackedTokens Tokenizer::padded(const PackedTokens& tokens) const {
 std::string Tokenizer::decode(std::span<const int32_t> ids) {
   std::string bytes;
   for (const int32_t id : ids) {
-    if (id < kStartOfText) bytes += encoder().spelling(id);
+    if (id < kStartOfText) bytes += clip_encoder().spelling(id);
   }
   std::string text;
   for (std::string_view rest = bytes; !rest.empty();) {

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
+#include "data/lists.h"
 #include "train/classification_task.h"
 #include "train/settings.h"
 #include "train/setup.h"
@@ -10,7 +11,7 @@ namespace {
 
 // The model keeps its head if the data's classes are among its own, and no others are asked for.
 void choose_classes(ResolvedClassifier& model, const Strings& found, const ClassifyOptions& options, bool resumes) {
-  const Strings listed = options.class_names.empty() ? Strings() : read_list(options.class_names);
+  const Strings listed = options.class_names.empty() ? Strings() : read_class_names(options.class_names, found.size());
   const Strings& names = listed.empty() ? found : listed;
   Classes& own = model.config.classes;
   const bool count_fits = options.classes.value_or(listed.empty() ? own.count : std::ssize(listed)) == own.count;

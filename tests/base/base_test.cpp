@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/random.h"
 #include "base/strings.h"
+#include "base/suggest.h"
 #include "support/files.h"
 
 namespace diptych::testing {
@@ -37,6 +38,14 @@ TEST(Random, PermutationsAreEquallyLikely) {
   for (int key = 0; key < 6000; ++key) ++counts[Random(Draw::kRowOrder, {key}).permutation(3)];
   ASSERT_EQ(counts.size(), 6);
   for (const auto& [order, count] : counts) EXPECT_NEAR(count, 1000, 120);  // 4 standard deviations.
+}
+
+TEST(DidYouMean, OffersOnlyWhatIsClose) {
+  const std::vector<std::string> flags{"--epochs", "--batch-size", "--beta1", "--beta2", "--lr"};
+  EXPECT_EQ(did_you_mean("--batch_size", flags), " Did you mean --batch-size?");
+  EXPECT_EQ(did_you_mean("--epcohs", flags), " Did you mean --epochs?");
+  EXPECT_EQ(did_you_mean("--beta3", flags), " Did you mean --beta1 or --beta2?");
+  EXPECT_EQ(did_you_mean("--colour", flags), "");
 }
 
 }  // namespace diptych::testing

@@ -1,6 +1,7 @@
 #include "data/table.h"
 
 #include "data/folders.h"
+#include "data/lists.h"
 #include "support/files.h"
 
 namespace diptych::testing {
@@ -23,9 +24,14 @@ class Table : public ::testing::Test {
 }  // namespace
 
 TEST_F(Table, ReadsTheSameWhateverTheDialect) {
-  for (const char* text : {"filepath\ttitle\na.png\tone, two\na.png\t3\" nail\n",
-                           "filepath,title\r\na.png,\"one, two\"\r\n\r\na.png,\"3\"\" nail\"",
-                           "\xEF\xBB\xBFid;Title ;FILEPATH\n1;one, two;a.png\n;;\n2;3\" nail;a.png;\n"}) {
+  for (const char* text :
+       {"filepath\ttitle\na.png\tone, two\na.png\t3\" nail\n",
+        "filepath,title\r\na.png,\"one, two\"\r\n\r\na.png,\"3\"\" nail\"",
+        "\xEF\xBB\xBFid;Title ;FILEPATH\n1;one, two;a.png\n;;\n2;3\" nail;a.png;\n",
+        "Photos, by filepath\n\nfile_path|title\na.png|one, two\n\uFEFFfile_path|title\n.\\a.png|3\" nail",
+        R"({"Title": "one, two", "filepath": "a.png"}
+                              {"filepath": "a.png", "title": null}
+                              {"filepath": "a.png", "title": "3\" nail", "tags": [1]})"}) {
     EXPECT_EQ(captions(text), "one, two|3\" nail") << text;
   }
   EXPECT_EQ(captions("x y\na.png \"two\nlines\"", {' ', "x", "y"}), "two\nlines");
@@ -37,11 +43,40 @@ TEST_F(Table, FaultsAreNamed) {
   const auto refuses = [&](const char* text, const char* part) { return fails_with([&] { captions(text); }, part); };
   EXPECT_TRUE(refuses("image,text,id\n", "no column 'filepath' (found: image, text, id). Name one with --csv-img-key"));
   EXPECT_TRUE(refuses("", "pairs.csv: the table is empty"));
+  EXPECT_TRUE(refuses("[\n {}\n]", "a JSON array"));
   EXPECT_TRUE(refuses("filepath,title\n", "no rows"));
   EXPECT_TRUE(refuses("filepath,title\na.png,one, two", "line 2 has 3 fields"));
   EXPECT_TRUE(refuses("filepath,title\na.png,\"open\na.png,x", "opens on line 2"));
   EXPECT_TRUE(refuses("filepath,title\na.png,\"open\na.png,a \"b\" c", "runs into line 3"));
   EXPECT_TRUE(refuses("filepath,title\na.png,x\nb.png,y\nc.png,z", "b.png (line 3), c.png (line 4)"));
+  EXPECT_TRUE(refuses("image\ttext\na.png\ta red, old, big car\na.png\tTitle", "(found: image, text)"));
+  EXPECT_TRUE(refuses("Photos\nfile;text\na.png;x, y", "no column 'filepath' (found: file, text)"));
+  EXPECT_TRUE(refuses(R"({"filepath": "a.png", "text": "x"})", "no column 'title' (found: filepath, text)"));
+  EXPECT_TRUE(
+      refuses("{\"filepath\": \"a.png\"}\n{\"filepath\": \"a.png\", \"title\": NaN}", "line 2: not valid JSON"));
+}
+
+TEST_F(Table, AnAccentMayBeStoredApartFromItsLetter) {
+  scratch_.write("e\u0301/b.png", "");
+  EXPECT_EQ(captions("filepath,title\n\u00E9\\b.png,found"), "found");
+}
+
+TEST(Lists, ReadTheSameHoweverTheyWereSaved) {
+  const Scratch scratch;
+  const auto labels = [&](const char* text) { return join(read_labels(scratch.write("labels", text)), "|"); };
+  for (const char* text :
+       {"cat\ntench, Tinca\n", " cat \r\n\r\n\"tench, Tinca\"", "cat;;\n;;\ntench, Tinca;;", "Label\ncat\ntench, Tinca",
+        "My animals\n\nclass\ncat\ntench, Tinca", "id,Class name\n0,cat\n1,\"tench, Tinca\"", "cat,\"tench, Tinca\""}) {
+    EXPECT_EQ(labels(text), "cat|tench, Tinca") << text;
+  }
+  const std::string doubtful = scratch.write("names", "label\ncap\nlid");
+  EXPECT_EQ(join(read_class_names(doubtful, 2)), "cap, lid");
+  EXPECT_EQ(join(read_class_names(doubtful, 3)), "label, cap, lid");
+  EXPECT_EQ(join(read_class_names(doubtful)), "label, cap, lid");
+  EXPECT_EQ(labels("id,name\n0,cat\n1,dog"), "cat|dog");
+  EXPECT_EQ(labels("bottle\nlabel\ncap"), "bottle|label|cap");
+  EXPECT_EQ(labels("labels\nlabel\ncap"), "label|cap");
+  EXPECT_EQ(join(read_labels("cat, a dog,\"x, y\""), "|"), "cat|a dog|x, y");
 }
 
 TEST(Folders, ListImagesByPathAndSurviveLoops) {

@@ -20,7 +20,7 @@ Image decoded(const std::string& bytes) { return to_rgb(decode_image(bytes, Pixe
 TEST_P(Format, Decodes) {
   const Image image = decoded(fixture(GetParam()));
   ASSERT_EQ(image.size(), (Size{19, 13}));
-  const int tolerance = GetParam().ends_with(".jpg") ? 4 : 0;
+  const int tolerance = GetParam().ends_with(".jpg") || GetParam().ends_with(".avif") ? 4 : 0;  // Lossy files.
   for (const auto& [x, y] : {std::pair{0, 0}, {18, 0}, {7, 5}, {18, 12}}) {
     EXPECT_NEAR(image.at(x, y)[0], 13 * x, tolerance);
     EXPECT_NEAR(image.at(x, y)[1], 19 * y, tolerance);
@@ -49,7 +49,7 @@ TEST_P(Format, DamageIsSurvived) {
 
 INSTANTIATE_TEST_SUITE_P(Each, Format,
                          ::testing::Values("ramp.jpg", "ramp_progressive.jpg", "ramp_cmyk.jpg", "ramp.png", "ramp.webp",
-                                           "ramp.gif", "ramp.bmp", "ramp_palette.bmp"));
+                                           "ramp.gif", "ramp.bmp", "ramp_palette.bmp", "ramp.tif", "ramp.avif"));
 
 TEST(Decode, ABmpWithRunsOfFourBits) {
   std::string bmp = "BM";

@@ -52,7 +52,18 @@ TEST(TextFile, ReadsByteOrderMarks) {
   EXPECT_EQ(read_text_file(scratch.write("a", "\xEF\xBB\xBFé")), "é");
   EXPECT_EQ(read_text_file(scratch.write("b", "\xFF\xFE\xE9\0\x3D\xD8\x00\xDE"s)), "é😀");
   EXPECT_EQ(read_text_file(scratch.write("c", "\xFE\xFF\0\xE9"s)), "é");
-  EXPECT_TRUE(fails_with([&] { read_text_file(scratch.write("d", "fine\ncaf\xE9")); }, "line 2 is not UTF-8"));
+  EXPECT_EQ(read_text_file(scratch.write("d", "a\0\xE9\0"s)), "aé");
+}
+
+TEST(TextFile, ReadsWindows1252UnlessItMayBeAnotherEncoding) {
+  const Scratch scratch;
+  const auto read = [&](const std::string& bytes) {
+    return std::string(map_text_file(scratch.write("a", bytes)).bytes);
+  };
+  EXPECT_EQ(read("fine\n\x93\x63\x61\x66\xE9\x85\x94\xA0!"), "fine\n“café…”\u00A0!");
+  EXPECT_TRUE(fails_with([&] { read("é\ncaf\xE9"); }, "line 2 is not UTF-8"));
+  EXPECT_TRUE(fails_with([&] { read("fine\n\xEA\xEE\xF8\xEA\xE0"); }, "line 2 is not UTF-8"));  // Windows-1251
+  EXPECT_TRUE(fails_with([&] { read("PK\3\4"); }, "workbook"));
 }
 
 TEST(Pipe, GivesTheOutputAndThenTheStatus) {

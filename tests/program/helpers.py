@@ -29,9 +29,15 @@ def shared(name):
     return SHARED / name
 
 
-def run(*arguments, env=None, status=0, program=PROGRAM, falls_back=False, **options):
+def need(is_there, what):
+    """For what `.ci/run` installs."""
+    if not is_there:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}")
+
+
+def run(*arguments, env=None, status=0, program=PROGRAM, falls_back=False, timeout=900, **options):
     command = [*program, *map(str, arguments)]
-    result = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, timeout=900, **options)
+    result = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, timeout=timeout, **options)
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode(errors="replace")
     assert result.returncode == status and (FALLBACK in result.stderr) == falls_back, result.stderr
     return result

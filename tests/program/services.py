@@ -7,8 +7,7 @@ import shutil
 import socket
 import subprocess
 
-import pytest
-from helpers import ROOT
+from helpers import ROOT, need
 from jobs import free_port, wait_until
 
 SERVICES = ROOT / ".deps/services/bin"
@@ -32,9 +31,8 @@ def daemon(folder, *command, env=None):
 def slurm(folder):
     """A cluster of two nodes. Gives a function that runs one of its commands and returns the output."""
     path = f"{os.environ['PATH']}:/usr/sbin"
-    if os.geteuid() != 0 or not all(shutil.which(name, path=path) for name in ["slurmctld", "slurmd", "sbatch"]):
-        reason = "the Slurm tests need root, and the packages slurmctld, slurmd and slurm-client"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    has_slurm = all(shutil.which(name, path=path) for name in ["slurmctld", "slurmd", "sbatch"])
+    need(os.geteuid() == 0 and has_slurm, "root, and the packages slurmctld, slurmd and slurm-client")
     settings = f"""
         ClusterName=test
         SlurmctldHost={socket.gethostname().split(".")[0]}(127.0.0.1)

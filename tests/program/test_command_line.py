@@ -1,13 +1,16 @@
 import argparse
+import contextlib
 import json
 import os
 import pty
 import re
+import select
+import shutil
 import subprocess
 
 import pytest
 import torch
-from helpers import BIN, TINY, error_of, run
+from helpers import BIN, TINY, error_of, need, run
 from PIL import Image
 
 
@@ -27,7 +30,9 @@ def mistakes(tiny, pairs, shards, tmp_path_factory):
         "empty.csv": b"filepath,title\n",
         "empty.tar": b"",
         "text.jpg": b"<html>",
-        "latin1.txt": b"caf\xe9",
+        "cyrillic.txt": "кошка".encode("cp1251"),
+        "photo.HEIC": b"\0\0\0\x18ftypheic\0\0\0\0mif1heic",
+        "pairs.xlsx": b"PK\3\4",
         "tiny.json": json.dumps(TINY).encode(),
         "broken.json": b'{"embed_dim": ',
         "typo.json": json.dumps(TINY | {"text_cfg": {"wdith": 8}}).encode(),
@@ -40,6 +45,8 @@ def mistakes(tiny, pairs, shards, tmp_path_factory):
 
 
 TRAIN = "train --model tiny.json --train-data good.tsv --batch-size 4 --logs none "
+LABEL = "classify --model tiny.json --pretrained good.pt "
+SEARCH = "search --model tiny.json --pretrained good.pt "
 EMBED = "embed --model tiny.json --pretrained good.pt --output x.npy "
 
 
@@ -116,7 +123,31 @@ EMBED = "embed --model tiny.json --pretrained good.pt --output x.npy "
         ),
         (EMBED + "--images nothing", 1, "no images in nothing"),
         (EMBED + "--images gone.png", 1, "gone.png"),
-        (EMBED + "--texts latin1.txt", 1, "latin1.txt line 1"),
+        (EMBED + "--texts cyrillic.txt", 1, "cyrillic.txt line 1"),
+        (EMBED + "--images photo.HEIC", 1, "photo.HEIC: its format is HEIC"),
+        (TRAIN + "--train-data pairs.xlsx", 2, "Save the sheet as CSV"),
+        ("data check pairs.xlsx", 1, "Save the sheet as CSV"),
+        ("data", 2, "data check, data pack"),
+        ("data pack good.tsv", 2, "--output"),
+        ("data pack good.tsv --output .", 1, "is there already"),
+        ("data pack good.tsv --output out --val-fraction 0.01", 2, "leaves one side empty"),
+        ("data pack cut.tar --output out", 2, "packed already"),
+        ("data pack . --output out", 1, "no .txt captions"),
+        ("report good.tsv", 1, "no training steps"),
+        ("report nothing", 1, "nothing/out.log"),
+        ("completion tcsh", 2, "'tcsh' is not one of bash, zsh"),
+        (LABEL + "text.jpg", 2, "--labels cat,dog"),
+        (LABEL + "text.jpg --labels gone.txt", 2, "two or more"),
+        (LABEL + "text.jpg --labels cat,dog,Cat", 2, "'Cat' twice"),
+        (SEARCH + "text.jpg", 2, "what to look for"),
+        (SEARCH + "text.jpg gone.jpg", 1, "gone.jpg"),
+        (SEARCH + "text.jpg dog", 1, "none of the images"),
+        ("eval --model tiny.json --pretrained good.pt --clip-benchmark nothing", 1, "test/nshards.txt"),
+        ("trian", 2, "Did you mean train?"),
+        ("pack", 2, "Did you mean data pack?"),
+        (TRAIN + "--batch_size 1", 2, "Did you mean --batch-size?"),
+        (TRAIN + "--model vit-b32", 2, "Did you mean ViT-B-32?"),
+        (TRAIN + "--model ViT-B-32 --pretrained laion2b_s34_b79k", 1, "Did you mean laion2b_s34b_b79k?"),
         (EMBED + "--texts good.tsv --pretrained=", 2, "no weights"),
         (EMBED + "--texts good.tsv --model=", 2, "good.pt does not say what model"),
         (EMBED + "--texts good.tsv --pretrained cut.safetensors", 1, "truncated"),
@@ -159,12 +190,45 @@ def test_flags_are_read_as_argparse_does(mistakes, tmp_path):
     assert "--local-loss is not needed" in log and (folder / "out.log").read_text() == log
 
 
-@pytest.mark.parametrize("command", ["train", "eval", "embed", "tokenize", "models", "caption", "export"])
-def test_help(command):
-    assert (
-        re.search(rf"Example:\s+diptych {command} .*--", run(command, "--help").stdout)
-        and command in run("--help").stdout
-    )
+def test_every_command_has_an_example_with_its_own_flags():
+    commands = re.findall(r"^  (\w+(?: \w+)?)  ", run("--help").stdout, re.MULTILINE)
+    assert len(commands) == 15
+    for command in commands:
+        text = run(*command.split(), "--help").stdout
+        flags, example = text.split("Example:")
+        assert f"diptych {command} " in example
+        assert set(re.findall(r"--[\w-]+", example)) <= set(re.findall(r"--[\w-]+", flags))
+
+
+@pytest.mark.parametrize(
+    ("shell", "start"),
+    [("bash --norc -i", ""), ("zsh -f -i", "autoload -U compinit; compinit -u -D; ")],
+)
+def test_a_shell_completes_a_command(shell, start, tmp_path):
+    name = shell.split()[0]
+    need(shutil.which(name), name)
+    (tmp_path / "captions.csv").touch()
+    typed = {
+        "da\tpa\tcap\t--val-f\t": "data pack captions.csv --val-fraction",
+        "train --config fine\t--model ViT-B-32-2\t--pretrained d\t--prec\tamp_bfl\t": (
+            "train --config finetune --model ViT-B-32-256 --pretrained datacomp_s34b_b86k --precision amp_bfloat16"
+        ),
+    }
+    ours, theirs = pty.openpty()
+    env = {"PATH": f"{BIN}:/usr/bin:/bin", "TERM": "xterm", "HOME": str(tmp_path)}
+    with subprocess.Popen(
+        ["setsid", "-c", *shell.split()], stdin=theirs, stdout=theirs, stderr=theirs, cwd=tmp_path, env=env
+    ) as process:
+        # Ctrl-A goes to the start of the line, so that it is written down and not run.
+        lines = "".join(f"diptych {keys}\x01echo >>lines \n" for keys in typed)
+        os.write(ours, f"{start}source <(diptych completion {name})\n{lines}exit\n".encode())
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # Which is how the terminal says that the shell has gone.
+            while select.select([ours], [], [], 120)[0]:
+                os.read(ours, 65536)
+        process.kill()
+    os.close(ours)
+    assert (tmp_path / "lines").read_text().splitlines() == [f"diptych {line}" for line in typed.values()]
 
 
 def test_a_terminal_gets_a_bar_and_a_file_does_not(mistakes):

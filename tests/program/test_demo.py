@@ -5,23 +5,18 @@ from helpers import ROOT, run
 DEMO = ROOT / "examples" / "fashion_mnist"
 
 
-def test_a_short_run_on_the_demos_data_learns(tmp_path):
-    flags = "--epochs 2 --batch-size 128 --lr 1e-3 --warmup 30 --grad-clip-norm 1 --name a".split()
-    run(
-        "train",
-        "--model",
-        "ViT-fashion.json",
-        "--train-data",
-        "train-{0..3}.tar.gz",
-        *flags,
-        "--logs",
-        tmp_path,
-        cwd=DEMO,
+def assert_learns(demo, logs, **options):
+    flags = (
+        "--model ViT-fashion.json --train-data train-{0..3}.tar.gz --epochs 2 --batch-size 128 --lr 1e-3 --warmup 30"
     )
-    prompts = ("--classnames", "classnames.txt", "--templates", "templates.txt")
-    weights = tmp_path / "a/checkpoints/epoch_2.pt"
-    result = run("eval", "--pretrained", weights, "--zeroshot-data", "test.tar.gz", *prompts, cwd=DEMO)
+    run("train", *flags.split(), "--grad-clip-norm", 1, "--logs", logs, "--name", "a", cwd=demo, **options)
+    data = "--zeroshot-data test.tar.gz --classnames classnames.txt --templates templates.txt"
+    result = run("eval", "--pretrained", logs / "a/checkpoints/epoch_2.pt", *data.split(), cwd=demo, **options)
     assert json.loads(result.stdout)["zeroshot-top1"] > 0.6
+
+
+def test_a_short_run_on_the_demos_data_learns(tmp_path):
+    assert_learns(DEMO, tmp_path)
 
 
 def test_the_demos_data_is_small():

@@ -41,8 +41,7 @@ def test_a_missing_device_says_how_to_get_it(device, status, advice):
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("source", sorted((ROOT / "src/kernels/cuda").glob("*.cu")), ids=lambda path: path.stem)
 def test_a_kernel_compiles_to_wide_accesses_and_keeps_to_its_registers(source, architecture, tmp_path):
-    if not shutil.which("nvcc") and not os.environ.get("CI"):
-        pytest.skip("nvcc is not on PATH")
+    need(shutil.which("nvcc"), "nvcc")
     flags = f"-std=c++17 -O2 -arch={architecture} -cubin -keep -Xptxas=-v -Werror=all-warnings".split()
     report = subprocess.run(["nvcc", *flags, "-I", ROOT / "src", source], cwd=tmp_path, capture_output=True, text=True)
     assert report.returncode == 0, report.stderr

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torchvision.transforms.functional as F
 from conftest import picture
-from helpers import probe, shared
+from helpers import ROOT, probe, shared
 from PIL import Image, ImageOps
 from torchvision.transforms import RandomResizedCrop
 
@@ -113,3 +113,36 @@ def test_crops_are_distributed_as_torchvisions(size, scale):
     for a, b in zip(got.T, expected.T, strict=True):
         gap = max(abs((a <= x).mean() - (b <= x).mean()) for x in range(max(size)))
         assert gap < 0.05  # Kolmogorov-Smirnov, at a level of 1e-4.
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_tiffs_equal_pillows(raw, tmp_path):
+    photo = picture(1, (45, 30))
+    clear = Image.merge("RGBA", [*photo.split(), picture(2, photo.size).convert("L")])
+    kinds = {mode: (clear.convert(mode), {}) for mode in ["RGBA", "LA"]}
+    kinds |= {mode: (photo.convert(mode), {}) for mode in ["1", "L", "P"]}
+    kinds |= {name: (photo, {"compression": name}) for name in ["raw", "tiff_lzw", "tiff_adobe_deflate", "packbits"]}
+    kinds |= {f"turned{i}": (photo, {"tiffinfo": {0x0112: i}, "compression": "tiff_lzw"}) for i in range(2, 9)}
+    kinds |= {"big": (photo, {"big_tiff": True}), "pages": (photo, {"save_all": True, "append_images": [clear]})}
+    kinds |= {"cmyk": (photo.convert("CMYK"), {}), "jpeg": (photo, {"compression": "jpeg"})}
+    if not raw:
+        kinds["deep"] = Image.fromarray(np.asarray(photo.convert("L")).astype(np.uint16) * 257), {}
+    files = [tmp_path / f"{name}.TIF" for name in kinds]
+    for file, (image, options) in zip(files, kinds.values(), strict=True):
+        image.save(file, **options)
+    expected = theirs(map(Image.open if raw else as_seen, files), (20, 20))
+    assert differing(files, ours(files, (20, 20), raw=raw), expected) == {}
+
+
+@pytest.mark.parametrize("orientation", [5, 6])
+def test_an_avif_is_turned_and_lies_over_white(orientation, tmp_path):
+    """Pillow 12 wrote the files, from this picture and with its full quality."""
+    ramp = Image.open(ROOT / "tests/fixtures/ramp.png").convert("RGBA")
+    ramp.putalpha(Image.linear_gradient("L").resize(ramp.size))
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    ramp.save(tmp_path / "same.png", exif=exif)
+    files = [ROOT / f"tests/fixtures/ramp_alpha_orientation_{orientation}.avif"]
+    assert (
+        differing(files, ours(files, (19, 13), raw=False), theirs([as_seen(tmp_path / "same.png")], (19, 13)), 1) == {}
+    )

@@ -163,7 +163,7 @@ def test_a_sweep_of_evaluations_stays_apart(tiny, tmp_path):
 
 def test_an_evaluation_that_finds_no_other_rank_works_alone(tiny, pairs):
     result = run("eval", *tiny.flags, "--val-data", pairs.table, env={"WORLD_SIZE": "8", "RANK": "3"})
-    assert json.loads(result.stdout)["num_samples"] == 16 and "Evaluating alone" in result.stderr
+    assert json.loads(result.stdout)["num_samples"] == 16 and "Working alone" in result.stderr
 
 
 def test_the_log_is_that_of_the_whole_job(train, pairs, tmp_path):

@@ -1,0 +1,203 @@
+#include "api/embed.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/empty.h>
+
+#include "api/embedder.h"
+#include "base/lines.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "data/samples.h"
+#include "device/transfer.h"
+#include "dist/agreement.h"
+#include "eval/shared_batches.h"
+#include "formats/embedding_writer.h"
+#include "io/sha256.h"
+#include "io/text_file.h"
+
+namespace diptych {
+namespace {
+
+int64_t digest_of_input(std::string_view name, int64_t image) { return digest_of({name, std::to_string(image)}); }
+
+// Follows the inputs that an earlier attempt has embedded, and fails at the last of them if they are not the same.
+class Recap {
+ public:
+  explicit Recap(const InputsSeen& earlier) : earlier_(earlier) {}
+
+  bool is_over() const { return seen_.count == earlier_.count; }
+  bool differs() const { return is_over() && seen_ != earlier_; }
+
+  bool is_new(int64_t digest) {
+    if (is_over()) return true;
+    seen_.add(digest);
+    if (differs()) fail("the inputs have changed");
+    return false;
+  }
+
+ private:
+  InputsSeen earlier_, seen_;
+};
+
+// What ranks pass to the one that writes: rows, the bytes of their lines, and their inputs' digests.
+using Part = std::vector<at::Tensor>;
+
+// Texts have no `images`, which are the digests of those.
+Part make_part(const at::Tensor& rows, std::span<const std::string> names, std::span<const int64_t> images = {}) {
+  std::vector<int64_t> digests(names.size());
+  for (size_t i = 0; i < names.size(); ++i) digests[i] = digest_of_input(names[i], images.empty() ? 0 : images[i]);
+  std::string lines;
+  for (const std::string& name : names) lines += replace_all(replace_all(name, "\n", "\\n"), "\r", "\\r") + '\n';
+  at::Tensor bytes = at::empty({std::ssize(lines)}, at::kByte);
+  std::ranges::copy(lines, bytes.data_ptr<uint8_t>());
+  return {finite_on_host(rows), bytes, to_device(digests, at::kCPU)};
+}
+
+class EmbedJob {
+ public:
+  EmbedJob(const Group& group, const EmbedOptions& options) : group_(group), options_(options) {
+    together(group, [&] { open(); });
+    connect_devices(group, model_->parameters().runtime().device, options.backend);
+  }
+
+  void run() {
+    const InputsSeen own = writer_ ? writer_->done() : InputsSeen();
+    const std::vector<int64_t> leads = gather_numbers(group_, {own.count, own.digest})[0];
+    if (leads[0] > 0) log::info("Going on after the ", leads[0], " embeddings of an earlier attempt");
+    if (!embed_after({leads[0], leads[1]})) {
+      log::warning("Starting again, since the inputs are not those of the earlier attempt");
+      on_lead([&] { writer_->start_again(); });
+      embed_after({});
+    }
+    on_lead([&] { writer_->commit(); });
+  }
+
+ private:
+  void open() {
+    if (options_.texts == "-" && group_.size() > 1)
+      fail_usage("several ranks cannot share standard input. Name a file.");
+    const fs::path names = fs::path(options_.output).replace_extension(".txt");
+    for (const std::string& address : options_.images) {
+      if (std::error_code ignored; fs::equivalent(address, names, ignored))
+        fail_usage("the names would be written over ", address, ". Choose another --output.");
+    }
+    sources_ = open_images(options_.images, options_.table);
+    if (!options_.texts.empty()) texts_ = map_text_file(options_.texts);
+    if (!options_.texts.empty() && texts_.bytes.empty()) fail(options_.texts, " is empty");
+    const InferenceOptions& inference = options_.inference;
+    const Runtime runtime = start_runtime(inference.runtime, group_.local_rank());
+    const ResolvedModel resolved = resolve_model(inference.model);
+    const int64_t digest = digest_of_model(resolved, runtime, inference.loader.pixel_mode);
+    model_ = load_clip(resolved, runtime);
+    if (group_.is_lead())
+      writer_ = std::make_unique<EmbeddingWriter>(options_.output, model_->config().embed_dim, digest, options_.texts);
+  }
+
+  void on_lead(const std::function<void()>& work) const {
+    together(group_, [&] { group_.is_lead() ? work() : void(); });
+  }
+
+  // False if the inputs do not start with `earlier`. Nothing has been added then.
+  bool embed_after(const InputsSeen& earlier) {
+    Recap recap(earlier);
+    try {
+      for (const std::unique_ptr<Source>& source : sources_) embed_images(*source, recap);
+      if (sources_.empty()) embed_texts(recap);
+    } catch (const AgreedError&) {
+      if (!on_any_rank(group_, recap.differs())) throw;
+      return false;
+    }
+    return !on_any_rank(group_, !recap.is_over());
+  }
+
+  Part no_part() const { return make_part(at::empty({0, model_->config().embed_dim}), {}); }
+
+  // Returns the number of rows.
+  int64_t write(const Part& part) const {
+    on_lead([&] {
+      const std::vector<uint8_t> lines = to_vector<uint8_t>(part[1]);
+      writer_->append(to_vector<float>(part[0]), std::string(lines.begin(), lines.end()), to_vector<int64_t>(part[2]));
+    });
+    return part[0].size(0);
+  }
+
+  void embed_images(const Source& source, Recap& recap) const {
+    const std::function is_new = [&](const Sample& sample) {
+      return recap.is_new(digest_of_input(sample.name, sample.label));
+    };
+    const std::unique_ptr<Source> rest = with_digests(source, recap.is_over() ? nullptr : is_new);
+    Progress progress("Embedding", rest->size().value_or(0), "images");
+    int64_t done = 0;
+    for_each_batch(
+        group_, *rest, model_->feeding(options_.inference.loader), no_part(),
+        [&](const Batch& batch) { return make_part(model_->encode_images(batch), batch.names, batch.labels); },
+        [&](const Part& round) { progress.set(done += write(round)); });
+    progress.finish(group_.size());
+  }
+
+  // This rank's batch of the next round.
+  Part next_texts(std::string_view& rest, Recap& recap) const {
+    const int64_t batch_size = options_.inference.loader.batch_size;
+    while (!recap.is_over() && !rest.empty()) recap.is_new(digest_of_input(take_line(rest), 0));
+    std::vector<std::string> texts;
+    for (int64_t i = 0; i < batch_size * group_.size() && !rest.empty(); ++i) {
+      const std::string_view line = take_line(rest);
+      if (i / batch_size == group_.rank()) texts.emplace_back(line);
+    }
+    return texts.empty() ? no_part() : make_part(model_->encode_texts(model_->tokenizer().encode(texts)), texts);
+  }
+
+  void embed_texts(Recap& recap) const {
+    std::string_view rest = texts_.bytes;
+    Progress progress("Embedding", std::ranges::count(rest, '\n') + (rest.ends_with('\n') ? 0 : 1), "texts");
+    for (int64_t done = 0; !rest.empty();) {
+      Part round;
+      together(group_, [&] { round = next_texts(rest, recap); }, Signals::kHeeded);
+      for (at::Tensor& tensor : round) tensor = group_.gather_uneven(tensor);
+      progress.set(done += write(round));
+    }
+    progress.finish(group_.size());
+  }
+
+  const Group& group_;
+  const EmbedOptions& options_;
+  std::vector<std::unique_ptr<Source>> sources_;
+  MappedFile texts_;
+  std::unique_ptr<Clip> model_;
+  std::unique_ptr<EmbeddingWriter> writer_;  // On the lead.
+};
+
+}  // namespace
+
+std::string outline_of(const EmbedOptions& options) {
+  constexpr size_t kBytesCompared = 1 << 20;
+  constexpr int64_t kSizesCompared = 100;
+  Sha256 hash;
+  hash.add(fs::absolute(options.output).string());
+  if (std::error_code ignored; fs::is_regular_file(options.texts, ignored)) {
+    const MappedFile texts = map_file(options.texts);
+    hash.add(std::to_string(texts.bytes.size())).add(texts.bytes.substr(0, kBytesCompared));
+  }
+  for (const std::unique_ptr<Source>& source : open_images(options.images, options.table)) {
+    if (const auto* shards = dynamic_cast<const ShardSource*>(source.get())) {
+      const std::string& first = shards->addresses().at(0);
+      std::error_code ignored;
+      hash.add(concat(first, " ", shards->addresses().size(), " ", fs::file_size(first, ignored)));
+      continue;
+    }
+    const std::unique_ptr<SampleStream> stream = source->in_order({});
+    for (int64_t i = 0; const std::optional<Sample> sample = stream->next(); ++i) {
+      hash.add(sample->name);
+      if (std::error_code ignored; i < kSizesCompared)
+        hash.add(std::to_string(fs::file_size(std::get<FileRange>(sample->image).path, ignored)));
+    }
+  }
+  return hash.finish();
+}
+
+void embed(const Group& group, const EmbedOptions& options) {
+  const at::NoGradGuard no_grad;
+  EmbedJob(group, options).run();
+}
+
+}  // namespace diptych

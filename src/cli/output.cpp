@@ -1,0 +1,44 @@
+#include "cli/output.h"
+
+#include <algorithm>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+namespace diptych::cli {
+
+std::string as_cell(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
+  return text;
+}
+
+std::string as_csv_cell(std::string text) {
+  if (trim(text).find_first_of("=+-@") == 0) text.insert(0, "'");
+  // Where a spreadsheet splits at semicolons or tabs, a formula could start after one.
+  return text.find_first_of(",;\t\"\r\n") == std::string::npos ? text
+                                                               : concat('"', replace_all(text, "\"", "\"\""), '"');
+}
+
+std::string as_line(const Json& object) { return object.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+void print_line(const std::string& line) {
+  if (!(std::cout << line << '\n')) fail("cannot write to standard output");
+}
+
+void add_output_flags(Flags& flags, OutputOptions& output) {
+  const auto add_form = [&](const char* name, OutputOptions::Form form, const char* help) {
+    flags.add_custom(
+        name, Flags::Arity::kNone, [&output, form](const Words& /*none*/) { output.form = form; }, "False", help);
+  };
+  flags.section("Output");
+  add_form("--json", OutputOptions::Form::kJson, "Print one JSON object a line");
+  add_form("--csv", OutputOptions::Form::kCsv, "Print CSV, with a header");
+  flags.make_rivals("--json", "--csv");
+  flags.add("--html", output.html, "Also write a page that shows the images to this file");
+}
+
+void fail_if_any(const Words& faults) {
+  if (faults.size() == 1) fail(faults[0]);
+  if (!faults.empty()) fail(faults.size(), " images cannot be read. The first is ", faults[0]);
+}
+
+}  // namespace diptych::cli

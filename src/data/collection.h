@@ -1,0 +1,44 @@
+#pragma once
+
+#include "data/classes.h"
+#include "data/datasets.h"
+#include "image/formats.h"
+#include "image/image.h"
+
+// Data as a person has it, with all its flaws, for `data check` and `data pack`.
+namespace diptych {
+
+struct CollectionOptions {
+  std::string address;
+  TableOptions table;
+  bool has_labels = false;  // A table has them in the place of captions.
+  int64_t workers = 4;
+};
+
+// A table or a folder.
+struct Collection {
+  std::string kind;
+  Annotation annotation = Annotation::kCaption;
+  std::unique_ptr<Source> samples;  // Also those that lack their annotation, or their file.
+  Strings class_names;
+  Strings other_files;  // Of a folder: neither pictures nor text.
+
+  bool is_annotated(const Sample& sample) const;
+};
+
+// A folder has classes if its images all lie in folders and under half have a caption.
+Collection open_collection(const CollectionOptions& options);
+
+struct Inspected {
+  Sample sample;
+  std::string fault;  // Names it. If this is not empty, the rest is not set.
+  ImageFormat format = ImageFormat::kJpeg;
+  Size size;
+  int64_t digest = 0;  // Of the image's bytes.
+};
+
+// Decodes every image that `next` gives, on `workers` threads, and gives the results to `take` in order.
+void inspect_each(const std::function<std::optional<Sample>()>& next, int64_t workers,
+                  const std::function<void(Inspected)>& take);
+
+}  // namespace diptych

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+// Files with one entry a line, typed by hand or saved from a spreadsheet. A file with none is an error.
+namespace diptych {
+
+// The lines that have something in them, trimmed, and without the quotes and the empty cells that a spreadsheet adds.
+std::vector<std::string> read_list(const std::string& path);
+
+// Prompts with `{}` for a class's name. An empty path means ImageNet's 80.
+std::vector<std::string> read_templates(const std::string& path);
+
+// Like `read_list`, but a heading such as `labels` is left out with what stands above it, and picks its column of a
+// table. One that may be a class, such as `label`, is left out only if that gives the `count` that is expected.
+std::vector<std::string> read_class_names(const std::string& path, std::optional<size_t> count = std::nullopt);
+
+// `a,b,"c, d"`, or the path of a file of class names. One line of such a file may hold them all.
+std::vector<std::string> read_labels(const std::string& list_or_path);
+
+// The list that `data pack` wrote for these shards, or for this folder of them. Empty if there is none.
+constexpr const char* kClassNamesFile = "classnames.txt";
+std::vector<std::string> class_names_beside(const std::string& shards);
+
+}  // namespace diptych

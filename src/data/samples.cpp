@@ -1,0 +1,96 @@
+#include "data/samples.h"
+
+#include <sys/stat.h>
+
+#include <atomic>
+
+#include "base/error.h"
+#include "io/file.h"
+#include "io/sha256.h"
+
+namespace diptych {
+namespace {
+
+int64_t digest_of_image(const Sample& sample) {
+  const auto* range = std::get_if<FileRange>(&sample.image);
+  if (range == nullptr) return digest_of({std::get<std::string>(sample.image)});
+  return digest_of({stamp_of(range->path), concat(range->offset, " ", range->size.value_or(0))});
+}
+
+class DigestedSource : public Source {
+ public:
+  DigestedSource(const Source& inner, std::function<bool(const Sample&)> keeps)
+      : inner_(inner), keeps_(std::move(keeps)) {}
+
+  std::optional<int64_t> size() const override { return keeps_ ? std::nullopt : inner_.size(); }
+  int64_t activity() const override { return inner_.activity() + passed_over_; }
+  bool converts_before_resize() const override { return inner_.converts_before_resize(); }
+
+  std::unique_ptr<SampleStream> in_order(const std::stop_token& stop) const override {
+    return std::make_unique<Stream>(*this, stop);
+  }
+
+  std::unique_ptr<SampleStream> shuffled(const Shuffle& /*shuffle*/, const std::stop_token& /*stop*/) const override {
+    throw std::logic_error("digests are only for samples in their stored order");
+  }
+
+ private:
+  class Stream : public SampleStream {
+   public:
+    Stream(const DigestedSource& source, const std::stop_token& stop)
+        : source_(source), stop_(stop), inner_(source.inner_.in_order(stop)) {}
+
+    std::optional<Sample> next() override {
+      while (std::optional<Sample> sample = inner_->next()) {
+        sample->label = digest_of_image(*sample);
+        if (!source_.keeps_ || source_.keeps_(*sample)) return sample;
+        ++source_.passed_over_;
+        if (stop_.stop_requested()) fail("reading was cancelled");
+      }
+      return std::nullopt;
+    }
+
+    void skip(int64_t count) override { source_.keeps_ ? SampleStream::skip(count) : inner_->skip(count); }
+
+   private:
+    const DigestedSource& source_;
+    std::stop_token stop_;
+    std::unique_ptr<SampleStream> inner_;
+  };
+
+  const Source& inner_;
+  std::function<bool(const Sample&)> keeps_;
+  mutable std::atomic<int64_t> passed_over_ = 0;
+};
+
+}  // namespace
+
+std::string read_bytes(EncodedImage image) {
+  if (auto* bytes = std::get_if<std::string>(&image)) return std::move(*bytes);
+  const FileRange& range = std::get<FileRange>(image);
+  return range.size ? read_file_range(range.path, range.offset, *range.size) : read_file(range.path);
+}
+
+std::string place_of(const Sample& sample) {
+  return sample.origin.empty() ? sample.name : sample.origin + ": " + sample.name;
+}
+
+int64_t digest_of(std::initializer_list<std::string_view> parts) {
+  Sha256 hash;
+  for (const std::string_view part : parts) hash.add(concat(part.size(), ":")).add(part);
+  return static_cast<int64_t>(std::stoull(hash.finish().substr(0, 16), nullptr, 16));
+}
+
+// The time of the last change of status cannot be set back, as `cp -p` and cameras' clocks do with the other.
+std::string stamp_of(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return {};
+  return concat(fs::absolute(path).lexically_normal().string(), "\n", status.st_size, " ", status.st_mtim.tv_sec, ".",
+                status.st_mtim.tv_nsec, " ", status.st_ctim.tv_sec, ".", status.st_ctim.tv_nsec);
+}
+
+std::unique_ptr<Source> with_digests(const Source& source, std::function<bool(const Sample&)> keeps) {
+  return std::make_unique<DigestedSource>(source, std::move(keeps));
+}
+
+}  // namespace diptych

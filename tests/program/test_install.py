@@ -1,0 +1,45 @@
+"""What `make install` leaves, moved to another place, and the C++ example that links it."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from families import peer_embeddings
+from helpers import ROOT, run
+from test_demo import DEMO, assert_learns
+
+PLAIN = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/nonexistent"}
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    subprocess.run(["make", "-C", ROOT, "install", f"PREFIX={folder / 'first'}"], check=True, capture_output=True)
+    yield (folder / "first").rename(folder / "moved")
+    shutil.rmtree(folder)
+
+
+def test_the_program_runs_the_demo_and_loads_only_glibc_from_elsewhere(prefix, tmp_path):
+    program = ("env", "-i", "LD_DEBUG=libs", f"LD_DEBUG_OUTPUT={tmp_path}/loaded", prefix / "bin/diptych")
+    assert_learns(shutil.copytree(DEMO, tmp_path / "demo"), tmp_path, program=program)
+    searched = "".join(file.read_text() for file in tmp_path.glob("loaded.*"))
+    loaded = set(re.findall(r"calling init: (\S+)", searched))
+    foreign = {Path(path).name.split(".")[0] for path in loaded if not path.startswith(str(prefix))}
+    assert any("libmkl_vml" in path for path in loaded) and str(ROOT) not in searched
+    assert foreign <= {"ld-linux-x86-64", "libc", "libdl", "libm", "libpthread", "libresolv", "librt", "libutil"}
+    assert all((prefix / "share/doc/diptych" / name).stat().st_size for name in ["LICENSE", "libraries/README"])
+
+
+def test_the_example_builds_with_the_systems_compiler(prefix, tiny, pairs, tmp_path):
+    compiler = shutil.which("g++", path=PLAIN["PATH"]) or ROOT / ".deps/env/bin/g++"
+    cmake = ROOT / ".deps/env/bin/cmake"
+    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_COMPILER={compiler}"]
+    for arguments in [["-S", ROOT / "examples/embed_image", "-B", tmp_path, *settings], ["--build", tmp_path]]:
+        run(*arguments, program=[cmake], env=PLAIN)
+    example = [tmp_path / "embed_image"]
+    ours = run(tiny.config, tiny.weights, pairs.images[0], program=example).stdout.split()
+    expected = peer_embeddings(tiny.peer, tiny.transform, tiny.tokenizer, pairs)[0]
+    assert list(map(float, ours)) == pytest.approx(expected.tolist(), abs=1e-5)
+    assert "gone.png" in run(tiny.config, tiny.weights, "gone.png", program=example, status=1).stderr

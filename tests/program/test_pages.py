@@ -1,0 +1,101 @@
+"""`report` and `--html`, as Chromium shows them."""
+
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import SHARED, need, results, run, scalars, train_both
+from PIL import Image
+
+HOSTILE = """<img src=x onerror="document.write('run')">&amp;'"""
+BLUE, ORANGE = (0x00, 0x72, 0xB2), (0xD5, 0x5E, 0x00)
+
+
+class Page(HTMLParser):
+    """The browser's document, as each element's tag, attributes and first text."""
+
+    def __init__(self, file):
+        super().__init__()
+        need(shutil.which("chromium"), "chromium")
+        flags = "--headless --no-sandbox --disable-gpu --no-proxy-server --disable-background-networking --dump-dom"
+        picture = file.with_suffix(".png")
+        command = ["chromium", *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND", "--window-size=1280,1800"]
+        command += [f"--user-data-dir={file.parent / 'profile'}", f"--screenshot={picture}", file.as_uri()]
+        self.elements = []
+        self.feed(subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout)
+        self.pixels = np.asarray(Image.open(picture).convert("RGB")).astype(int)
+        for element in self.elements:
+            assert element.tag not in {"script", "link", "iframe"} and "onerror" not in element.attributes
+            assert element.attributes.get("src", "data:").startswith("data:")
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append(SimpleNamespace(tag=tag, attributes=dict(attributes), text=""))
+
+    def handle_data(self, text):
+        if self.elements:
+            self.elements[-1].text = self.elements[-1].text or text.strip()
+
+    def texts(self, tag):
+        return [element.text for element in self.elements if element.tag == tag]
+
+    def shows(self, colour):
+        return (np.abs(self.pixels - colour).max(axis=2) < 12).sum()
+
+    def curves(self):
+        """By chart: for each run, the (epochs, value) of its dots."""
+        charts = {}
+        for element in self.elements:
+            if element.tag == "svg":
+                runs = charts[element.attributes["aria-label"]] = []
+            elif element.tag == "g":
+                runs.append([])
+            elif element.tag == "title" and (dot := re.fullmatch(r"(\S+) after (\S+) epochs", element.text)):
+                runs[-1].append((float(dot[2]), float(dot[1])))
+        return charts
+
+
+def test_runs_of_both_programs_side_by_side(tiny, pairs, tmp_path):
+    data = ("--train-data", pairs.table, "--val-data", pairs.table, "--batch-size", 4)
+    runs = train_both(tmp_path, *tiny.flags, *data, "--epochs", 2, "--warmup", 4, "--lr", 1e-3)
+    runs = [runs[0].rename(tmp_path / HOSTILE), runs[1]]
+    run("report", *runs, cwd=tmp_path)
+    page = Page(tmp_path / "report.html")
+    curves = page.curves()
+    for i, folder in enumerate(runs):
+        for title, key in [("Loss", "loss"), ("Learning rate", "lr"), ("Samples a second", "samples_per_second")]:
+            expected = [((step + 1) / 4, value) for step, value in scalars(folder)[f"train/{key}"].items()]
+            assert np.array(curves[title][i]) == pytest.approx(np.array(expected), rel=1e-3, abs=1e-6)
+        expected = [(row["epoch"], row["clip_val_loss"]) for row in results(folder)]
+        assert np.array(curves["clip_val_loss"][i]) == pytest.approx(np.array(expected), rel=1e-3)
+    assert page.texts("h1") == [f"{HOSTILE}, theirs"] and {"ours", "theirs"} <= set(page.texts("td"))
+    assert min(page.shows(BLUE), page.shows(ORANGE)) > 500
+
+
+def test_a_classifiers_run_and_a_real_log_of_open_clip(fit, tiny_vit, animals, tmp_path):
+    log = SHARED.parent / "seeds/open_clip_sbatch_and_log.txt"
+    data = ("--train-data", animals.folder, "--val-data", animals.folder, "--batch-size", 4, "--epochs", 2)
+    run(*fit, *tiny_vit.flags, *data)
+    run("report", tmp_path / "run", *[log] * log.exists(), "--output", tmp_path / "a.html")
+    page = Page(tmp_path / "a.html")
+    curves = page.curves()
+    expected = [((step + 1) / 4, value) for step, value in scalars(tmp_path / "run")["train/loss"].items()]
+    assert np.array(curves["Loss"][0]) == pytest.approx(np.array(expected), abs=1e-3)
+    assert curves["top1"] == [[(i + 1, row["top1"]) for i, row in enumerate(results(tmp_path / "run"))]]
+    if log.exists():
+        assert curves["imagenet-zeroshot-val-top1"][0][2] == (3, 0.2043) and "ViT-B-32" in page.texts("td")
+
+
+@pytest.mark.parametrize("command", ["classify", "search"])
+def test_a_contact_sheet(command, tiny, tmp_path):
+    colours = {f"{HOSTILE}.png": (200, 30, 30), "b.png": (30, 160, 60)}
+    for name, colour in colours.items():
+        Image.new("RGB", (60, 60), colour).save(tmp_path / name)
+    more = ("--labels", "<b>cat,<i>dog") if command == "classify" else (HOSTILE,)
+    run(command, *tiny.flags, *colours, *more, "--html", "sheet.html", cwd=tmp_path)
+    page = Page(tmp_path / "sheet.html")
+    assert set(colours) <= set(page.texts("small")) and not page.texts("b") + page.texts("i")
+    assert min(map(page.shows, colours.values())) > 100 * 100
