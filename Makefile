@@ -50,8 +50,9 @@ build:
 endif
 
 # With every library that it loads, so it needs neither this folder nor conda.
-install: build
+install:
 	@test $(DEVICE) = cpu || { echo "error: for a GPU, install with pip. See docs/install.md." >&2; exit 2; }
+	$(MAKE) build
 	prefix="$(PREFIX)"; prefix=$$(realpath -m "$$(echo "$$prefix" | sed "s|^~/|$$HOME/|")"); \
 		rm -f "$$prefix/bin/diptych" "$$prefix/lib/diptych/libdiptych.so" && \
 		$(ENV)/bin/cmake --install build --prefix "$$prefix" && \

@@ -16,6 +16,8 @@ python -m pip install --quiet --root-user-action=ignore --no-deps --no-compile -
 # What open_clip does not use: tests, AVIF, and torchvision's own image decoders.
 rm -rf "$out"/python/{bin,pandas/tests,numpy/{,*/}tests,PIL/_avif.*.so,pillow.libs/libavif*}
 rm -f "$out"/python/{torchvision/image.so,torchvision.libs/libnvjpeg*}
+# libavif brings three encoders, which are too large.
+rm -rf "$out"/libraries/{include/avif,lib/lib{avif,aom,dav1d,rav1e,SvtAv1Enc}.so*}
 strip --strip-debug "$out"/libraries/lib/libstdc++.so.*.*
 
 # The benchmark decodes before it starts its clock, so a few photos do. Captions count, through their lengths.

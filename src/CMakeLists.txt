@@ -19,7 +19,7 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PNG REQUIRED)
 find_package(TIFF 4.5 MODULE REQUIRED)
 find_package(ZLIB REQUIRED)
-find_library(AVIF_LIBRARY avif REQUIRED)
+find_library(AVIF_LIBRARY avif)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
@@ -41,8 +41,14 @@ endif()
 target_link_libraries(diptych_core
   PUBLIC Threads::Threads nlohmann_json::nlohmann_json hwy::hwy
   PRIVATE CURL::libcurl GIF::GIF JPEG::JPEG LibArchive::LibArchive OpenSSL::Crypto PNG::PNG TIFF::TIFF ZLIB::ZLIB
-          ${AVIF_LIBRARY} ${PCRE2_LIBRARY} ${SENTENCEPIECE_LIBRARY} ${UTF8PROC_LIBRARY} ${WEBP_DEMUX_LIBRARY}
+          ${PCRE2_LIBRARY} ${SENTENCEPIECE_LIBRARY} ${UTF8PROC_LIBRARY} ${WEBP_DEMUX_LIBRARY}
           ${WEBP_LIBRARY} ${YAML_LIBRARY})
+if(AVIF_LIBRARY)
+  target_link_libraries(diptych_core PRIVATE ${AVIF_LIBRARY})
+else()
+  message(WARNING "There is no libavif, so this build will refuse AVIF images.")
+  set_property(SOURCE image/avif.cpp PROPERTY COMPILE_DEFINITIONS DIPTYCH_NO_AVIF)
+endif()
 
 if(NOT DIPTYCH_WITH_TORCH)
   return()

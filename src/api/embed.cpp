@@ -12,6 +12,7 @@
 #include "dist/agreement.h"
 #include "eval/shared_batches.h"
 #include "formats/embedding_writer.h"
+#include "io/digest.h"
 #include "io/sha256.h"
 #include "io/text_file.h"
 
@@ -149,7 +150,9 @@ class EmbedJob {
 
   void embed_texts(Recap& recap) const {
     std::string_view rest = texts_.bytes;
-    Progress progress("Embedding", std::ranges::count(rest, '\n') + (rest.ends_with('\n') ? 0 : 1), "texts");
+    int64_t lines = 0;
+    for (std::string_view all = rest; !all.empty(); take_line(all)) ++lines;
+    Progress progress("Embedding", lines, "texts");
     for (int64_t done = 0; !rest.empty();) {
       Part round;
       together(group_, [&] { round = next_texts(rest, recap); }, Signals::kHeeded);

@@ -7,7 +7,7 @@
 #include "eval/options.h"
 #include "models/request.h"
 
-// The jobs that run a model without training it.
+// What the jobs that run a model without training it have in common.
 namespace diptych {
 
 struct InferenceOptions {
@@ -25,10 +25,6 @@ struct Runtime;
 // or cannot meet, each runs it by itself.
 void share_job(LaunchOptions launch, const std::function<std::string()>& command,
                const std::function<void(const Group&)>& job);
-
-// Gives the result to `report` on the first rank.
-void evaluate(const Group& group, const InferenceOptions& options, const EvalSets& sets, const std::string& backend,
-              const std::function<void(const Json&)>& report);
 
 // Changes with anything that decides a model's embeddings.
 int64_t digest_of_model(const ResolvedModel& model, const Runtime& runtime, PixelMode pixel_mode);

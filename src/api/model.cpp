@@ -1,4 +1,5 @@
 #include "api/embedder.h"
+#include "data/samples.h"
 #include "device/transfer.h"
 #include "diptych/diptych.h"
 
@@ -35,7 +36,7 @@ Rows Model::encode_texts(const std::vector<std::string>& texts) const {
 Rows Model::encode_images(const std::vector<std::string>& paths) const {
   std::vector<Sample> images;
   images.reserve(paths.size());
-  for (const std::string& path : paths) images.push_back({.name = path, .image = FileRange{.path = path}});
+  for (const std::string& path : paths) images.push_back(sample_of(path));
   Rows rows;
   impl_->encode_images(std::move(images), append_to(rows));
   return rows;

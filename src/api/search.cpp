@@ -10,6 +10,7 @@
 #include "data/samples.h"
 #include "device/transfer.h"
 #include "formats/embedding_cache.h"
+#include "io/digest.h"
 
 namespace diptych {
 namespace {
@@ -34,7 +35,7 @@ std::vector<float> embed_query(const Clip& model, const Query& query, const Load
   const std::string& given = query.text_or_path;
   if (!query.is_image)
     return to_vector<float>(finite_on_host(model.encode_texts(model.tokenizer().encode({&given, 1}))));
-  const std::unique_ptr<Source> image = indexed_source({{.name = given, .image = FileRange{.path = given}}});
+  const std::unique_ptr<Source> image = indexed_source({sample_of(given)});
   return to_vector<float>(finite_on_host(model.encode_images(Loader(*image, loader).next().value_or(Batch()))));
 }
 

@@ -20,6 +20,11 @@ void add_caption_flag(Flags& flags, TableOptions& table) {
 
 }  // namespace
 
+void add_name_flag(Flags& flags, const char* flag, std::string& name, const char* help) {
+  const auto set = [&name](const Words& words) { name = words[0] == "None" ? "" : words[0]; };
+  flags.add_custom(flag, Flags::Arity::kOne, set, "None", help);
+}
+
 void add_model_name_flags(Flags& flags, ModelRequest& model) {
   flags.section("Model");
   flags.add("--model", model.model,
@@ -92,10 +97,8 @@ void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runti
   flags.add("--nproc", launch.nproc, "Ranks to start on this machine; srun, mpirun and torchrun need no flag",
             kThreads);
   flags.add("--dist-url", launch.url, "Where the ranks meet, if not by their environment: tcp://HOST:PORT");
-  flags.add_custom(
-      "--dist-backend", Flags::Arity::kOne,
-      [&launch](const Words& words) { launch.backend = words[0] == "None" ? "" : words[0]; }, "None",
-      "gloo, nccl, hccl or another of PyTorch's; by default the device's own");
+  add_name_flag(flags, "--dist-backend", launch.backend,
+                "gloo, nccl, hccl or another of PyTorch's; by default the device's own");
   flags.add_switch("--no-set-device-rank", runtime.ignores_local_rank,
                    "Take --device as it is, whatever the local rank");
   flags.add("--stall-timeout", launch.stall_seconds, "Seconds to wait for a rank or for data before ending the job",

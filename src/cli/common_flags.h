@@ -7,6 +7,9 @@
 // Flags that several commands share. The targets must outlive `flags`.
 namespace diptych::cli {
 
+// Takes None for an empty name, as params.txt spells it.
+void add_name_flag(Flags& flags, const char* flag, std::string& name, const char* help);
+
 void add_model_name_flags(Flags& flags, ModelRequest& model);
 
 // The activation and the preprocessing.

@@ -42,13 +42,8 @@ void add_loss_flags(Flags& flags, TrainOptions& options) {
   flags.add_switch("--siglip", options.model.sigmoid_loss, "SigLIP's sigmoid loss, in the place of the softmax");
   flags.add("--coca-contrastive-loss-weight", own.contrastive_weight, "In a CoCa's loss", kNotNegative);
   flags.add("--coca-caption-loss-weight", own.caption_weight, "Likewise", kNotNegative);
-  const auto add_name = [&](const char* flag, std::string& name, const char* help) {
-    flags.add_custom(
-        flag, Flags::Arity::kOne, [&name](const Words& words) { name = words[0] == "None" ? "" : words[0]; }, "None",
-        help);
-  };
-  add_name("--distill-model", own.teacher.model, "A teacher, as for --model");
-  add_name("--distill-pretrained", own.teacher.pretrained, "Its weights, as for --pretrained");
+  add_name_flag(flags, "--distill-model", own.teacher.model, "A teacher, as for --model");
+  add_name_flag(flags, "--distill-pretrained", own.teacher.pretrained, "Its weights, as for --pretrained");
 }
 
 }  // namespace

@@ -131,10 +131,8 @@ void add_run_flags(Flags& flags, TrainOptions& options) {
   flags.add_custom(
       "--wandb-notes", Flags::Arity::kOne, [&run](const Words& words) { run.wandb.notes = words[0]; }, "",
       "The run's notes there");
-  flags.add_custom(
-      "--remote-sync", Flags::Arity::kOne,
-      [&run](const Words& words) { run.remote.folder = words[0] == "None" ? "" : words[0]; }, "None",
-      "Keeps a copy of the run in s3://BUCKET/PATH/NAME, which --resume latest looks at too");
+  add_name_flag(flags, "--remote-sync", run.remote.folder,
+                "Keeps a copy of the run in s3://BUCKET/PATH/NAME, which --resume latest looks at too");
   flags.add("--remote-sync-frequency", run.remote.seconds, "Seconds between its uploads", {1, 1e9});
   flags.add_custom(
       "--remote-sync-protocol", Flags::Arity::kOne,

@@ -11,6 +11,7 @@
 #include "data/labelled.h"
 #include "data/samples.h"
 #include "image/decode.h"
+#include "io/digest.h"
 
 namespace diptych {
 namespace {

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "data/folders.h"
 #include "data/indexed_source.h"
+#include "data/samples.h"
 
 namespace diptych {
 
@@ -73,8 +74,7 @@ std::vector<std::unique_ptr<Source>> open_images(const std::vector<std::string>&
   for (const std::string& address : addresses) {
     const std::optional<DatasetType> type = type_by_name(address);
     if (!type && is_folder(address)) {
-      for (const std::string& path : list_folder_of_images(address).images)
-        files.push_back({.name = path, .image = FileRange{.path = path}});
+      for (const std::string& path : list_folder_of_images(address).images) files.push_back(sample_of(path));
     } else if (type) {
       close_files();
       // The image column stands in for captions, so that no row is left out for lack of one.
@@ -83,7 +83,7 @@ std::vector<std::unique_ptr<Source>> open_images(const std::vector<std::string>&
                             : open_shards(address, {.reading = {Annotation::kNone}}));
     } else {
       if (!fs::exists(address)) fail("cannot find ", address);
-      files.push_back({.name = address, .image = FileRange{.path = address}});
+      files.push_back(sample_of(address));
     }
   }
   close_files();

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "data/indexed_source.h"
+#include "data/samples.h"
 #include "image/formats.h"
 #include "io/text_file.h"
 
@@ -53,10 +54,6 @@ void collect_files(const fs::path& folder, std::vector<fs::path> ancestors, Fold
       (is_picture(entry) ? listing.images : listing.others).push_back(entry.path().string());
     }
   }
-}
-
-Sample sample_of(const std::string& path, int64_t label = -1) {
-  return {.name = path, .image = FileRange{.path = path}, .label = label};
 }
 
 // Empty if there is none.

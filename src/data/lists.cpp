@@ -110,14 +110,12 @@ Fields without_heading(const std::string& path, const std::function<bool(const F
 
 }  // namespace
 
-Fields read_list(const std::string& path) { return checked(entries_of(split_lines(read_text_file(path))), path); }
-
 Fields read_templates(const std::string& path) {
   if (path.empty()) {
     const std::vector<std::string_view> lines = split_lines(resource("imagenet_templates.txt"));
     return {lines.begin(), lines.end()};
   }
-  Fields templates = read_list(path);
+  Fields templates = checked(entries_of(split_lines(read_text_file(path))), path);
   for (std::string& text : templates) {
     text = replace_all(text, "{c}", "{}");  // CLIP_benchmark's spelling.
     if (text.find("{}") == std::string::npos) fail(path, ": the template '", text, "' has no {} for the class name");

@@ -4,16 +4,14 @@
 #include <string>
 #include <vector>
 
-// Files with one entry a line, typed by hand or saved from a spreadsheet. A file with none is an error.
+// Files with one entry a line, typed by hand or saved from a spreadsheet. Blank lines, and the quotes and empty cells
+// that a spreadsheet adds, do not count. A file with no entry is an error.
 namespace diptych {
-
-// The lines that have something in them, trimmed, and without the quotes and the empty cells that a spreadsheet adds.
-std::vector<std::string> read_list(const std::string& path);
 
 // Prompts with `{}` for a class's name. An empty path means ImageNet's 80.
 std::vector<std::string> read_templates(const std::string& path);
 
-// Like `read_list`, but a heading such as `labels` is left out with what stands above it, and picks its column of a
+// A heading such as `labels` is left out with what stands above it, and picks its column of a
 // table. One that may be a class, such as `label`, is left out only if that gives the `count` that is expected.
 std::vector<std::string> read_class_names(const std::string& path, std::optional<size_t> count = std::nullopt);
 

@@ -47,7 +47,7 @@ class Loader {
   Loader& operator=(const Loader&) = delete;
 
   // Empty at the end, and if `gives_up` says so during the wait. With a plan, a bad sample is replaced in its own slot;
-  // without, it fails the call that would have returned it. That, and a stall, is named in the error.
+  // without, it is left out or fails the call that would have returned it. That, and a stall, is named in the error.
   std::optional<Batch> next(const std::function<bool()>& gives_up = nullptr);
 
  private:
@@ -55,7 +55,7 @@ class Loader {
     std::vector<int32_t> tokens;
     int64_t label = -1;
     uint64_t image_id = 0;
-    std::string fault;  // Why the sample was replaced.
+    std::string fault;  // Why the sample was replaced or left out.
     std::exception_ptr error;
     bool done = false;
   };

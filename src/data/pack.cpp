@@ -14,6 +14,7 @@
 #include "data/tar_writer.h"
 #include "image/decode.h"
 #include "image/encode.h"
+#include "io/digest.h"
 #include "io/new_folder.h"
 
 namespace diptych {

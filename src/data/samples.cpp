@@ -1,12 +1,10 @@
 #include "data/samples.h"
 
-#include <sys/stat.h>
-
 #include <atomic>
 
 #include "base/error.h"
+#include "io/digest.h"
 #include "io/file.h"
-#include "io/sha256.h"
 
 namespace diptych {
 namespace {
@@ -65,6 +63,10 @@ class DigestedSource : public Source {
 
 }  // namespace
 
+Sample sample_of(const std::string& path, int64_t label) {
+  return {.name = path, .image = FileRange{.path = path}, .label = label};
+}
+
 std::string read_bytes(EncodedImage image) {
   if (auto* bytes = std::get_if<std::string>(&image)) return std::move(*bytes);
   const FileRange& range = std::get<FileRange>(image);
@@ -73,20 +75,6 @@ std::string read_bytes(EncodedImage image) {
 
 std::string place_of(const Sample& sample) {
   return sample.origin.empty() ? sample.name : sample.origin + ": " + sample.name;
-}
-
-int64_t digest_of(std::initializer_list<std::string_view> parts) {
-  Sha256 hash;
-  for (const std::string_view part : parts) hash.add(concat(part.size(), ":")).add(part);
-  return static_cast<int64_t>(std::stoull(hash.finish().substr(0, 16), nullptr, 16));
-}
-
-// The time of the last change of status cannot be set back, as `cp -p` and cameras' clocks do with the other.
-std::string stamp_of(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) return {};
-  return concat(fs::absolute(path).lexically_normal().string(), "\n", status.st_size, " ", status.st_mtim.tv_sec, ".",
-                status.st_mtim.tv_nsec, " ", status.st_ctim.tv_sec, ".", status.st_ctim.tv_nsec);
 }
 
 std::unique_ptr<Source> with_digests(const Source& source, std::function<bool(const Sample&)> keeps) {

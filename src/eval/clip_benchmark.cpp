@@ -3,8 +3,6 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
-#include <numeric>
-
 #include "base/progress.h"
 #include "data/labelled.h"
 #include "data/lists.h"
@@ -61,12 +59,6 @@ at::Tensor all_texts(const Clip& model, std::span<const std::string> texts, size
   return group.gather_uneven(at::cat(parts));
 }
 
-std::vector<int64_t> counting_to(int64_t count) {
-  std::vector<int64_t> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
-}
-
 Json retrieval_metrics(const at::Tensor& images, const at::Tensor& texts, const std::vector<int64_t>& image_of_text) {
   const std::vector<int64_t> numbers = counting_to(images.size(0));
   const std::vector<int64_t> of_images = ranks_of_matches(texts, image_of_text, images, numbers);
@@ -93,8 +85,7 @@ Json accuracy_metrics(const at::Tensor& images, const at::Tensor& classifier, co
 Json precision_metrics(const at::Tensor& images, const at::Tensor& classifier,
                        const std::vector<std::vector<bool>>& label_sets) {
   const at::Tensor scores = classifier.mm(images.t()).cpu();
-  if (!std::isfinite(scores.sum().item<double>()))
-    fail("the model's embeddings are not finite, so they cannot be scored");
+  check_finite(scores.sum());
   double total = 0;
   for (int64_t label = 0; label < scores.size(0); ++label) {
     double seen = 0, found = 0, precisions = 0;

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -26,13 +27,20 @@ int64_t rank_in(std::span<const float> scores, std::span<const int64_t> ids, int
 
 }  // namespace
 
+std::vector<int64_t> counting_to(int64_t count) {
+  std::vector<int64_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
+
+void check_finite(const at::Tensor& total) {
+  if (!std::isfinite(total.item<double>())) fail("the model's embeddings are not finite, so they cannot be scored");
+}
+
 std::vector<int64_t> ranks_of_matches(const at::Tensor& queries, std::span<const int64_t> query_ids,
                                       const at::Tensor& candidates, std::span<const int64_t> candidate_ids,
                                       int64_t scores_per_band) {
-  // Every comparison with NaN is false, which would rank each answer first.
-  if (!std::isfinite(queries.sum().add(candidates.sum()).item<double>())) {
-    fail("the model's embeddings are not finite, so they cannot be scored");
-  }
+  check_finite(queries.sum().add(candidates.sum()));
   const int64_t band_rows = std::max<int64_t>(1, scores_per_band / candidates.size(0));
   std::vector<int64_t> ranks(queries.size(0));
   for (int64_t first = 0; first < queries.size(0); first += band_rows) {

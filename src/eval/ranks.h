@@ -7,6 +7,12 @@
 
 namespace diptych {
 
+// 0 to `count` - 1.
+std::vector<int64_t> counting_to(int64_t count);
+
+// Given the sum of what is to be ranked. Every comparison with NaN is false, which would rank each answer first.
+void check_finite(const at::Tensor& total);
+
 // For each query, how many candidates come before the best of its right answers when they are sorted by dot product.
 // A candidate is right if its id equals the query's. Equal scores keep the candidates' order, so a model that scores
 // everything alike does no better than chance. Scores are made in bands, so memory is linear in the candidates.

@@ -51,8 +51,7 @@ class Pairs {
   Json metrics(const Group& group) && {
     const at::Tensor images = at::cat(std::exchange(images_, {}));
     const at::Tensor texts = at::cat(std::exchange(texts_, {}));
-    std::vector<int64_t> numbers(images.size(0));
-    std::iota(numbers.begin(), numbers.end(), 0);
+    const std::vector<int64_t> numbers = counting_to(images.size(0));
     if (images.size(0) < size()) log::info("Validation has ", size(), " captions for ", images.size(0), " images");
     Json metrics = summary("image_to_text", rank_all(group, images, numbers, texts, image_of_text_));
     metrics.update(summary("text_to_image", rank_all(group, texts, image_of_text_, images, numbers)));

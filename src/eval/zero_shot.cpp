@@ -2,10 +2,9 @@
 
 #include <ATen/core/grad_mode.h>
 
-#include <numeric>
-
 #include "base/log.h"
 #include "base/progress.h"
+#include "data/labelled.h"
 #include "device/transfer.h"
 #include "dist/agreement.h"
 #include "eval/ranks.h"
@@ -24,8 +23,7 @@ at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Gro
   const at::NoGradGuard no_grad;
   const int64_t classes = std::ssize(prompts.class_names);
   const int64_t count = classes * std::ssize(prompts.templates);
-  std::vector<int64_t> by_name(classes);
-  std::iota(by_name.begin(), by_name.end(), 0);
+  std::vector<int64_t> by_name = counting_to(classes);
   std::ranges::stable_sort(by_name, {}, [&](int64_t c) { return ascii_lower(prompts.class_names[c]); });
 
   log::info("Building zero-shot classifier");
@@ -53,14 +51,9 @@ at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Gro
 Accuracy zero_shot_accuracy(const Clip& model, const at::Tensor& classifier, const Source& images,
                             const LoaderOptions& loader, const Group& group) {
   const at::NoGradGuard no_grad;
-  std::vector<int64_t> classes(classifier.size(0));
-  std::iota(classes.begin(), classes.end(), 0);
+  const std::vector<int64_t> classes = counting_to(classifier.size(0));
   const auto rank_batch = [&](const Batch& batch) {
-    for (int64_t i = 0; i < batch.size(); ++i) {
-      if (batch.labels[i] < std::ssize(classes)) continue;
-      fail(batch.names[i], " has class ", batch.labels[i], ", and there are ", classes.size(),
-           " class names, counted from 0");
-    }
+    check_labels(batch.labels, batch.names, std::ssize(classes));
     return std::vector{
         to_device(ranks_of_matches(model.encode_images(batch), batch.labels, classifier, classes), at::kCPU)};
   };

@@ -1,20 +1,15 @@
 #include "formats/embedding_cache.h"
 
-#include <zlib.h>
-
 #include "base/bytes.h"
 #include "base/log.h"
+#include "formats/zip.h"
 
 namespace diptych {
 namespace {
 
-uint32_t checksum(std::string_view bytes) {
-  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
 bool is_whole(std::string_view record) {
   const size_t content = record.size() - sizeof(uint32_t);
-  return ByteReader(record, content).read<uint32_t>() == checksum(record.substr(0, content));
+  return ByteReader(record, content).read<uint32_t>() == crc_of(record.substr(0, content));
 }
 
 }  // namespace
@@ -76,7 +71,7 @@ void EmbeddingCache::add(std::span<const int64_t> digests, std::span<const float
     std::string record;
     append_numbers(record, digests[i]);
     record.append(reinterpret_cast<const char*>(&rows[i * columns_]), columns_ * sizeof(float));
-    append_numbers(record, checksum(record));
+    append_numbers(record, crc_of(record));
     records += record;
   }
   try_writing([&] { File(path_, File::Mode::kAppend).write(records); });

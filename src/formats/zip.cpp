@@ -21,10 +21,6 @@ constexpr uint16_t kVersion = 45;
 constexpr uint16_t kEarliestDate = 0x21;  // 1980-01-01: equal checkpoints are equal files.
 constexpr size_t kAlignment = 64;
 
-uint32_t crc_of(std::string_view bytes) {
-  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
-
 ByteReader record_at(std::string_view archive, uint64_t offset, uint32_t signature) {
   ByteReader reader(archive, offset);
   if (reader.read<uint32_t>() != signature) fail("the file is truncated or damaged");
@@ -57,6 +53,10 @@ ByteReader zip64_field(ByteReader fields) {
 }
 
 }  // namespace
+
+uint32_t crc_of(std::string_view bytes) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
 
 ZipReader::ZipReader(std::string_view archive) : archive_(archive) {
   const auto [count, offset] = find_directory(archive);

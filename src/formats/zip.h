@@ -11,6 +11,8 @@
 // can be used straight from a mapped file; general zip libraries offer neither.
 namespace diptych {
 
+uint32_t crc_of(std::string_view bytes);
+
 class ZipReader {
  public:
   explicit ZipReader(std::string_view archive);

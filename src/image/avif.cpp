@@ -1,9 +1,17 @@
-#include <avif/avif.h>
-
 #include <memory>
 
 #include "base/error.h"
 #include "image/codecs.h"
+
+#ifdef DIPTYCH_NO_AVIF
+
+diptych::Decoded diptych::decode_avif(std::string_view /*bytes*/, PixelMode /*mode*/) {
+  fail("its format is AVIF, and this program was built without libavif");
+}
+
+#else
+
+#include <avif/avif.h>
 
 namespace diptych {
 namespace {
@@ -47,3 +55,5 @@ Decoded decode_avif(std::string_view bytes, PixelMode mode) {
 }
 
 }  // namespace diptych
+
+#endif

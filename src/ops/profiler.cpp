@@ -29,7 +29,8 @@ double score_operations(const c10::IValue& q, Arguments layout) {
 
 double operations_of(std::string_view name, Arguments in) {
   if (name == "aten::mm") return product_operations(in[0], in[1].toTensor().size(1));
-  if (name == "diptych::matmul") return product_operations(in[1], in[2].toTensor().size(1));
+  if (name == "aten::bmm") return product_operations(in[0], in[1].toTensor().size(2));
+  if (name == "diptych::matmul" || name == "aten::addmm") return product_operations(in[1], in[2].toTensor().size(1));
   if (name == "diptych::frozen_linear") return product_operations(in[0], in[2].toInt());
   if (name == "diptych::attention") return 2 * score_operations(in[0], in.slice(3));
   if (name == "diptych::attention_backward") return 5 * score_operations(in[0], in.slice(6));
