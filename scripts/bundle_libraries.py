@@ -1,4 +1,4 @@
-"""Makes an installed diptych independent of the conda environment that built it: bundle_libraries.py ENVIRONMENT PREFIX.
+"""Frees an installed diptych from the conda environment that built it: bundle_libraries.py ENVIRONMENT PREFIX.
 
 It copies what the program loads into PREFIX/lib/diptych, with the licences, and points the run paths there."""
 
@@ -44,8 +44,8 @@ def main() -> None:
                 (folder / path.name).symlink_to(path.resolve().name)
             else:
                 shutil.copy(path, folder)
-    for file, path in [(program, "$ORIGIN/../lib/diptych"), (folder / "libdiptych.so", "$ORIGIN")]:
-        subprocess.run([environment / "bin/patchelf", "--force-rpath", "--set-rpath", path, file], check=True)
+    for file, run_path in [(program, "$ORIGIN/../lib/diptych"), (folder / "libdiptych.so", "$ORIGIN")]:
+        subprocess.run([environment / "bin/patchelf", "--force-rpath", "--set-rpath", run_path, file], check=True)
     copy_licences(environment, libraries, prefix / "share/doc/diptych/libraries")
 
 

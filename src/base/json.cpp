@@ -12,7 +12,7 @@ constexpr int kMaxDepth = 64;
 
 template <class Document>
 Document parse(std::string_view text, std::string_view without) try {
-  return Document::parse(text, [without](int depth, typename Document::parse_event_t event, Document& value) {
+  return Document::parse(text, [without](int depth, auto event, Document& value) {
     if (depth > kMaxDepth) fail("the JSON is nested more than ", kMaxDepth, " levels deep");
     return without.empty() || depth != 2 || event != Document::parse_event_t::key || value != without;
   });

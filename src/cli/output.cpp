@@ -12,7 +12,7 @@ std::string as_cell(std::string text) {
 }
 
 std::string as_csv_cell(std::string text) {
-  if (trim(text).find_first_of("=+-@") == 0) text.insert(0, "'");
+  if (trim(text).find_first_of("=+-@") == 0) text.insert(text.begin(), '\'');
   // Where a spreadsheet splits at semicolons or tabs, a formula could start after one.
   return text.find_first_of(",;\t\"\r\n") == std::string::npos ? text
                                                                : concat('"', replace_all(text, "\"", "\"\""), '"');

@@ -90,7 +90,7 @@ Fields cells_of(std::string_view line) {
 Fields without_heading(const std::string& path, const std::function<bool(const Fields& below)>& settles) {
   const std::string text = read_text_file(path);
   const std::vector<std::string_view> lines = split_lines(text);
-  const Fields all = checked(entries_of(lines), path);
+  Fields all = checked(entries_of(lines), path);
   for (size_t i = 0; i < std::min(lines.size(), kMostTitleLines); ++i) {
     if (is_blank(lines[i])) continue;
     Fields below = in_context(path, [&] { return below_heading({lines.begin() + std::ptrdiff_t(i), lines.end()}); });
@@ -130,7 +130,7 @@ Fields read_class_names(const std::string& path, std::optional<size_t> count) {
 Fields read_labels(const std::string& list_or_path) {
   std::error_code ignored;
   if (!fs::exists(list_or_path, ignored) || fs::is_directory(list_or_path, ignored)) return cells_of(list_or_path);
-  const Fields names = without_heading(list_or_path, [](const Fields& /*below*/) { return true; });
+  Fields names = without_heading(list_or_path, [](const Fields& /*below*/) { return true; });
   if (names.size() == 1) return cells_of(names[0]);
   const size_t width = cells_of(names[0]).size();
   if (width > 1 && std::ranges::all_of(names, [&](const std::string& name) { return cells_of(name).size() == width; }))

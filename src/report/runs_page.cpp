@@ -55,8 +55,8 @@ std::string charts(const std::string& heading, const Measures& measures, const R
   std::string figures;
   for (const auto& [title, curves] : measures) figures += chart(title, curves, last_epoch);
   if (figures.empty()) return {};
-  std::vector<std::string> names;
-  for (size_t i = 0; i < runs.size(); ++i) names.push_back(legend(runs, i));
+  std::vector<std::string> names(runs.size());
+  for (size_t i = 0; i < runs.size(); ++i) names[i] = legend(runs, i);
   return concat("<h2>", heading, "</h2>\n<p>", join(names, " &emsp; "), "</p>\n<div class=charts>\n", figures,
                 "</div>\n");
 }
@@ -114,6 +114,7 @@ Rows flag_rows(const Runs& runs) {
 void write_runs_page(const fs::path& output, const std::vector<std::string>& paths) {
   Runs runs;
   std::vector<std::string> names;
+  names.reserve(paths.size());
   for (const std::string& path : paths) names.push_back(runs.emplace_back(read_run_log(path)).name);
   Rows last{{"Epochs", {}}};
   for (size_t i = 0; i < runs.size(); ++i) {

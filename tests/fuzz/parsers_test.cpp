@@ -113,7 +113,7 @@ TEST_F(Generated, TablesReadBackInAnyDialect) {
           below(2) == 0 || text.starts_with('"') || text.find_first_of(separator + "\n") != std::string::npos;
       return quotes ? concat('"', replace_all(text, "\"", "\"\""), '"') : text;
     };
-    std::string table = one_of({"", "Photos, 2024; all" + end, "sep=" + separator + end});
+    std::string table = one_of({"", "Photos, 2024; all" + end, concat("sep=", separator, end)});
     table += concat(cell(one_of({"title", "Title"})), separator, cell(one_of({"filepath", "File Path"})), end);
     std::vector<Fields> made, read;
     for (int64_t rows = below(5); rows >= 0; --rows) {

@@ -137,7 +137,8 @@ def make_model(tmp_path_factory):
                 if "running" in key:
                     buffer += 0.2 * torch.rand_like(buffer)
             if hasattr(peer, "text_decoder"):  # open_clip leaves it uninitialised.
-                peer.text_decoder.text_projection.normal_(std=0.2)
+                projection = peer.text_decoder.text_projection
+                projection.normal_(std=0.2 * (TINY["text_cfg"]["width"] / len(projection)) ** 0.5)
         weights = folder / "weights.safetensors"
         save_file(peer.state_dict(), weights)
         return SimpleNamespace(

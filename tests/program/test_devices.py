@@ -1,12 +1,11 @@
 """Devices on a machine that has none, and what nvcc makes of the kernels."""
 
-import os
 import re
 import shutil
 import subprocess
 
 import pytest
-from helpers import ROOT, error_of, run
+from helpers import ROOT, error_of, need, run
 
 
 def test_the_doctor_checks_the_cpu():

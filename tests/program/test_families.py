@@ -146,7 +146,12 @@ def test_int8_stays_close(family, request, pairs_for, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["ViT-B-16-SigLIP", "coca_ViT-B-32"])
-def test_at_full_size(name, make_model, make_pairs, tokenizer_folder, tmp_path):
+def test_at_full_size(name, make_model, make_pairs, tokenizer_folder, monkeypatch, tmp_path):
+    """In fp32, open_clip's sum over the vocabulary leaves its own caption loss 1e-4 off, so it is given fp64 there."""
+    forward = open_clip.CoCaLoss.forward
+    monkeypatch.setattr(
+        open_clip.CoCaLoss, "forward", lambda self, logits, **rest: forward(self, logits=logits.double(), **rest)
+    )
     config, is_siglip = open_clip.get_model_config(name), "SigLIP" in name
     model = make_model(
         changed(config, text={"hf_tokenizer_name": str(tokenizer_folder)} if is_siglip else {}), name + "-copy"
