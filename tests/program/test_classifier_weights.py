@@ -135,7 +135,7 @@ def test_starting_from_a_clip_image_tower(vision, make_model, animals, fit, tmp_
     features = clip.peer.visual(torch.stack([clip.transform(Image.open(file)) for file in animals.files]))
     expected = features @ weights["head.weight"].T + weights["head.bias"]
     assert (logits_of("--pretrained", tmp_path / "step_1", animals.folder) - expected).abs().max() < 1e-5
-    assert "has no trained head" in error_of("classify", *clip.flags, animals.folder, status=2)
+    assert "--labels cat,dog" in error_of("classify", *clip.flags, animals.folder, status=2)
 
 
 @pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "vit_small_patch32_224", "resnet18"])
