@@ -1,11 +1,20 @@
 # Defines the target `diptych_torch` for the LibTorch on CMAKE_PREFIX_PATH, or else for that of Python's PyTorch.
 # TorchConfig.cmake is not used: with a CUDA build, which PyTorch's usual wheel is, it fails unless nvcc is there too.
 if(Python_EXECUTABLE)
-  execute_process(
-    COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
-    OUTPUT_VARIABLE python_torch OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  function(ask_python_for_torch)
+    execute_process(
+      COMMAND "${Python_EXECUTABLE}" ${ARGN}
+        -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+      OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    set(python_torch "${folder}" PARENT_SCOPE)
+  endfunction()
+  ask_python_for_torch()
   if(NOT python_torch)
-    message(FATAL_ERROR "${Python_EXECUTABLE} has no PyTorch. Install it, and give pip --no-build-isolation.")
+    ask_python_for_torch(-E)  # pip hides the installed packages from a build, through PYTHONPATH.
+  endif()
+  if(NOT python_torch)
+    message(FATAL_ERROR "${Python_EXECUTABLE} has no PyTorch. Install the one for your device first: `pip install torch`. "
+      "If it is there, install scikit-build-core and add --no-build-isolation.")
   endif()
   find_library(TORCH_CPU_LIBRARY torch_cpu PATHS "${python_torch}/lib" NO_DEFAULT_PATH)
 endif()

@@ -1,11 +1,13 @@
-"""What `make install` leaves, moved to another place, and the C++ example that links it."""
+"""What `make install` leaves, moved to another place, the C++ example that links it, and pip's build."""
 
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 from families import peer_embeddings
 from helpers import ROOT, run
 from test_demo import DEMO, assert_learns
@@ -43,3 +45,18 @@ def test_the_example_builds_with_the_systems_compiler(prefix, tiny, pairs, tmp_p
     expected = peer_embeddings(tiny.peer, tiny.transform, tiny.tokenizer, pairs)[0]
     assert list(map(float, ours)) == pytest.approx(expected.tolist(), abs=1e-5)
     assert "gone.png" in run(tiny.config, tiny.weights, "gone.png", program=example, status=1).stderr
+
+
+def test_pips_isolated_build_finds_the_installed_torch(tmp_path):
+    """On a project that is only that search, since the whole takes minutes to compile."""
+    for name in ["pyproject.toml", "README.md", "LICENSE", "NOTICE"]:
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "python/diptych").mkdir(parents=True)
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.24)\nproject(diptych VERSION 1.0 LANGUAGES NONE)\n"
+        f'find_package(Python REQUIRED)\ninclude("{ROOT}/cmake/torch.cmake")\nadd_custom_target(_native)\n'
+        f'file(WRITE "{tmp_path}/found" "${{python_torch}} ${{TORCH_VERSION}}")\n'
+    )
+    run("-m", "pip", "wheel", "--no-deps", ".", program=[sys.executable], cwd=tmp_path)
+    folder, version = (tmp_path / "found").read_text().rsplit(" ", 1)
+    assert folder == torch.__path__[0] and torch.__version__.startswith(version + ".")
