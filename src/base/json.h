@@ -11,9 +11,8 @@ using Json = nlohmann::ordered_json;
 // Fails on malformed text, and on nesting deeper than 64 levels.
 Json parse_json(std::string_view text);
 
-// The same for objects with very many keys, which take quadratic time to keep in order. The members named `without` in
-// the objects of the second level are left out.
+// The same for large objects in which keys are looked up, which a `Json` does by trying each.
 using UnorderedJson = nlohmann::json;
-UnorderedJson parse_large_json(std::string_view text, std::string_view without);
+UnorderedJson parse_unordered_json(std::string_view text);
 
 }  // namespace diptych

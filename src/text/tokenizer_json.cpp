@@ -78,7 +78,7 @@ std::string character_map(const UnorderedJson& normalizer) {
 }  // namespace
 
 std::string to_sentencepiece(std::string_view tokenizer_json) {
-  const UnorderedJson tokenizer = parse_large_json(tokenizer_json, /*without=*/"merges");
+  const UnorderedJson tokenizer = parse_unordered_json(tokenizer_json);
   const UnorderedJson& model = tokenizer.at("model");
   const bool is_unigram = model.at("type") == "Unigram";
   if (!is_unigram && model.at("type") != "BPE") fail("a ", model.at("type").dump(), " model is not built yet");

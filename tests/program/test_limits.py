@@ -1,6 +1,7 @@
 """Input beyond the limits of docs/data.md is refused with little memory and little work."""
 
 import io
+import json
 import struct
 import tarfile
 import zipfile
@@ -59,6 +60,18 @@ def test_a_refusal_is_cheap(flag, name, content, words, tiny, pairs, tmp_path):
     (tmp_path / name).write_bytes(content)
     job = ("embed", *tiny.flags, "--images", pairs.table, "--output", "a.npy", "--threads", 1, flag, name)
     assert words in error_of(*job, program=CAPPED, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flag", "name", "words"),
+    [("--images", "a.jsonl", "no column"), ("--model", "a.json", "a.json"), ("--pretrained", "a.safetensors", "dtype")],
+)
+def test_wide_json_is_cheap_too(flag, name, words, tiny, pairs, tmp_path):
+    text = json.dumps({"a": {"b": [{}] * 500_000}} | {f"k{i:06}": {} for i in range(500_000)}).encode()
+    (tmp_path / name).write_bytes(struct.pack("<Q", len(text)) + text if flag == "--pretrained" else text)
+    job = ("embed", *tiny.flags, "--images", pairs.table, "--output", "a.npy", "--threads", 1, flag, name)
+    line = error_of(*job, program=CAPPED, cwd=tmp_path)
+    assert words in line and len(line) < 1000
 
 
 @pytest.mark.parametrize(
