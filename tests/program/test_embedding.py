@@ -1,13 +1,14 @@
-"""`embed` on several ranks, and after an interruption."""
+"""`embed` on several ranks, after an interruption, and on much input."""
 
 import contextlib
 import json
 import signal
+import sys
 
 import numpy as np
 import pytest
 from classifiers import write_classes
-from helpers import PROGRAM, error_of, run
+from helpers import PROGRAM, TINY, error_of, run
 from jobs import Job, caption, free_port, jpeg, write_data
 
 
@@ -83,6 +84,26 @@ def test_ranks_that_see_other_files_work_alone(tiny, tmp_path):
             ranks.append(jobs.enter_context(Job(*job, env=env, cwd=tmp_path / str(rank))))
         assert [rank.process.wait(timeout=300) for rank in ranks] == [0, 0]
     assert [len(np.load(tmp_path / f"{rank}/a.npy")) for rank in range(2)] == [4, 6]
+
+
+@pytest.mark.parametrize("kind", ["--images", "--texts"])
+def test_memory_does_not_grow_with_the_output(kind, make_model, shards, tmp_path):
+    """The longer output is 256 MB."""
+    model = make_model(TINY | {"embed_dim": 4096}, name="ViT-wide")
+    # From a small parent, since a process starts with its parent's peak.
+    script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+
+    def peak(rows):
+        (tmp_path / "lines").write_text("\n".join(map(caption, range(rows))))
+        inputs = [shards / "0.tar"] * (rows // 16) if kind == "--images" else [tmp_path / "lines"]
+        job = ("embed", *model.flags, kind, *inputs, "--output", tmp_path / "a.npy", "--threads", 1, "--workers", 1)
+        kilobytes = int(run(*job, program=(sys.executable, "-c", script, *PROGRAM)).stdout)
+        assert np.load(tmp_path / "a.npy", mmap_mode="r").shape == (rows, 4096)
+        return kilobytes / 1024
+
+    short, long = peak(1600), peak(16000)
+    print(f"{kind}: peak MB {short:.0f}; ten times the rows {long:.0f}")
+    assert long < short + 25
 
 
 def test_the_names_never_replace_a_table(embed, pairs, tmp_path):
