@@ -14,7 +14,7 @@ BIN = Path(os.environ.get("DIPTYCH_BIN", ROOT / "build" / "bin"))
 PROGRAM = (BIN / "diptych",)
 PYTHON = ROOT / "build/python/bin/python"  # Has the package, from pip.
 FALLBACK = "its plain form takes its place"
-SHARED = ROOT.parent / "shared" / "data"
+SHARED = Path(os.environ.get("DIPTYCH_TEST_DATA", ROOT.parent / "shared" / "data"))
 
 TINY = {
     "embed_dim": 24,
@@ -25,7 +25,7 @@ TINY = {
 
 def shared(name):
     if not (SHARED / name).exists():
-        pytest.skip(f"the public test data ../shared/data/{name} is absent")
+        pytest.skip(f"the public test data has no {name}; see DIPTYCH_TEST_DATA in docs/open_clip.md")
     return SHARED / name
 
 

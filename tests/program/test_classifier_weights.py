@@ -7,7 +7,7 @@ import timm
 import torch
 import transformers
 from classifiers import CLASSES, UNCHANGED, load, logits_of, make_classifier, pixels_of, write_classes
-from helpers import ROOT, TINY, checkpoint, error_of, run
+from helpers import SHARED, TINY, checkpoint, error_of, run
 from PIL import Image
 from timm.layers import resample_abs_pos_embed
 
@@ -34,7 +34,7 @@ def from_timm(name):
 )
 def test_published_models_by_name(name, peer, oblong, request):
     step = request.config.getoption("--photo-step")
-    photos = sorted((ROOT.parent / "shared/data/imagenet").glob("*/*"))[::step] or oblong.files[:4]
+    photos = sorted((SHARED / "imagenet").glob("*/*"))[::step] or oblong.files[:4]
     try:
         model = peer(name)
     except OSError as error:

@@ -1,14 +1,16 @@
 """`report` and `--html`, as Chromium shows them."""
 
+import os
 import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import SHARED, need, results, run, scalars, train_both
+from helpers import need, results, run, scalars, train_both
 from PIL import Image
 
 HOSTILE = """<img src=x onerror="document.write('run')">&amp;'"""
@@ -75,18 +77,22 @@ def test_runs_of_both_programs_side_by_side(tiny, pairs, tmp_path):
     assert min(page.shows(BLUE), page.shows(ORANGE)) > 500
 
 
-def test_a_classifiers_run_and_a_real_log_of_open_clip(fit, tiny_vit, animals, tmp_path):
-    log = SHARED.parent / "seeds/open_clip_sbatch_and_log.txt"
+def test_a_classifiers_run(fit, tiny_vit, animals, tmp_path):
     data = ("--train-data", animals.folder, "--val-data", animals.folder, "--batch-size", 4, "--epochs", 2)
     run(*fit, *tiny_vit.flags, *data)
-    run("report", tmp_path / "run", *[log] * log.exists(), "--output", tmp_path / "a.html")
-    page = Page(tmp_path / "a.html")
-    curves = page.curves()
+    run("report", tmp_path / "run", "--output", tmp_path / "a.html")
+    curves = Page(tmp_path / "a.html").curves()
     expected = [((step + 1) / 4, value) for step, value in scalars(tmp_path / "run")["train/loss"].items()]
     assert np.array(curves["Loss"][0]) == pytest.approx(np.array(expected), abs=1e-3)
     assert curves["top1"] == [[(i + 1, row["top1"]) for i, row in enumerate(results(tmp_path / "run"))]]
-    if log.exists():
-        assert curves["imagenet-zeroshot-val-top1"][0][2] == (3, 0.2043) and "ViT-B-32" in page.texts("td")
+
+
+@pytest.mark.skipif("DIPTYCH_TEST_LOG" not in os.environ, reason="DIPTYCH_TEST_LOG names no out.log of an ImageNet run")
+def test_a_clusters_log_of_open_clip(tmp_path):
+    log = Path(os.environ["DIPTYCH_TEST_LOG"])
+    run("report", log, "--output", tmp_path / "a.html")
+    lines = re.findall(r"Eval Epoch: (\d+) imagenet-zeroshot-val-top1: (\S+)", log.read_text())
+    assert Page(tmp_path / "a.html").curves()["imagenet-zeroshot-val-top1"] == [[tuple(map(float, x)) for x in lines]]
 
 
 @pytest.mark.parametrize("command", ["classify", "search"])

@@ -5,7 +5,7 @@ import open_clip
 import pytest
 import torch
 import trained_vit
-from helpers import ROOT, run
+from helpers import SHARED, run
 from PIL import Image
 
 
@@ -20,7 +20,7 @@ def folder(tmp_path_factory):
 
 
 def test_fp32_equals_open_clip_and_int8_stays_close(folder, pairs):
-    photos = sorted((ROOT.parent / "shared/data/imagenet").glob("*/*"))[::25] or pairs.images[:8]
+    photos = sorted((SHARED / "imagenet").glob("*/*"))[::25] or pairs.images[:8]
     peer, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}")
     with torch.no_grad():
         expected = peer.eval().encode_image(torch.stack([transform(Image.open(f)) for f in photos]), True).numpy()
