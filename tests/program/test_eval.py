@@ -115,6 +115,7 @@ def test_evaluations_come_when_they_are_due(tiny, pairs, tmp_path):
     ]
 
 
+@pytest.mark.long
 def test_pretrained_weights_on_imagenet(tmp_path):
     folder = shared("imagenet")
     for tag, name in [("laion2b_s34b_b79k", "ViT-B-32"), ("openai", "ViT-B-32-quickgelu")]:

@@ -70,6 +70,7 @@ def siglip_model_embeddings(folder, pairs):
 @pytest.mark.parametrize(
     ("name", "tag", "peer_name"),
     [
+        ("ViT-B-32", "openai", "ViT-B-32-quickgelu"),
         ("RN50", "openai", "RN50-quickgelu"),
         ("ViT-B-16-SigLIP", "webli", "ViT-B-16-SigLIP"),
         pytest.param("ViT-B-16-SigLIP2", "webli", "ViT-B-16-SigLIP2", marks=pytest.mark.long),
