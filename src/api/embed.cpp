@@ -177,7 +177,7 @@ std::string outline_of(const EmbedOptions& options) {
   constexpr int64_t kSizesCompared = 100;
   Sha256 hash;
   hash.add(fs::absolute(options.output).string());
-  if (std::error_code ignored; fs::is_regular_file(options.texts, ignored)) {
+  if (is_file(options.texts)) {
     const MappedFile texts = map_file(options.texts);
     hash.add(std::to_string(texts.bytes.size())).add(texts.bytes.substr(0, kBytesCompared));
   }

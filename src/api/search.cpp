@@ -57,7 +57,8 @@ std::vector<Hit> score_all(const Clip& model, const Sources& sources, const Load
       computed.push_back({batch.names[i], score(std::span(rows).subspan(i * query.size())), batch.labels[i]});
   });
   if (known.empty() && computed.empty()) fail("none of the images can be read");
-  log::info("Searched ", known.size() + computed.size(), " images, of which ", computed.size(), " were new",
+  log::info("Searched ", counted(known.size() + computed.size(), "image"), ", of which ", computed.size(),
+            computed.size() == 1 ? " was new" : " were new",
             faults.empty() ? "" : concat(". ", faults.size(), " more cannot be read"));
   std::ranges::move(computed, std::back_inserter(known));
   return known;

@@ -84,6 +84,10 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
   return join(split(text, from), to);
 }
 
+std::string as_no_formula(std::string_view text) {
+  return (trim(text).find_first_of("=+-@") == 0 ? "'" : "") + std::string(text);
+}
+
 std::optional<int64_t> parse_int(std::string_view text, int base) { return parse_whole<int64_t>(text, base); }
 
 std::optional<double> parse_double(std::string_view text) { return parse_whole<double>(text); }

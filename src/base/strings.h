@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <sstream>
@@ -30,6 +31,11 @@ std::string join(const Range& items, std::string_view separator = ", ") {
 // "a, b, c and 7 more": a list that stays readable on one line.
 std::string join_some(const std::vector<std::string>& items, size_t most);
 
+// "1 image", "2 images".
+inline std::string counted(std::integral auto count, std::string_view thing) {
+  return concat(count, " ", thing, count == 1 ? "" : "s");
+}
+
 [[gnu::format(printf, 1, 2)]] std::string string_printf(const char* format, ...);
 
 // The shortest text that reads back as `value`, spelled as Python does: 0.0005, 1e-05, 2.0.
@@ -43,6 +49,9 @@ std::vector<std::string_view> split_lines(std::string_view text);
 std::string_view trim(std::string_view text);
 std::string ascii_lower(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+// With an apostrophe before it if a spreadsheet would take it for a formula, as it does even in quotes.
+std::string as_no_formula(std::string_view text);
 
 // Empty unless the whole of `text` is the number.
 std::optional<int64_t> parse_int(std::string_view text, int base = 10);

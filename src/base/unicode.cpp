@@ -18,18 +18,23 @@ bool is_ascii(std::string_view text) {
 
 bool is_utf8(std::string_view text) { return is_ascii(text) || decode_utf8(text).has_value(); }
 
+std::optional<char32_t> take_character(std::string_view& text) {
+  utf8proc_int32_t code = static_cast<unsigned char>(text[0]);
+  utf8proc_ssize_t length = 1;
+  if (code >= 0x80) {
+    length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  }
+  text.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
+  return length > 0 ? std::optional(static_cast<char32_t>(code)) : std::nullopt;
+}
+
 std::optional<std::u32string> decode_utf8(std::string_view text) {
   std::u32string codes;
   codes.reserve(text.size());
   while (!text.empty()) {
-    utf8proc_int32_t code = static_cast<unsigned char>(text[0]);
-    utf8proc_ssize_t length = 1;
-    if (code >= 0x80) {
-      length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
-    }
-    if (length <= 0) return std::nullopt;
-    codes.push_back(static_cast<char32_t>(code));
-    text.remove_prefix(length);
+    const std::optional<char32_t> code = take_character(text);
+    if (!code) return std::nullopt;
+    codes.push_back(*code);
   }
   return codes;
 }

@@ -11,6 +11,9 @@ constexpr char32_t kReplacementCharacter = 0xFFFD;
 bool is_ascii(std::string_view text);
 bool is_utf8(std::string_view text);
 
+// Removes the first character from `text`, which must have one. A byte that starts none is removed, and gives nothing.
+std::optional<char32_t> take_character(std::string_view& text);
+
 // Empty if `text` is not valid UTF-8.
 std::optional<std::u32string> decode_utf8(std::string_view text);
 

@@ -99,13 +99,9 @@ std::string markdown_row(const Result& result) {
 std::string printable(std::string_view text) {
   std::string line;
   while (!text.empty()) {
-    size_t size = 1;
-    while (size <= 4 && !is_utf8(text.substr(0, size))) ++size;
-    const char32_t code =
-        decode_utf8(text.substr(0, size > 4 ? 1 : size)).value_or(std::u32string{kReplacementCharacter})[0];
+    const char32_t code = take_character(text).value_or(kReplacementCharacter);
     const bool is_control = code < ' ' || (code >= 0x7F && code < 0xA0) || code == 0xFFFE || code == 0xFFFF;
     append_utf8(line, is_control ? U' ' : code);
-    text.remove_prefix(size > 4 ? 1 : size);
   }
   return line;
 }

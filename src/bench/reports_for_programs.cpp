@@ -50,11 +50,8 @@ Json json_of(const Result& result) {
   return record;
 }
 
-// A spreadsheet takes text that starts with one of these signs for a formula, even in quotes.
 std::string csv_text(std::string_view text) {
-  const std::string line = printable(text);
-  const bool is_formula = trim(line).find_first_of("=+-@") == 0;
-  return concat('"', is_formula ? "'" : "", replace_all(line, "\"", "\"\""), '"');
+  return concat('"', replace_all(as_no_formula(printable(text)), "\"", "\"\""), '"');
 }
 
 std::string csv_row(const Result& result, size_t index, const std::set<std::string>& metrics) {

@@ -36,7 +36,8 @@ void print_list(const char* title, const Json& entries, size_t most) {
 
 void print_findings(const Json& found) {
   print_row("Read as", found["kind"].get<std::string>());
-  print_row("Usable", concat(found["samples"].dump(), " samples, of ", found["images"].dump(), " different images"));
+  print_row("Usable", concat(counted(found["samples"].get<int64_t>(), "sample"), ", of ",
+                             counted(found["images"].get<int64_t>(), "different image")));
   print_row("Formats", as_counts(found["formats"]));
   print_row("Width", as_range(found["width"], "pixels"));
   print_row("Height", as_range(found["height"], "pixels"));
@@ -67,7 +68,7 @@ void run_data_check(std::span<const std::string> arguments) {
   const Json found = check_data(options);
   json ? print_line(as_line(found)) : print_findings(found);
   const size_t bad = found["bad"].size();
-  if (bad > 0) fail(bad, bad == 1 ? " file" : " files", " of ", options.address, " cannot be read");
+  if (bad > 0) fail(counted(bad, "file"), " of ", options.address, " cannot be read");
 }
 
 }  // namespace diptych::cli

@@ -11,8 +11,8 @@ std::string as_cell(std::string text) {
   return text;
 }
 
-std::string as_csv_cell(std::string text) {
-  if (trim(text).find_first_of("=+-@") == 0) text.insert(text.begin(), '\'');
+std::string as_csv_cell(std::string_view content) {
+  const std::string text = as_no_formula(content);
   // Where a spreadsheet splits at semicolons or tabs, a formula could start after one.
   return text.find_first_of(",;\t\"\r\n") == std::string::npos ? text
                                                                : concat('"', replace_all(text, "\"", "\"\""), '"');

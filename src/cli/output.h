@@ -10,7 +10,7 @@ namespace diptych::cli {
 std::string as_cell(std::string text);
 
 // Quoted where it must be. Text that a spreadsheet would run as a formula gets an apostrophe before it.
-std::string as_csv_cell(std::string text);
+std::string as_csv_cell(std::string_view content);
 
 // A name need not be UTF-8.
 std::string as_line(const Json& object);

@@ -15,7 +15,7 @@ namespace {
 // A name with a picture's ending is never taken for a text, so that a mistyped one is an error.
 bool names_image(const std::string& word) {
   if (has_image_ending(word)) return true;
-  if (std::error_code ignored; !fs::is_regular_file(word, ignored)) return false;
+  if (!is_file(word)) return false;
   return format_of(map_file(word).bytes).has_value();
 }
 

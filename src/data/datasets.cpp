@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/multiples.h"
 #include "data/folders.h"
 #include "data/indexed_source.h"
 #include "data/samples.h"
@@ -54,9 +55,9 @@ int64_t samples_per_epoch(const PairsSpec& spec, Source& source, int64_t samples
     const std::optional<int64_t> count = spec.num_samples ? spec.num_samples : shards->count(spread);
     if (!count) fail_usage("the number of samples in ", spec.address, " is unknown. Give it with --train-num-samples.");
     if (*count < samples_per_step) {
-      log::warning("An epoch has ", *count, " samples, fewer than a batch, so samples may repeat in it");
+      log::warning("An epoch has ", counted(*count, "sample"), ", fewer than a batch, so samples may repeat in it");
     }
-    return (*count + samples_per_step - 1) / samples_per_step * samples_per_step;
+    return round_up(*count, samples_per_step);
   }
   const int64_t size = source.size().value_or(0);
   if (spec.num_samples && *spec.num_samples != size) {

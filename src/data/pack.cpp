@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/multiples.h"
 #include "base/progress.h"
 #include "data/lists.h"
 #include "data/samples.h"
@@ -53,7 +54,8 @@ std::unordered_set<int64_t> held_out_images(const std::vector<Inspected>& sample
     by_draw[Random(Draw::kRowOrder, {options.seed, found.digest}).bits()] = found.digest;
   const auto count = static_cast<size_t>(std::lround(options.val_fraction * static_cast<double>(by_draw.size())));
   if (options.val_fraction > 0 && (count == 0 || count == by_draw.size()))
-    fail_usage("--val-fraction ", options.val_fraction, " of ", by_draw.size(), " images leaves one side empty");
+    fail_usage("--val-fraction ", options.val_fraction, " of ", counted(by_draw.size(), "image"),
+               " leaves one side empty");
   std::unordered_set<int64_t> held;
   for (auto entry = by_draw.begin(); held.size() < count; ++entry) held.insert(entry->second);
   return held;
@@ -78,7 +80,7 @@ void add_sample(TarWriter& shard, const std::string& key, const Inspected& found
 int64_t write_split(const NewFolder& output, const fs::path& split, std::span<const Inspected* const> samples,
                     const Classes& classes, int64_t most_per_shard) {
   const int64_t size = std::ssize(samples);
-  const int64_t shards = (size + most_per_shard - 1) / most_per_shard;
+  const int64_t shards = ceil_div(size, most_per_shard);
   Progress progress("Packing " + split.string(), size, "samples");
   std::map<fs::path, int64_t> counts;
   for (int64_t shard = 0, next = 0; shard < shards; ++shard) {
@@ -113,8 +115,8 @@ void pack_data(const PackOptions& options) {
   Strings lines;
   for (const auto& [split, part] : splits) {
     const int64_t shards = write_split(output, split, part, classes, options.samples_per_shard);
-    lines.push_back(concat("Wrote ", part.size(), " samples in ", shards, shards == 1 ? " shard" : " shards", ": --",
-                           split, "-data ", (fs::path(options.output) / split).string()));
+    lines.push_back(concat("Wrote ", counted(part.size(), "sample"), " in ", counted(shards, "shard"), ": --", split,
+                           "-data ", (fs::path(options.output) / split).string()));
   }
   std::string names;
   for (const std::string& name : classes.names) names += join(split_lines(name), " ") + "\n";

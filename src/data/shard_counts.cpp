@@ -15,7 +15,7 @@ constexpr int64_t kCacheVersion = 1;
 constexpr const char* kSizesFile = "sizes.json";
 
 UnorderedJson read_sizes(const fs::path& file) {
-  return in_context(file.string(), [&] { return parse_large_json(read_file(file), ""); });
+  return in_context(file.string(), [&] { return parse_unordered_json(read_file(file)); });
 }
 
 std::optional<int64_t> count_from_sizes_json(std::span<const std::string> addresses) {
@@ -58,7 +58,7 @@ std::optional<int64_t> count_from_stats(const fs::path& shard) {
 
 // Empty for anything but a regular file.
 std::optional<fs::path> cache_file(const fs::path& shard, Annotation annotation) {
-  if (std::error_code ignored; !fs::is_regular_file(shard, ignored)) return std::nullopt;
+  if (!is_file(shard)) return std::nullopt;
   const std::string key =
       concat(fs::canonical(shard).string(), "\n", fs::file_size(shard), " ",
              fs::last_write_time(shard).time_since_epoch().count(), " ", static_cast<int>(annotation));
@@ -96,7 +96,7 @@ std::vector<std::string> write_counts(const std::map<fs::path, int64_t>& counts)
     if (!tables.contains(file)) tables[file] = fs::exists(file) ? read_sizes(file) : UnorderedJson::object();
     UnorderedJson& entry = tables[file][shard.filename().string()];
     if (entry.is_number() && entry != count)
-      log::warning(shard.string(), " has ", count, " samples, and not ", entry.dump());
+      log::warning(shard.string(), " has ", counted(count, "sample"), ", and not ", entry.dump());
     entry = count;
   }
   std::vector<std::string> files;
@@ -117,7 +117,7 @@ SampleCount count_samples(const std::string& address, Annotation annotation) {
     while (reader.next()) {
     }
   } catch (const Error& error) {
-    log::own_warning("Counted only ", reader.given(), " samples: ", error.what());
+    log::own_warning("Counted only ", counted(reader.given(), "sample"), ": ", error.what());
     return {reader.given(), false};
   }
   if (cache) remember(*cache, reader.given());

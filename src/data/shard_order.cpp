@@ -4,13 +4,14 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/multiples.h"
 
 namespace diptych {
 namespace {
 
 int64_t windows_for(int64_t shards, int64_t lanes) {
   const int64_t shards_per_round = ShardOrder::kShardsPerWindow * lanes;
-  return (shards + shards_per_round - 1) / shards_per_round * lanes;
+  return ceil_div(shards, shards_per_round) * lanes;
 }
 
 }  // namespace

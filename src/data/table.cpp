@@ -49,11 +49,6 @@ std::vector<Row> read_rows(std::string_view text, const TableOptions& options, c
   return rows;
 }
 
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
-
 // Windows writes backslashes, and macOS stores accents apart from their letters.
 std::string spelling_on_disk(const fs::path& base, const std::string& name) {
   if ((is_ascii(name) && name.find('\\') == std::string::npos) || is_file(base / name)) return name;

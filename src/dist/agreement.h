@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "dist/group.h"
-#include "io/file.h"
 
 // How ranks come to the same decision. All of these are collectives.
 namespace diptych {
@@ -53,16 +52,5 @@ void check_same(const Group& group, const std::string& settings);
 
 // Connects the ranks' devices, which must be of one kind, and tries the connection out.
 void connect_devices(const Group& group, c10::Device device, const std::string& backend);
-
-// The lead's file on every rank. If any does not find it at the same path, those ranks get a copy in memory.
-class SharedFile {
- public:
-  SharedFile(const Group& group, fs::path path);
-  const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_;
-  std::unique_ptr<File> copy_;
-};
 
 }  // namespace diptych

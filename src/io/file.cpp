@@ -104,6 +104,11 @@ void AtomicFile::remove_abandoned(const fs::path& folder) {
   }
 }
 
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
 MappedFile map_file(const fs::path& path) {
   const File file(path);
   if (!file.is_regular()) fail(path.string(), " is not a regular file");

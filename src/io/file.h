@@ -71,6 +71,9 @@ struct MappedFile {
   std::shared_ptr<const void> owner;
 };
 
+// A regular one, or a link to one. False too where that cannot be found out.
+bool is_file(const fs::path& path);
+
 MappedFile map_file(const fs::path& path);
 std::string read_file(const fs::path& path);
 std::string read_file_range(const fs::path& path, uint64_t offset, uint64_t count);

@@ -33,7 +33,7 @@ std::string endpoint() {
 std::vector<std::string> headers_for(const std::string& url) {
   std::string token = environment("HF_TOKEN");
   const fs::path saved = environment_or("HF_TOKEN_PATH", hub_home() + "/token");
-  if (std::error_code ignored; token.empty() && fs::is_regular_file(saved, ignored)) token = read_file(saved);
+  if (token.empty() && is_file(saved)) token = read_file(saved);
   if (trim(token).empty() || !url.starts_with(endpoint() + "/")) return {};
   return {concat("Authorization: Bearer ", trim(token))};
 }

@@ -100,8 +100,7 @@ MappedFile read_bytes(const fs::path& path) { return in_memory(read_file(path ==
 std::string read_text_file(const fs::path& path) { return std::string(as_utf8(read_bytes(path), path).bytes); }
 
 MappedFile map_text_file(const fs::path& path) {
-  std::error_code ignored;
-  return as_utf8(path != "-" && fs::is_regular_file(path, ignored) ? map_file(path) : read_bytes(path), path);
+  return as_utf8(path != "-" && is_file(path) ? map_file(path) : read_bytes(path), path);
 }
 
 std::vector<std::string> read_lines(const fs::path& path) {

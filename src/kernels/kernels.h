@@ -4,14 +4,12 @@
 #include <cstdint>
 #include <variant>
 
+#include "base/multiples.h"
 #include "kernels/gelu_form.h"
 
 // The fp32 arithmetic of the fused operators, in Highway, on the best instruction set that the processor has. Each
 // call runs on the calling thread; ops/cpu divides the work. Matrices are [rows, width] and contiguous unless noted.
 namespace diptych::kernels {
-
-constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
-constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
 struct LayerNormForward {
   int64_t rows, width;
@@ -57,18 +55,6 @@ struct PatchRow {
   float* patches;                                     // [image_width / patch, 3, patch, patch]
 };
 void to_patches(const PatchRow& args);
-
-struct AdamWUpdate {
-  int64_t count;
-  float grad_scale;
-  float shrink;  // 1 - lr * weight_decay
-  float one_minus_beta1, beta2, one_minus_beta2, eps;
-  float step_size;           // lr / (1 - beta1^step)
-  float inverse_correction;  // 1 / sqrt(1 - beta2^step)
-  const float* grad;
-  float *weight, *exp_avg, *exp_avg_sq;
-};
-void adamw(const AdamWUpdate& args);
 
 // Rows that lie `stride` values apart.
 template <class T>

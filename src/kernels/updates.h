@@ -1,9 +1,21 @@
 #pragma once
 
-#include "kernels/kernels.h"
+#include <cstdint>
 
-// The optimizers' arithmetic, beside `adamw`.
+// The optimizers' arithmetic, on the terms of kernels.h.
 namespace diptych::kernels {
+
+struct AdamWUpdate {
+  int64_t count;
+  float grad_scale;
+  float shrink;  // 1 - lr * weight_decay
+  float one_minus_beta1, beta2, one_minus_beta2, eps;
+  float step_size;           // lr / (1 - beta1^step)
+  float inverse_correction;  // 1 / sqrt(1 - beta2^step)
+  const float* grad;
+  float *weight, *exp_avg, *exp_avg_sq;
+};
+void adamw(const AdamWUpdate& args);
 
 // Adds `weight_decay` times the weight to the gradient, and goes on as `adamw`. Neither this nor the next shrinks.
 void adam(const AdamWUpdate& args, float weight_decay);

@@ -6,8 +6,8 @@
 #include "ops/add_layer_norm.h"
 #include "params/store.h"
 
-// Each layer has a `forward` and a `backward` for hand-written passes, and a call operator that joins the two to
-// autograd. A `backward` adds to its parameters' gradients and returns the gradient of its input. Layers are handles:
+// A layer has a `forward` and a `backward` for hand-written passes, a call operator that is joined to autograd, or
+// both. A `backward` adds to its parameters' gradients and returns the gradient of its input. Layers are handles:
 // the store owns the tensors. What is locked always comes before what is not, so no backward pass goes through it.
 namespace diptych {
 

@@ -3,6 +3,7 @@
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
 
+#include "base/multiples.h"
 #include "ops/dispatch.h"
 
 namespace diptych::ops {
@@ -26,8 +27,7 @@ at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t st
 at::Tensor convolution_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight, int64_t stride,
                                 const at::Tensor& dweight, bool wants_dx) {
   check_shapes(x, weight, stride);
-  const std::array y_shape{x.size(0), (x.size(1) + stride - 1) / stride, (x.size(2) + stride - 1) / stride,
-                           weight.size(0)};
+  const std::array y_shape{x.size(0), ceil_div(x.size(1), stride), ceil_div(x.size(2), stride), weight.size(0)};
   TORCH_CHECK(dy.sizes().equals(y_shape) && dweight.sizes() == weight.sizes(), "convolution expects gradients of ",
               at::IntArrayRef(y_shape), " and ", weight.sizes(), ", and got ", dy.sizes(), " and ", dweight.sizes());
   return dispatch<plain::convolution_backward>("diptych::convolution_backward", dy, x, weight, stride, dweight,

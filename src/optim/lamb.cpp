@@ -5,7 +5,7 @@
 namespace diptych {
 namespace {
 
-constexpr int64_t kBlock = 64;  // The store starts every tensor and every rank's slice at a multiple of this.
+constexpr int64_t kBlock = ParameterStore::kAlignment;
 
 at::Tensor block_norms(const at::Tensor& flat) { return flat.view({-1, kBlock}).norm(2, 1); }
 
@@ -19,7 +19,6 @@ at::Tensor trust_ratios(const std::vector<Parameter*>& parameters, const at::Ten
   std::vector<at::Tensor> totals;
   for (const Parameter* parameter : parameters) {
     const auto [begin, end] = ParameterStore::extent(*parameter);
-    TORCH_CHECK(begin % kBlock == 0 && end % kBlock == 0, parameter->name(), " does not lie in whole blocks");
     totals.push_back(squares.slice(0, begin / kBlock, end / kBlock).sum(0));
   }
   const at::Tensor norms = at::stack(totals, 1).sqrt_();  // [2, parameters]

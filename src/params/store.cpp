@@ -8,14 +8,12 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/multiples.h"
 
 namespace diptych {
 namespace {
 
-constexpr int64_t kAlignment = 64;  // In values: 256 bytes, which suits cache lines and GPU loads alike.
 constexpr size_t kNamesListed = 8;
-
-int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 
 using Shapes = std::vector<std::pair<std::string, at::IntArrayRef>>;
 

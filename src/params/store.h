@@ -16,6 +16,9 @@ using StateDict = std::map<std::string, at::Tensor>;
 // move into flat buffers, so that an optimizer is one pass and any share of the work is a slice.
 class ParameterStore {
  public:
+  // Each tensor and each rank's slice starts at a multiple of this many values, which suits cache lines and GPU loads.
+  static constexpr int64_t kAlignment = 64;
+
   explicit ParameterStore(const Runtime& runtime) : runtime_(runtime) {}
 
   const Runtime& runtime() const { return runtime_; }

@@ -45,7 +45,7 @@ void ContactSheet::write(const fs::path& path, std::string_view title) const {
   std::string body;
   for (const auto& [name, group] : groups_) {
     const std::string shown = group.count > kMostInGroup ? concat("the first ", kMostInGroup, " of ") : "";
-    body += concat("<h2>", escaped(name), " <small>", shown, group.count, group.count == 1 ? " image" : " images",
+    body += concat("<h2>", escaped(name), " <small>", shown, counted(group.count, "image"),
                    "</small></h2>\n<div class=sheet>\n");
     for (const auto& [score, tile] : group.tiles) body += tile;
     body += "</div>\n";

@@ -91,10 +91,7 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) {
   }
   std::string text;
   for (std::string_view rest = bytes; !rest.empty();) {
-    size_t size = 1;  // Of the character that starts here.
-    while (size <= 4 && !is_utf8(rest.substr(0, size))) ++size;
-    if (size <= 4) text += rest.substr(0, size);
-    rest.remove_prefix(size <= 4 ? size : 1);
+    if (const std::optional<char32_t> code = take_character(rest)) append_utf8(text, *code);
   }
   return std::string(trim(text));
 }

@@ -3,7 +3,10 @@
 #include <set>
 
 #include "dist/agreement.h"
-#include "train/reporter.h"
+#include "train/checkpoint.h"
+#include "train/epoch_shape.h"
+#include "train/options.h"
+#include "train/task.h"
 
 namespace diptych {
 

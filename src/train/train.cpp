@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/signals.h"
 #include "dist/launch.h"
+#include "dist/shared_file.h"
 #include "io/s3.h"
 #include "train/settings.h"
 #include "train/setup.h"
@@ -29,7 +30,8 @@ EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& 
   }
   together(group, [&] {
     if (samples >= per_tick) return;
-    fail("the training data has ", samples, " samples, and one step takes ", per_tick, ". Lower --batch-size.");
+    fail("the training data has ", counted(samples, "sample"), ", and one step takes ", per_tick,
+         ". Lower --batch-size.");
   });
   const int64_t steps = samples / per_tick * steps_per_tick;
   return {.steps = steps,

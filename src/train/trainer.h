@@ -2,6 +2,7 @@
 
 #include "optim/updater.h"
 #include "train/feed.h"
+#include "train/reporter.h"
 #include "train/saver.h"
 
 namespace diptych {

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/strings.h"
 #include "base/suggest.h"
+#include "base/unicode.h"
 #include "support/files.h"
 
 namespace diptych::testing {
@@ -20,9 +21,38 @@ TEST(Strings, LinesEndInAnyWay) {
   EXPECT_TRUE(split_lines("").empty());
 }
 
+TEST(Strings, OneThingIsSingular) {
+  EXPECT_EQ(counted(1, "image"), "1 image");
+  EXPECT_EQ(counted(0, "image"), "0 images");
+}
+
+TEST(Unicode, ABadByteIsTakenAlone) {
+  std::string_view text = "\xC3z\xC3\xA9\xF0\x9F";
+  std::u32string taken;
+  while (!text.empty()) taken += take_character(text).value_or(U'?');
+  EXPECT_EQ(encode_utf8(taken), "?zé??");
+}
+
 TEST(Json, DeepNestingIsRefused) {
   EXPECT_TRUE(fails_with([] { parse_json(std::string(100000, '[')); }, "nested"));
   EXPECT_TRUE(fails_with([] { parse_json("{\n\"a\": }"); }, "line 2"));
+}
+
+TEST(Json, SixtyFourLevelsAreRead) {
+  const auto nested = [](size_t levels) { return std::string(levels, '[') + std::string(levels, ']'); };
+  EXPECT_EQ(parse_json(nested(64)).dump(), nested(64));
+  EXPECT_TRUE(fails_with([&] { parse_json(nested(65)); }, "nested more than 64"));
+}
+
+TEST(Json, ReadsAsTheLibrarysOwnBuilderDoes) {
+  for (const char* text : {"null", "\"\"", "[]", "{}", R"([["a", 1], ["b", 2]])",
+                           R"({"z": [true, -1, 18446744073709551615, 2.0, {}], "a": {"b": [[]]}, "z": "\u00e9"})",
+                           R"({"z": [true, -1, 18446744073709551615, 2.0, {"y": null, "x": "w"}], "a": 0})"}) {
+    EXPECT_EQ(parse_json(text).dump(), Json::parse(text).dump());
+    EXPECT_EQ(parse_unordered_json(text).dump(), UnorderedJson::parse(text).dump());
+  }
+  for (const char* text : {"", "1 2", "[1e999]", "{\"a\"}"})
+    EXPECT_TRUE(fails_with([&] { parse_json(text); }, "not valid JSON")) << text;
 }
 
 TEST(Random, EveryPartOfTheKeyCounts) {

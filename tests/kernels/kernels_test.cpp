@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/updates.h"
 #include "support/instruction_sets.h"
 
 // Identities on buffers of exactly the right size, so that the sanitizers see any access past an edge.

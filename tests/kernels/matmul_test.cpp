@@ -44,8 +44,8 @@ void check_product(Shape shape, bool transpose_a, bool transpose_b, bool pack) {
   for (int64_t i = 0; i < rows * columns; ++i) {
     for (int64_t k = 0; k < depth; ++k) expected[i] += *a.from(i / columns, k).data * *b.from(k, i % columns).data;
   }
-  Floats strips(kernels::round_up(rows, kernels::kTileRows) * depth, NAN);
-  Floats panels(kernels::round_up(columns, kernels::panel_columns()) * depth, NAN);
+  Floats strips(round_up(rows, kernels::kTileRows) * depth, NAN);
+  Floats panels(round_up(columns, kernels::panel_columns()) * depth, NAN);
   if (pack) {
     kernels::pack_panels(b, depth, columns, panels.data());
     b = kernels::in_panels(panels.data(), depth);
@@ -68,7 +68,7 @@ std::vector<int32_t> as_words(const std::vector<int8_t>& bytes) {
 // Levels of `a` are between `least` and 127, and those of `b` between `sign` times `least` - 64 and 63.
 void check_integer_product(Shape shape, int least, int sign) {
   const int64_t rows = shape.rows, columns = shape.columns, words = kernels::words_for(shape.depth);
-  const int64_t width = kernels::panel_columns(), padded = kernels::round_up(columns, width);
+  const int64_t width = kernels::panel_columns(), padded = round_up(columns, width);
   const auto a = whole_numbers<int8_t>(rows * words * 4, least, 127, 1);
   auto b = whole_numbers<int8_t>(padded * words * 4, least - 64, 63, 2);
   for (int8_t& level : b) level = static_cast<int8_t>(level * sign);

@@ -96,7 +96,7 @@ def test_search_computes_only_what_has_changed(tiny, photos, shards, tmp_path):
         )
         result = run(*job)
         assert result.stdout == run(*job, env={"XDG_CACHE_HOME": os.devnull}).stdout
-        return int(re.search(r"of which (\d+) were new", result.stderr)[1])
+        return int(re.search(r"of which (\d+) (?:was|were) new", result.stderr)[1])
 
     assert (computed(), computed()) == (16, 0)
     (cache,) = (tmp_path / "cache/diptych/search").iterdir()

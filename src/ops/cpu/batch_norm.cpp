@@ -11,7 +11,7 @@ namespace {
 // The rows of a matrix in nearly equal parts. They do not depend on the threads, so neither does the rounding.
 class Chunks {
  public:
-  explicit Chunks(const at::Tensor& x) : rows_(x.size(0)), count_(kernels::ceil_div(rows_, kMostRows)) {}
+  explicit Chunks(const at::Tensor& x) : rows_(x.size(0)), count_(ceil_div(rows_, kMostRows)) {}
 
   int64_t count() const { return count_; }
   int64_t first(int64_t chunk) const { return rows_ * chunk / count_; }

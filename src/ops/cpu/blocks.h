@@ -15,7 +15,6 @@ struct ResultBlock {
 // whether the right factor is in panels.
 template <class Work>
 void for_each_block(int64_t rows, int64_t depth, int64_t columns, bool packed, const Work& work) {
-  using kernels::ceil_div;
   constexpr int64_t kProductsPerTask = 1 << 19;  // About 10 microseconds; fewer do not pay for waking a thread.
   constexpr int64_t kTasksPerThread = 8;         // Threads finish at most one task apart.
   constexpr int64_t kLeastRows = 384;  // Each block fetches its columns anew; this keeps that to a few percent.
@@ -30,7 +29,7 @@ void for_each_block(int64_t rows, int64_t depth, int64_t columns, bool packed, c
   int64_t across = packed && rows < kernels::kFewRows ? panels : ceil_div(columns, kernels::kBlockColumns);
   int64_t down = std::max<int64_t>(1, std::min(ceil_div(wanted, across), rows / kLeastRows));
   // Where that leaves threads idle, narrower and then lower blocks are the lesser loss.
-  across = std::min(kernels::round_up(across * down, threads) / down, panels);
+  across = std::min(round_up(across * down, threads) / down, panels);
   down = std::max(down, std::min(threads / across, strips));
   for_each_task(across * down, [&](int64_t task) {
     const auto row = [&](int64_t i) { return std::min(rows, strips * i / down * kernels::kTileRows); };

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <vector>
 
+#include "base/multiples.h"
 #include "kernels/kernels.h"
 
 // The CPU operators divide fp32 work among threads and hand it to kernels/. Other types take the plain form.
@@ -59,7 +60,7 @@ template <class Work>
 at::Tensor sum_over_rows(const at::Tensor& x, int64_t count, const Work& work) {
   constexpr int64_t kRowsPerChunk = 32;  // The partial sums then add 1/32 of a pass each.
   const int64_t rows = x.size(0);
-  const at::Tensor partial = x.new_zeros({(rows + kRowsPerChunk - 1) / kRowsPerChunk, count, x.size(1)});
+  const at::Tensor partial = x.new_zeros({ceil_div(rows, kRowsPerChunk), count, x.size(1)});
   at::parallel_for(0, partial.size(0), grain_for(kRowsPerChunk * x.size(1)), [&](int64_t begin, int64_t end) {
     for (int64_t chunk = begin; chunk < end; ++chunk) {
       const int64_t first = chunk * kRowsPerChunk;

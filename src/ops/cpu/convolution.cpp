@@ -7,7 +7,6 @@
 namespace diptych::ops::cpu {
 namespace {
 
-using kernels::ceil_div;
 using kernels::Unknown;
 
 bool suits_kernels(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {

@@ -10,7 +10,7 @@ namespace {
 
 at::Tensor empty_panels(const at::Tensor& weight, int64_t depth, at::ScalarType type) {
   const int64_t width = kernels::panel_columns();
-  return weight.new_empty({kernels::ceil_div(weight.size(0), width), depth, width}, type);
+  return weight.new_empty({ceil_div(weight.size(0), width), depth, width}, type);
 }
 
 std::vector<at::Tensor> freeze_floats(const at::Tensor& weight) {

@@ -22,7 +22,7 @@ bool is_float_matrix(const at::Tensor& x) {
 at::Tensor strips_of(const at::Tensor& a) {
   constexpr int64_t kDepthPerTask = 16;  // Reads 16 streams, and writes six whole cache lines at a time.
   const int64_t depth = a.size(1);
-  at::Tensor strips = a.new_empty({kernels::round_up(a.size(0), kernels::kTileRows), depth});
+  at::Tensor strips = a.new_empty({round_up(a.size(0), kernels::kTileRows), depth});
   at::parallel_for(0, depth, grain_for(a.size(0)), [&](int64_t begin, int64_t end) {
     for (int64_t k = begin; k < end; k += kDepthPerTask) {
       kernels::pack_strips(as_factor(a), a.size(0), depth, k, std::min(end, k + kDepthPerTask), row(strips));
