@@ -16,7 +16,14 @@ def make_backend(name: str, device_name: str, store: object, rank: int, ranks: i
 
     device = torch.device(device_name)
     name = name or dist.get_default_backend_for_device(device)
-    dist.init_process_group(name, store=store, rank=rank, world_size=ranks, timeout=timedelta(seconds=timeout_seconds))
+    dist.init_process_group(
+        name,
+        store=store,
+        rank=rank,
+        world_size=ranks,
+        timeout=timedelta(seconds=timeout_seconds),
+        device_id=device if device.type == "cuda" else None,  # NCCL would guess it from the rank.
+    )
     return dist.group.WORLD._get_backend(device)
 
 

@@ -17,7 +17,7 @@ std::vector<BackendMaker>& makers() {
 
 void add_backend_maker(BackendMaker maker) { makers().push_back(std::move(maker)); }
 
-c10::intrusive_ptr<c10d::Backend> make_backend(const BackendRequest& request) {
+std::shared_ptr<c10d::Backend> make_backend(const BackendRequest& request) {
   const auto silence = silence_output();
   for (const BackendMaker& maker : makers()) {
     if (auto backend = maker(request)) return backend;

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <iostream>
+#include <memory>
 #include <string>
 
 namespace c10d {
@@ -25,11 +26,11 @@ struct BackendRequest {
 };
 
 // Gives null for a request that is not its own.
-using BackendMaker = std::function<c10::intrusive_ptr<c10d::Backend>(const BackendRequest&)>;
+using BackendMaker = std::function<std::shared_ptr<c10d::Backend>(const BackendRequest&)>;
 
 // Makers are asked in the order in which they came.
 void add_backend_maker(BackendMaker maker);
-c10::intrusive_ptr<c10d::Backend> make_backend(const BackendRequest& request);
+std::shared_ptr<c10d::Backend> make_backend(const BackendRequest& request);
 
 // Until the result goes. Backends announce themselves on standard output, which is for results.
 inline auto silence_output() {

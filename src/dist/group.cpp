@@ -52,19 +52,22 @@ void Group::connect(c10::Device device, const std::string& backend) const {
   }
   if (size_ == 1 || device.is_cpu()) return;
   if (backend == "gloo" && !device.is_cuda()) fail_usage("--dist-backend: gloo cannot carry tensors on ", device);
-  link_->for_devices = backend == "gloo" ? link_->gloo
-                                         : make_backend({backend, device, link_->open_store(), rank_, size_,
-                                                         link_->stall_seconds + kExtraSecondsForDevices});
-  if (backend != "gloo") link_->watch->exit_if_unheeded();
+  if (backend == "gloo") {
+    link_->for_devices = {std::shared_ptr<void>(), link_->gloo.get()};  // The link owns it already.
+    return;
+  }
+  link_->for_devices = make_backend(
+      {backend, device, link_->open_store(), rank_, size_, link_->stall_seconds + kExtraSecondsForDevices});
+  link_->watch->exit_if_unheeded();
 }
 
 template <class Collective>
 std::function<void()> Group::start(const at::Tensor& tensor, const Collective& collective) const {
   if (size_ == 1) return [] {};
-  const c10::intrusive_ptr<c10d::Backend>& backend = tensor.is_cpu() ? link_->gloo : link_->for_devices;
+  c10d::Backend* backend = tensor.is_cpu() ? link_->gloo.get() : link_->for_devices.get();
   TORCH_CHECK(backend, "the ranks are not connected on ", tensor.device());
   const c10::intrusive_ptr<c10d::Work> work = collective(*backend);
-  if (backend == link_->gloo) return [group = *this, work] { group.wait_for_gloo(work); };
+  if (backend == link_->gloo.get()) return [group = *this, work] { group.wait_for_gloo(work); };
   return [work] { work->wait(); };
 }
 

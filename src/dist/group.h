@@ -28,7 +28,7 @@ class Group {
     double stall_seconds;
     int64_t local_rank;
     std::function<c10::intrusive_ptr<c10d::Store>()> open_store;  // A new connection.
-    c10::intrusive_ptr<c10d::Backend> for_devices;
+    std::shared_ptr<c10d::Backend> for_devices;
   };
 
   Group() = default;

@@ -17,13 +17,14 @@ namespace {
 
 namespace py = pybind11;
 
-c10::intrusive_ptr<c10d::Backend> make_backend_in_python(const BackendRequest& request) {
+std::shared_ptr<c10d::Backend> make_backend_in_python(const BackendRequest& request) {
   const py::gil_scoped_acquire gil;
   try {
     const py::object backend = py::module_::import("diptych._program")
                                    .attr("make_backend")(request.name, request.device.str(), request.store,
                                                          request.rank, request.ranks, request.timeout_seconds);
-    return c10::intrusive_ptr<c10d::Backend>::reclaim_copy(backend.cast<c10d::Backend*>());
+    const auto held = c10::intrusive_ptr<c10d::Backend>::reclaim_copy(backend.cast<c10d::Backend*>());
+    return {held.get(), [held](c10d::Backend* /*same*/) {}};  // Python shuts it down.
   } catch (const py::error_already_set& error) {
     fail("PyTorch cannot make a process group on ", request.device, ": ", std::string(py::str(error.value())));
   }
