@@ -66,7 +66,7 @@ target_include_directories(diptych PUBLIC ../include)
 # Refuses the headers that declare every operator at once, which take several times as long to compile.
 target_compile_definitions(diptych PRIVATE TORCH_ASSERT_ONLY_METHOD_OPERATORS)
 target_precompile_headers(diptych PRIVATE <ATen/core/Tensor.h> <torch/library.h> <nlohmann/json.hpp> <filesystem>)
-target_link_libraries(diptych PUBLIC diptych_core diptych_torch OpenMP::OpenMP_CXX)
+target_link_libraries(diptych PUBLIC diptych_core diptych_torch OpenMP::OpenMP_CXX PRIVATE ${CMAKE_DL_LIBS})
 
 # See dist/gloo_declarations.h. The folder is searched last, so Gloo's own headers win where there are any.
 set(gloo_stand_ins "${CMAKE_CURRENT_BINARY_DIR}/gloo_stand_ins")

@@ -1,5 +1,6 @@
 #include "dist/local_ranks.h"
 
+#include <dlfcn.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -74,9 +75,17 @@ class Supervisor {
   bool has_killed_ = false;
 };
 
+// A child would wait for threads that it does not have, and Python's imports may have started some. The function is
+// looked up because the OpenMP library that comes with a PyTorch wheel may be older than it.
+void end_openmp_threads() {
+  constexpr int kHard = 2;  // omp_pause_hard
+  if (void* pause = dlsym(RTLD_DEFAULT, "omp_pause_resource_all")) reinterpret_cast<int (*)(int)>(pause)(kHard);
+}
+
 }  // namespace
 
 Placement fork_ranks(Placement outer, const LaunchOptions& options) {
+  end_openmp_threads();
   if (outer.ranks == 1) {
     outer.host = "127.0.0.1";
     const Listener listener = listen_on(outer.host, 0);

@@ -25,6 +25,14 @@ def test_both_commands_are_the_program(tiny, pairs, tmp_path):
     assert "unknown command 'fit'" in error_of("fit", status=2, program=MODULE)
 
 
+def test_ranks_start_from_a_process_that_has_openmp_threads(tiny, pairs):
+    """On some processors `import numpy` starts them. scikit-learn and joblib pass this variable to their children."""
+    script = "import torch, diptych._program as p; torch.ones(1 << 20).exp(); p.main()"
+    env = {"KMP_INIT_AT_FORK": "FALSE", "OMP_NUM_THREADS": "2"}
+    job = ("eval", *tiny.flags, "--val-data", pairs.table, "--nproc", 2)
+    assert run(*job, program=(PYTHON, "-c", script), env=env, timeout=120).stdout == run(*job, env=env).stdout
+
+
 def test_ctrl_c_ends_a_command(tiny):
     job = ("eval", *tiny.flags, "--val-data", "pipe:echo reading >&2; sleep 60 # .tar")
     with Job(*job, program=MODULE) as evaluation:
