@@ -19,9 +19,18 @@ const ops::FrozenMatrix& Parameter::frozen(int64_t first, int64_t count) {
   return rows;
 }
 
+// A loaded value lies wherever its file has it, and on some processors MKL rounds differently by the address.
+at::Tensor Parameter::aligned_value() {
+  constexpr uintptr_t kCacheLine = 64;
+  if (!value_.is_cpu() || reinterpret_cast<uintptr_t>(value_.const_data_ptr()) % kCacheLine == 0) return value_;
+  const std::scoped_lock lock(frozen_mutex_);
+  if (!aligned_copy_.defined()) aligned_copy_ = value_.clone();
+  return aligned_copy_;
+}
+
 at::Tensor Parameter::tracked() {
-  if (is_locked_) return value_;
-  return ops::with_backward(value_, {}, [this](const at::Tensor& grad) {
+  if (is_locked_) return aligned_value();
+  return ops::with_backward(aligned_value(), {}, [this](const at::Tensor& grad) {
     add_grad(grad);
     finish_grad();
     return at::Tensor();

@@ -78,6 +78,7 @@ class Parameter {
   friend class ParameterStore;
   friend class GradientSum;
   bool claim_stale_grad();
+  at::Tensor aligned_value();
   const ops::FrozenMatrix& frozen(int64_t first, int64_t count);
 
   std::string name_;
@@ -93,6 +94,7 @@ class Parameter {
   bool in_integers_ = false;
   std::mutex frozen_mutex_;
   std::map<std::pair<int64_t, int64_t>, ops::FrozenMatrix> frozen_;  // By first row and count.
+  at::Tensor aligned_copy_;
   at::Tensor grad_;
   bool grad_is_stale_ = true;  // The first write overwrites, which saves a pass to zero the buffer and one to read it.
   std::function<void()> on_finished_;

@@ -158,6 +158,7 @@ at::Tensor ParameterStore::grad_norm() { return flat_grads().view({-1, kAlignmen
 void ParameterStore::values_changed() {
   if (flat_rounded_.defined()) flat_rounded_.copy_(flat_values_);
   for (const auto& parameter : parameters_) {
+    parameter->aligned_copy_.reset();
     if (!parameter->is_locked_ || !is_trainable()) refresh_matrix(*parameter);
   }
 }
