@@ -79,8 +79,8 @@ def test_search_ranks_as_open_clip(tiny, pairs, photos):
 def test_search_computes_only_what_has_changed(tiny, photos, shards, tmp_path):
     weights = shutil.copy(tiny.weights, tmp_path)
 
-    def computed(*flags, source=photos):
-        """And checks the result against that with no cache."""
+    def computed(*flags, source=photos, batch=1):
+        """And checks the result against that with no cache: to the bit, so an image's batch must be the same."""
         job = (
             "search",
             "--model",
@@ -92,6 +92,8 @@ def test_search_computes_only_what_has_changed(tiny, photos, shards, tmp_path):
             "--top",
             99,
             "--json",
+            "--batch-size",
+            batch,
             *flags,
         )
         result = run(*job)
@@ -118,4 +120,4 @@ def test_search_computes_only_what_has_changed(tiny, photos, shards, tmp_path):
     os.utime(weights)
     assert computed() == 7
     for name in ["0.tar", "0.tar.gz"]:
-        assert (computed(source=shards / name), computed(source=shards / name)) == (16, 0)
+        assert [computed(source=shards / name, batch=5) for _ in range(2)] == [16, 0]
