@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
 
 #include "base/bytes.h"
@@ -68,29 +69,47 @@ BytePairEncoder::BytePairEncoder(std::string_view gzipped_vocabulary, int32_t me
 size_t BytePairEncoder::slot_of(int32_t left, int32_t right) const {
   const uint32_t pair = pair_key(left, right);
   size_t slot = (pair * 0x9E3779B1U) >> (32 - kTableBits);
-  while (merges_[slot].id != INT32_MAX && merges_[slot].pair != pair) slot = (slot + 1) % (1 << kTableBits);
+  while (merges_[slot].id != kNoMerge && merges_[slot].pair != pair) slot = (slot + 1) % (1 << kTableBits);
   return slot;
 }
 
+// The symbols are a linked list, and the merges that are open to them a heap, so a word of n bytes costs n log n.
 void BytePairEncoder::encode(std::string_view word, std::vector<int32_t>& ids) const {
-  const size_t start = ids.size();
-  for (const char byte : word) ids.push_back(byte_ids_[static_cast<unsigned char>(byte)]);
-  ids.back() += kEndOfWord;
+  struct Symbol {
+    int32_t id, previous, next;
+    int32_t merged;  // What it and the next would become.
+  };
+  thread_local std::vector<Symbol> symbols;
+  thread_local std::vector<int64_t> heap;  // A merged id above the place of its left symbol: the leftmost goes first.
+  const auto size = static_cast<int32_t>(word.size());
+  symbols.resize(size);
+  for (int32_t i = 0; i < size; ++i)
+    symbols[i] = {byte_ids_[static_cast<unsigned char>(word[i])], i - 1, i + 1, kNoMerge};
+  symbols.back().id += kEndOfWord;
 
-  thread_local std::vector<int32_t> merged;  // merged[i]: what the word's symbols i and i + 1 would become.
-  merged.resize(word.size() - 1);
-  const auto refresh = [&](size_t i) { merged[i] = merged_id(ids[start + i], ids[start + i + 1]); };
-  for (size_t i = 0; i < merged.size(); ++i) refresh(i);
-  while (!merged.empty()) {
-    const auto best = std::ranges::min_element(merged);
-    if (*best == INT32_MAX) break;
-    const auto i = static_cast<size_t>(best - merged.begin());
-    ids[start + i] = *best;
-    ids.erase(ids.begin() + static_cast<ptrdiff_t>(start + i + 1));
-    merged.erase(best);
-    if (i > 0) refresh(i - 1);
-    if (i < merged.size()) refresh(i);
+  const auto refresh = [&](int32_t i) {
+    Symbol& symbol = symbols[i];
+    symbol.merged = symbol.next == size ? kNoMerge : merged_id(symbol.id, symbols[symbol.next].id);
+    if (symbol.merged == kNoMerge) return;
+    heap.push_back(int64_t{symbol.merged} << 32 | i);
+    std::ranges::push_heap(heap, std::greater());
+  };
+  for (int32_t i = 0; i < size; ++i) refresh(i);
+  while (!heap.empty()) {
+    std::ranges::pop_heap(heap, std::greater());
+    const auto merged = static_cast<int32_t>(heap.back() >> 32), i = static_cast<int32_t>(heap.back());
+    heap.pop_back();
+    Symbol& left = symbols[i];
+    if (left.merged != merged) continue;  // One of the two has changed since.
+    Symbol& right = symbols[left.next];
+    right.merged = kNoMerge;
+    left.id = merged;
+    left.next = right.next;
+    if (left.next < size) symbols[left.next].previous = i;
+    if (left.previous >= 0) refresh(left.previous);
+    refresh(i);
   }
+  for (int32_t i = 0; i < size; i = symbols[i].next) ids.push_back(symbols[i].id);
 }
 
 std::string BytePairEncoder::spelling(int32_t id) const {

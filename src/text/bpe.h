@@ -25,9 +25,11 @@ class BytePairEncoder {
   std::string name(int32_t id, std::string_view between = "") const;
 
  private:
+  static constexpr int32_t kNoMerge = INT32_MAX;
+
   struct Merge {
     uint32_t pair = 0;
-    int32_t id = INT32_MAX;  // INT32_MAX marks a free slot.
+    int32_t id = kNoMerge;  // Which marks a free slot.
   };
 
   size_t slot_of(int32_t left, int32_t right) const;

@@ -2,11 +2,13 @@
 
 import io
 import json
+import random
 import struct
 import tarfile
 import zipfile
 import zlib
 
+import open_clip
 import pytest
 from helpers import PROGRAM, error_of, run
 from jobs import jpeg, write_shard
@@ -85,6 +87,14 @@ def test_only_the_start_of_a_huge_caption_is_read(tmp_path):
     (tmp_path / "a").write_text("&amp;é" * 10_000_000 + "\n" + "&amp;é" * 100)
     huge, short = run("tokenize", "--texts", tmp_path / "a", program=CAPPED).stdout.splitlines()
     assert huge == short
+
+
+def test_long_words_are_cheap(tmp_path):
+    """Looking through a word again for each merge would take these several minutes."""
+    word = "".join(random.choices("abcdefghijklmnopqrstuvwxyz", k=16000))
+    (tmp_path / "texts").write_text(f"{word}\n" * 2000)
+    rows = set(run("tokenize", "--texts", tmp_path / "texts", program=CAPPED).stdout.splitlines())
+    assert [json.loads(row) for row in rows] == open_clip.tokenize(word).tolist()
 
 
 def test_the_names_in_a_shard_are_never_paths(tiny, tmp_path):
