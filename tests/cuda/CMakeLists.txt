@@ -3,7 +3,7 @@ file(GLOB kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/kernels/cuda/*.cu
 set_source_files_properties(${kernels} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "-O2;-fno-strict-aliasing;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
 diptych_sources(sources . "${PROJECT_SOURCE_DIR}/src/ops/cuda")
-diptych_test_program(cuda_tests "diptych;GTest::gtest_main" ${sources} ${kernels})
+diptych_test_program(cuda_tests "diptych;GTest::gtest_main" ${sources} ${kernels} ../support/seed.cpp)
 target_include_directories(cuda_tests BEFORE PRIVATE host ..)
 
 # The two files that need CUDA's own headers are compiled wherever there are any, though not linked.

@@ -34,15 +34,19 @@ TEST(ContrastiveLoss, IsTheSameOverRanks) {
   const at::Tensor logit_scale = random_floats({}).fill_(4.6);
   const ContrastiveLoss whole({images, texts, logit_scale});
   const PairGradients expected = whole.gradients(whole.value().new_ones({}));
+  // A probability is exp(logit - log-sum-exp). In each of the two runs, each of those is rounded to half a unit in the
+  // last place of a number as large as the largest logit. The exponential makes that a relative error.
+  const double largest_logit = images.mm(texts.t()).abs().max().mul(logit_scale.exp()).item<double>();
+  const double tolerance = 2 * std::numeric_limits<float>::epsilon() * largest_logit;
   on_ranks(3, [&](const Group& group) {
     for (const int64_t tile_side : {4, 13, 100}) {
       const ContrastiveLoss loss({group.own_slice(images), group.own_slice(texts), logit_scale, group, tile_side});
       const PairGradients grads = loss.gradients(loss.value().new_ones({}));
       group.sum(grads.logit_scale);
       EXPECT_TRUE(close(loss.value(), whole.value()));
-      EXPECT_TRUE(close(group.gather(grads.images), expected.images));
-      EXPECT_TRUE(close(group.gather(grads.texts), expected.texts));
-      EXPECT_TRUE(close(grads.logit_scale, expected.logit_scale));
+      EXPECT_TRUE(close(group.gather(grads.images), expected.images, tolerance));
+      EXPECT_TRUE(close(group.gather(grads.texts), expected.texts, tolerance));
+      EXPECT_TRUE(close(grads.logit_scale, expected.logit_scale, tolerance));
     }
   });
 }
