@@ -12,7 +12,8 @@ namespace diptych {
 constexpr int kMaxPickleDepth = 64;
 constexpr size_t kMaxPickleObjects = 4'000'000;
 
-// Builds data and never runs anything: a pickle that asks for any other class or function fails, naming it. The
+// Builds data and never runs anything. An object of any other class becomes a `Value::Unread`, and fails if it is all
+// there is. A PyTorch module, scripted or not, becomes its state dict, with an unread entry for each of its parts. The
 // tensors view what `storage` returns, and share `owner`.
 Value read_pickle(std::string_view bytes, const std::function<std::string_view(const std::string& key)>& storage,
                   const std::shared_ptr<const void>& owner);

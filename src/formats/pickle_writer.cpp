@@ -23,6 +23,7 @@ class Pickler {
   }
 
   void operator()(std::monostate /*none*/) { emit(Opcode::kNone); }
+  void operator()(const Value::Unread& object) { fail("cannot store a ", object.type); }
   void operator()(bool flag) { emit(flag ? Opcode::kTrue : Opcode::kFalse); }
 
   void operator()(int64_t number) {

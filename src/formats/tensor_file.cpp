@@ -10,9 +10,6 @@ namespace {
 Value read_torch_archive(const MappedFile& file, Verify verify) {
   const ZipReader zip(file.bytes);
   const std::string folder = zip.first_name().substr(0, zip.first_name().find('/') + 1);
-  if (zip.contains(folder + "constants.pkl")) {
-    fail("this is a TorchScript archive. Use the pretrained tag, or save the model's state_dict.");
-  }
   if (zip.contains(folder + "byteorder") && zip.view(folder + "byteorder") != "little") {
     fail("the file was written on a big-endian machine");
   }

@@ -8,7 +8,8 @@ namespace diptych {
 // Checking the tensors of a `torch.save` file against their checksums reads all of it.
 enum class Verify : uint8_t { kEverything, kAllButTensors };
 
-// Reads a safetensors or a `torch.save` file, recognised by its content. The tensors view the mapped file.
+// Reads a safetensors, a `torch.save` or a TorchScript file, recognised by its content. The tensors view the mapped
+// file.
 Value read_tensor_file(const fs::path& path, Verify verify = Verify::kEverything);
 
 // Writes `value` as `torch.save` does, atomically.

@@ -19,7 +19,10 @@ class Value {
     bool is_tuple = false;
   };
   using Dict = std::vector<Entry>;  // In the order of insertion.
-  using Variant = std::variant<std::monostate, bool, int64_t, double, std::string, List, Dict, HostTensor>;
+  struct Unread {                   // Any other Python object.
+    std::string type;
+  };
+  using Variant = std::variant<std::monostate, bool, int64_t, double, std::string, List, Dict, HostTensor, Unread>;
 
   Value() = default;  // None
   template <class T>

@@ -106,7 +106,9 @@ void ZipReader::verify(const std::string& name) const {
 }
 
 void ZipReader::verify_all() const {
-  for (const auto& [name, member] : members_) verify(name);
+  for (const auto& [name, member] : members_) {
+    if (!member.compressed) verify(name);
+  }
 }
 
 void ZipWriter::add(const std::string& name, std::string_view bytes) {

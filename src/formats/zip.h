@@ -26,7 +26,7 @@ class ZipReader {
 
   // Fails if the member's bytes do not match its checksum.
   void verify(const std::string& name) const;
-  void verify_all() const;
+  void verify_all() const;  // But for compressed ones, such as TorchScript's code, which cannot be viewed.
 
  private:
   struct Member {

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "device/transfer.h"
+#include "formats/saved_weights.h"
 #include "formats/tensor_file.h"
 #include "io/sha256.h"
 
@@ -108,23 +109,34 @@ StateDict named_back(const StateDict& ours, std::span<const std::pair<std::strin
   return theirs;
 }
 
-void add_tensors(const fs::path& file, StateDict& state, Verify verify = Verify::kEverything) {
-  const Value content = read_tensor_file(file, verify);
-  const Value* inner = content.find("state_dict");
-  const Value& tensors = inner != nullptr ? *inner : content;
-  if (!tensors.is<Value::Dict>()) fail(file.string(), " holds no state_dict");
-  for (const auto& [key, value] : tensors.as<Value::Dict>()) {
-    if (!key.is<std::string>() || !value.is<HostTensor>()) {
-      fail(file.string(), " holds no state_dict: not all of its entries are named tensors");
-    }
-    std::string_view name = key.as<std::string>();
-    while (name.starts_with("module.") || name.starts_with("_orig_mod.") || name.starts_with("text.")) {
-      name.remove_prefix(name.find('.') + 1);
-    }
-    // Buffers that some writers save, and that follow from the config.
-    if (name.ends_with("position_ids") || name == "attn_mask") continue;
-    if (!state.emplace(name, to_tensor(value.as<HostTensor>())).second) fail(file.string(), " holds ", name, " twice");
+// torch.compile and activation checkpointing may wrap any part, and open_clip's custom text tower has a prefix.
+std::string without_wrappers(std::string name) {
+  for (const char* wrapper : {"._orig_mod.", "._checkpoint_wrapped_module."}) name = replace_all(name, wrapper, ".");
+  while (name.starts_with("module.") || name.starts_with("_orig_mod.") || name.starts_with("text."))
+    name.erase(0, name.find('.') + 1);
+  return name;
+}
+
+// Buffers that some writers save, and that follow from the config. The last three are OpenAI's.
+bool follows_from_config(const std::string& name) {
+  return name.ends_with("position_ids") || name.ends_with("attn_mask") || name == "input_resolution" ||
+         name == "context_length" || name == "vocab_size";
+}
+
+StateDict read_tensors(const std::vector<fs::path>& files, Verify verify = Verify::kEverything) {
+  NamedTensors tensors;
+  for (const fs::path& file : files) {
+    const Value content = read_tensor_file(file, verify);
+    std::ranges::move(in_context(file.string(), [&] { return find_state_dict(content); }), std::back_inserter(tensors));
   }
+  remove_shared_prefix(tensors);
+  StateDict state;
+  for (const auto& [saved_name, tensor] : tensors) {
+    const std::string name = without_wrappers(saved_name);
+    if (!follows_from_config(name) && !state.emplace(name, to_tensor(tensor)).second)
+      fail(files[0].string(), " holds ", name, " twice");
+  }
+  return state;
 }
 
 // Stacks `attn.{q,k,v}_proj.X` into `attn.<joined>X`. An incomplete set stays, for the strict check to name.
@@ -203,8 +215,7 @@ StateDict read_classifier_weights(const std::vector<fs::path>& files) {
 }
 
 StateDict read_clip_weights(const std::vector<fs::path>& files) {
-  StateDict state;
-  for (const fs::path& file : files) add_tensors(file, state);
+  StateDict state = read_tensors(files);
   if (state.contains("vision_model.head.probe")) return from_siglip(state);
   return state.contains("text_model.embeddings.token_embedding.weight") ? from_transformers(state) : state;
 }
@@ -228,8 +239,7 @@ StateDict to_transformers_vit(const StateDict& vit) {
 
 std::string fingerprint_of(const std::vector<fs::path>& files) {
   constexpr int64_t kValues = 256;
-  StateDict state;
-  for (const fs::path& file : files) add_tensors(file, state, Verify::kAllButTensors);
+  const StateDict state = read_tensors(files, Verify::kAllButTensors);
   Sha256 hash;
   for (const auto& [name, tensor] : state) hash.add(name).add(to_host(tensor.flatten().slice(0, 0, kValues)).bytes);
   return hash.finish();

@@ -6,7 +6,7 @@
 namespace diptych {
 
 // The tensors of a weights file or a checkpoint (or of the parts of one), under open_clip's names. Takes the names of
-// open_clip, with or without the prefixes that its wrappers add, and those of Hugging Face's CLIPModel and
+// open_clip, behind any prefix that they all share, and those of Hugging Face's CLIPModel and
 // SiglipModel. The text tower's have no `text.` before them.
 StateDict read_clip_weights(const std::vector<fs::path>& files);
 

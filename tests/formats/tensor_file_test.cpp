@@ -72,6 +72,12 @@ TEST(Pickle, NamesWhatItWillNotRun) {
       "asks for argparse.Namespace"));
 }
 
+TEST(Pickle, LeavesOtherObjectsUnread) {
+  const Value list = unpickle("(cos\nsystem\nX\x04\0\0\0true\x85Rca\nB\n)\x81q\x01}X\x01\0\0\0xh\x01sbt."s);
+  EXPECT_EQ(list.as<Value::List>().items.at(0).as<Value::Unread>().type, "os.system");
+  EXPECT_EQ(list.as<Value::List>().items.at(1).as<Value::Unread>().type, "a.B");  // Its attribute is itself.
+}
+
 TEST(Pickle, CyclesAndBombsAreRefused) {
   EXPECT_TRUE(fails_with(
       [] {
