@@ -23,6 +23,7 @@ dependencies:
   - libarchive=3.8
   - libcurl=8.23
   - openssl=3.6
+  - libiconv=1.18
   - libutf8proc=2.11
   - libsentencepiece=0.2
   - yaml-cpp=0.8

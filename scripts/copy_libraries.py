@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 PACKAGES = {
-    *"cli11 giflib libarchive libavif libavif16 libcurl libhwy libjpeg-turbo libpng libtiff".split(),
+    *"cli11 giflib libarchive libavif libavif16 libcurl libhwy libiconv libjpeg-turbo libpng libtiff".split(),
     *"libsentencepiece libutf8proc libwebp-base nlohmann_json openssl pcre2 yaml-cpp zlib".split(),
 }
 WANTED = re.compile(

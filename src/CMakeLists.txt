@@ -20,6 +20,7 @@ find_package(PNG REQUIRED)
 find_package(TIFF 4.5 MODULE REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(AVIF_LIBRARY avif)
+find_library(ICONV_LIBRARY iconv)  # Where there is none, iconv is the C library's.
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
@@ -43,6 +44,9 @@ target_link_libraries(diptych_core
   PRIVATE CURL::libcurl GIF::GIF JPEG::JPEG LibArchive::LibArchive OpenSSL::Crypto PNG::PNG TIFF::TIFF ZLIB::ZLIB
           ${PCRE2_LIBRARY} ${SENTENCEPIECE_LIBRARY} ${UTF8PROC_LIBRARY} ${WEBP_DEMUX_LIBRARY}
           ${WEBP_LIBRARY} ${YAML_LIBRARY})
+if(ICONV_LIBRARY)
+  target_link_libraries(diptych_core PRIVATE ${ICONV_LIBRARY})
+endif()
 if(AVIF_LIBRARY)
   target_link_libraries(diptych_core PRIVATE ${AVIF_LIBRARY})
 else()

@@ -28,9 +28,7 @@ def make_backend(name: str, device_name: str, store: object, rank: int, ranks: i
 
 
 def main() -> NoReturn:
-    # Python's own handlers could not run before the command had ended.
-    for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler could not run before the command had ended.
     try:
         library = native()
     except (ImportError, RuntimeError) as error:

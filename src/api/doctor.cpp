@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "device/cuda/context.h"
 #include "device/devices.h"
+#include "losses/trials.h"
 #include "ops/self_check.h"
 
 namespace diptych {
@@ -37,7 +38,7 @@ void print_build(std::ostream& out) {
   }
   out << "\nEach operator against its plain form in fp64 on the CPU: the largest error, as a share of the largest "
          "value\n"
-      << string_printf("  %-8s%-10s%-16s%-7s%10s%10s\n", "Device", "Precision", "Operator", "Form", "Forward",
+      << string_printf("  %-8s%-10s%-19s%-7s%10s%10s\n", "Device", "Precision", "Operator", "Form", "Forward",
                        "Backward");
 }
 
@@ -48,16 +49,18 @@ std::string show(std::optional<double> error) { return error ? string_printf("%.
 void print_checkup(std::ostream& out, const std::optional<std::string>& device) {
   const std::vector<c10::Device> devices = device ? std::vector{choose_device(device)} : present_devices();
   print_build(out);
+  std::vector<ops::Trial> trials(ops::trials().begin(), ops::trials().end());
+  std::ranges::copy(loss_trials(), std::back_inserter(trials));
   int64_t checks = 0, failures = 0;
   for (const c10::Device place : devices) {
     start_runtime({.device = place.str(), .precision = Precision::kFloat32});
     for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16, Precision::kFloat16}) {
       if (place.is_cpu() && precision != Precision::kFloat32) continue;  // There those are the plain forms anyway.
-      for (const ops::Trial& trial : ops::trials()) {
+      for (const ops::Trial& trial : trials) {
         const ops::Finding finding = ops::check(trial, {place, precision}, ops::Depth::kThorough);
         ++checks;
         failures += finding.fault.empty() ? 0 : 1;
-        out << string_printf("  %-8s%-10s%-16s%-7s%10s%10s  %s", place.str().c_str(),
+        out << string_printf("  %-8s%-10s%-19s%-7s%10s%10s  %s", place.str().c_str(),
                              std::string(to_name(kPrecisionNames, precision)).c_str(), trial.name,
                              ops::is_fused(trial, place) ? "fused" : "plain", show(finding.forward_error).c_str(),
                              show(finding.backward_error).c_str(), finding.fault.empty() ? "ok" : "FAILED: ")

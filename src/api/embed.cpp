@@ -3,18 +3,18 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
 
+#include "api/embed_outputs.h"
 #include "api/embedder.h"
-#include "base/lines.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "data/samples.h"
+#include "data/texts.h"
 #include "device/transfer.h"
 #include "dist/agreement.h"
 #include "eval/shared_batches.h"
 #include "formats/embedding_writer.h"
 #include "io/digest.h"
 #include "io/sha256.h"
-#include "io/text_file.h"
 
 namespace diptych {
 namespace {
@@ -70,21 +70,20 @@ class EmbedJob {
       on_lead([&] { writer_->start_again(); });
       embed_after({});
     }
-    on_lead([&] { writer_->commit(); });
+    on_lead([&] {
+      check_outputs_replaceable(options_, texts_.get());  // Days may have passed.
+      writer_->commit();
+    });
   }
 
  private:
   void open() {
     if (options_.texts == "-" && group_.size() > 1)
       fail_usage("several ranks cannot share standard input. Name a file.");
-    const fs::path names = fs::path(options_.output).replace_extension(".txt");
-    for (const std::string& address : options_.images) {
-      if (std::error_code ignored; fs::equivalent(address, names, ignored))
-        fail_usage("the names would be written over ", address, ". Choose another --output.");
-    }
     sources_ = open_images(options_.images, options_.table);
-    if (!options_.texts.empty()) texts_ = map_text_file(options_.texts);
-    if (!options_.texts.empty() && texts_.bytes.empty()) fail(options_.texts, " is empty");
+    if (!options_.texts.empty()) texts_ = std::make_unique<Texts>(options_.texts, options_.table);
+    if (texts_ && texts_->size() == 0) fail(options_.texts, " is empty");
+    if (group_.is_lead()) check_outputs_replaceable(options_, texts_.get());
     const InferenceOptions& inference = options_.inference;
     const Runtime runtime = start_runtime(inference.runtime, group_.local_rank());
     const ResolvedModel resolved = resolve_model(inference.model);
@@ -137,23 +136,21 @@ class EmbedJob {
   }
 
   // This rank's batch of the next round.
-  Part next_texts(std::string_view& rest, Recap& recap) const {
+  Part next_texts(Texts::Reader& rest, Recap& recap) const {
     const int64_t batch_size = options_.inference.loader.batch_size;
-    while (!recap.is_over() && !rest.empty()) recap.is_new(digest_of_input(take_line(rest), 0));
+    while (!recap.is_over() && rest.has_more()) recap.is_new(digest_of_input(rest.next(), 0));
     std::vector<std::string> texts;
-    for (int64_t i = 0; i < batch_size * group_.size() && !rest.empty(); ++i) {
-      const std::string_view line = take_line(rest);
+    for (int64_t i = 0; i < batch_size * group_.size() && rest.has_more(); ++i) {
+      const std::string_view line = rest.next();
       if (i / batch_size == group_.rank()) texts.emplace_back(line);
     }
     return texts.empty() ? no_part() : make_part(model_->encode_texts(model_->tokenizer().encode(texts)), texts);
   }
 
   void embed_texts(Recap& recap) const {
-    std::string_view rest = texts_.bytes;
-    int64_t lines = 0;
-    for (std::string_view all = rest; !all.empty(); take_line(all)) ++lines;
-    Progress progress("Embedding", lines, "texts");
-    for (int64_t done = 0; !rest.empty();) {
+    Texts::Reader rest(*texts_);
+    Progress progress("Embedding", texts_->size(), "texts");
+    for (int64_t done = 0; rest.has_more();) {
       Part round;
       together(group_, [&] { round = next_texts(rest, recap); }, Signals::kHeeded);
       for (at::Tensor& tensor : round) tensor = group_.gather_uneven(tensor);
@@ -165,7 +162,7 @@ class EmbedJob {
   const Group& group_;
   const EmbedOptions& options_;
   std::vector<std::unique_ptr<Source>> sources_;
-  MappedFile texts_;
+  std::unique_ptr<Texts> texts_;
   std::unique_ptr<Clip> model_;
   std::unique_ptr<EmbeddingWriter> writer_;  // On the lead.
 };

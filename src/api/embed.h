@@ -9,7 +9,7 @@ struct EmbedOptions {
   InferenceOptions inference;
   std::vector<std::string> images;
   TableOptions table;
-  std::string texts;  // A file of lines, in the place of images.
+  std::string texts;  // A file of lines or a table, in the place of images.
   fs::path output;
   std::string backend;
 };

@@ -38,11 +38,12 @@ Labeller by_own_head(const InferenceOptions& options, const Runtime& runtime) {
           [model](const Batch& batch) { return checked_logits(*model, batch); }};
 }
 
-Labeller by_prompts(const InferenceOptions& options, const Runtime& runtime, const LabelOptions& labelling) {
+Labeller by_prompts(const InferenceOptions& options, const Runtime& runtime, const LabelOptions& labelling,
+                    const std::string& encoding) {
   if (names_classifier(options.model)) fail_usage("--labels is for CLIP models. A classifier has classes of its own.");
   if (options.changes.crop_fraction) fail_usage("--crop-pct is for classifiers");
   const Classes classes{std::ssize(labelling.labels), labelling.labels};
-  Prompts prompts{.templates = read_templates(labelling.templates)};
+  Prompts prompts{.templates = read_templates(labelling.templates, encoding)};
   for (int64_t i = 0; i < classes.count; ++i) prompts.class_names.push_back(replace_all(classes.title(i), "_", " "));
   const std::shared_ptr<Clip> model = load_clip(resolve_model(options.model), runtime);
   const at::Tensor weights = cached_classifier(*model, prompts, {}).mul(model->logit_scale().value().exp());
@@ -58,8 +59,8 @@ Faults label_images(const InferenceOptions& options, const std::vector<std::stri
   const std::vector<std::unique_ptr<Source>> sources = open_images(addresses, table);
   const Runtime runtime = start_runtime(options.runtime);
   const at::NoGradGuard no_grad;
-  const Labeller labeller =
-      labelling.labels.empty() ? by_own_head(options, runtime) : by_prompts(options, runtime, labelling);
+  const Labeller labeller = labelling.labels.empty() ? by_own_head(options, runtime)
+                                                     : by_prompts(options, runtime, labelling, table.encoding);
   return for_each_image_batch(sources, labeller.feeding, "Classifying", [&](const Batch& batch) {
     const at::Tensor logits = labeller.logits(batch);
     for (int64_t i = 0; i < batch.size(); ++i) take(batch, i, likeliest(logits[i], labeller.classes, labelling.top));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <string_view>
 
 namespace diptych {
@@ -11,6 +12,12 @@ inline std::string_view take_line(std::string_view& text) {
   text.remove_prefix(line.size());
   text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
   return line;
+}
+
+inline int64_t count_lines(std::string_view text) {
+  int64_t count = 0;
+  for (; !text.empty(); take_line(text)) ++count;
+  return count;
 }
 
 }  // namespace diptych

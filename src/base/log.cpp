@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/secrets.h"
 
 namespace diptych::log {
 namespace {
@@ -45,7 +46,7 @@ Sinks& sinks() {
 
 // Messages quote file names and captions, which must not break the line or drive the terminal.
 std::string one_line(std::string_view message) {
-  std::string line(message);
+  std::string line = without_secrets(message);
   std::ranges::replace_if(line, [](unsigned char c) { return c < ' ' && c != '\t'; }, ' ');
   return line;
 }

@@ -1,11 +1,15 @@
 #include "base/signals.h"
 
+#include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
 #include <ctime>
 #include <initializer_list>
+
+#include "base/error.h"
 
 namespace diptych {
 namespace {
@@ -40,12 +44,42 @@ void install(int signal, void (*handler)(int)) {
   sigaction(signal, &action, nullptr);
 }
 
+bool is_ignored(int signal) {
+  struct sigaction action{};
+  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+// The next file to be opened would take a closed stream's number, and with it the log. Standard output is opened for
+// reading, so that a result with nowhere to go is still an error.
+void fill_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) >= 0) continue;
+    if (open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY) < 0) fail_system("cannot open /dev/null");
+  }
+}
+
 }  // namespace
 
+void set_up_process() {
+  fill_standard_streams();
+  install(SIGCHLD, SIG_DFL);  // While it is ignored, the kernel throws exit statuses away.
+  for (const int signal : {SIGPIPE, SIGXFSZ})
+    install(signal, [](int /*signal*/) {});  // Children would inherit SIG_IGN.
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+}
+
+bool is_output_abandoned() {
+  pollfd output{.fd = STDOUT_FILENO, .events = 0, .revents = 0};
+  return poll(&output, 1, 0) > 0 && (output.revents & POLLERR) != 0;
+}
+
 void handle_stop_signals() {
-  for (const int signal : {SIGTERM, SIGINT, SIGUSR1}) install(signal, on_stop);
+  for (const int signal : kStopSignals) {
+    if (signal != SIGHUP || !is_ignored(signal)) install(signal, on_stop);
+  }
   install(SIGALRM, on_alarm);
-  install(SIGXFSZ, [](int /*signal*/) {});  // Children would inherit SIG_IGN.
 }
 
 void defer_stop_signals(unsigned seconds) {

@@ -55,7 +55,6 @@ void become(char** arguments, char** variables, const char* folder, const Pipe& 
   if (setpgid(0, 0) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || chdir(folder) != 0) return;
   if (dup2(output.writing_end(), STDOUT_FILENO) < 0 || dup2(errors.writing_end(), STDERR_FILENO) < 0) return;
   if (dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) < 0) return;
-  signal(SIGPIPE, SIG_DFL);  // Python ignores it.
   environ = variables;
   execvp(arguments[0], arguments);
 }

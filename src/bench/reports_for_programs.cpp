@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "base/secrets.h"
 #include "bench/reports.h"
 
 namespace diptych::bench {
@@ -21,8 +22,10 @@ Json medians_of(const Benchmark& benchmark, const Scores& scores) {
 Json json_of_contender(const Result& result, size_t index) {
   const Command& command = result.benchmark->contenders[index];
   const Scores scores = result.scores.empty() ? Scores() : result.scores[index];
+  Words words = command.words;
+  for (std::string& word : words) word = shown_address(word);
   return {{"label", command.name},
-          {"command", quote(command.words)},
+          {"command", quote(words)},
           {"results", medians_of(*result.benchmark, scores)},
           {"rounds", scores.rounds}};
 }

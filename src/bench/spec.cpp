@@ -4,6 +4,7 @@
 
 #include "bench/fields.h"
 #include "formats/yaml.h"
+#include "io/text_file.h"
 
 namespace diptych::bench {
 namespace {
@@ -57,7 +58,7 @@ std::vector<Benchmark> read_specs(const Words& files, const Surroundings& surrou
   std::vector<Benchmark> all;
   std::set<fs::path> folders;
   for (const std::string& file : files) {
-    const std::string text = read_file(file);
+    const std::string text = read_text_file(file);
     const auto add_entry = [&](const std::string& name, const Json& entry) {
       if (name.find("options") != std::string::npos) return;  // These are only there to be merged.
       for (const Variables& parameters : variants_of(entry)) {

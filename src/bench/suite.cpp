@@ -9,6 +9,7 @@
 #include "bench/reports.h"
 #include "bench/rounds.h"
 #include "bench/spec.h"
+#include "io/outputs.h"
 
 namespace diptych::bench {
 namespace {
@@ -39,14 +40,29 @@ void outlive_signals() {
   for (const int number : {SIGHUP, SIGQUIT}) {
     if (std::signal(number, [](int /*signal*/) { std::raise(SIGTERM); }) == SIG_IGN) std::signal(number, SIG_IGN);
   }
-  std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, exit statuses are lost.
+}
+
+struct Report {
+  const char* name;
+  std::string (*text)(std::span<const Result>);
+  const char* mark;  // What it holds once it has any result.
+};
+
+constexpr std::array<Report, 4> kReports{{{"benchmark_results.json", as_json, "\"variant_name\""},
+                                          {"benchmark_results.csv", as_csv, R"("benchmark name","Variant name")"},
+                                          {"benchmark_results.xml", as_junit, "<testsuite name=\"benchmarks\""},
+                                          {"speed_report.md", as_markdown, "## Speed report\n"}}};
+
+void check_reports_replaceable(const fs::path& folder) {
+  for (const Report& report : kReports) {
+    check_replaceable(folder / report.name, "a report of earlier benchmarks", "--log-dir", [&](std::string_view text) {
+      return text == report.text({}) || text.find(report.mark) != std::string_view::npos;
+    });
+  }
 }
 
 void write_reports(const fs::path& folder, std::span<const Result> results) {
-  write_file_atomically(folder / "benchmark_results.json", as_json(results));
-  write_file_atomically(folder / "benchmark_results.csv", as_csv(results));
-  write_file_atomically(folder / "benchmark_results.xml", as_junit(results));
-  write_file_atomically(folder / "speed_report.md", as_markdown(results));
+  for (const Report& report : kReports) write_file_atomically(folder / report.name, report.text(results));
 }
 
 }  // namespace
@@ -68,6 +84,7 @@ void run_suite(std::ostream& out, const SuiteOptions& options) {
     benchmark.repeats = options.repeats.value_or(benchmark.repeats);
     if (!benchmark.unset.empty()) log::warning(benchmark.name, " will fail, unless you set ", join(benchmark.unset));
   }
+  check_reports_replaceable(surroundings.log_dir);
   make_directories(surroundings.log_dir);
   write_reports(surroundings.log_dir, {});
   outlive_signals();

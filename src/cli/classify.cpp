@@ -40,8 +40,8 @@ std::string as_note(const std::vector<Guess>& guesses) {
   return join(parts);
 }
 
-Words checked_labels(const std::string& given) {
-  const Words labels = read_labels(given);
+Words checked_labels(const std::string& given, const std::string& encoding) {
+  const Words labels = read_labels(given, encoding);
   if (labels.size() < 2)
     fail_usage("--labels needs two or more, as in cat,dog, or a file that has them. It was given '", given, "'.");
   std::set<std::string> seen;
@@ -77,7 +77,7 @@ void run_classify(std::span<const std::string> arguments) {
   if (!flags.parse(arguments)) return;
 
   if (images.empty()) fail_usage("name the images to classify");
-  if (flags.was_given("--labels")) labelling.labels = checked_labels(labels);
+  if (flags.was_given("--labels")) labelling.labels = checked_labels(labels, table.encoding);
   if (labels.empty() && !labelling.templates.empty()) fail_usage("--templates needs --labels");
   using enum OutputOptions::Form;
   const auto format = output.form == kJson ? as_json : output.form == kCsv ? as_csv : as_row;

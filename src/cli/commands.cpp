@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/secrets.h"
+#include "base/signals.h"
 #include "base/suggest.h"
 #include "cli/flags.h"
 #include "device/host_memory.h"
@@ -109,7 +111,9 @@ void run(Arguments arguments) {
 
 int run_program(std::span<const std::string> arguments) {
   try {
+    set_up_process();
     keep_freed_memory();
+    for (const std::string& argument : arguments) keep_out_of_messages(argument);
     run(arguments);
     return 0;
   } catch (const Exit& exit) {
@@ -118,6 +122,7 @@ int run_program(std::span<const std::string> arguments) {
     log::fatal(error.what());
     return 2;
   } catch (const std::exception& error) {
+    if (!std::cout && is_output_abandoned()) return 128 + SIGPIPE;
     log::fatal(describe(error));
   }
   return 1;

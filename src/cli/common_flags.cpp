@@ -1,5 +1,6 @@
 #include "cli/common_flags.h"
 
+#include "io/text_file.h"
 #include "models/catalogue.h"
 
 namespace diptych::cli {
@@ -86,7 +87,7 @@ void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loa
   flags.add("--device", runtime.device,
             "cpu, cuda[:N], npu[:N] or another of PyTorch's; by default the best one present");
   flags.add_choice("--precision", runtime.precision, kPrecisionNames,
-                   "By default fp32 on a CPU, and amp on an accelerator");
+                   "By default fp32 on a CPU, and amp_bf16 on an accelerator, or amp if it has no bf16");
   flags.add("--batch-size", loader.batch_size, "Samples in a batch", {1, 1 << 24});
   flags.add("--threads", runtime.threads, "Threads that compute; by default one for each of the rank's cores",
             kThreads);
@@ -111,6 +112,17 @@ void add_table_flags(Flags& flags, TableOptions& table) {
       [&table](const Words& words) { table.separator = parse_separator(words[0]); }, "None",
       "A table's separator; detected by default");
   flags.add("--csv-img-key", table.image_column, "The column of image paths");
+  const auto set_encoding = [&table](const Words& words) {
+    if (words[0] != "None") check_encoding(table.encoding = words[0]);
+  };
+  flags.add_custom("--encoding", Flags::Arity::kOne, set_encoding, "None",
+                   "Of tables, lists and caption files with no byte-order mark, such as cp1252; by default UTF-8");
+}
+
+void add_texts_flags(Flags& flags, std::string& texts, TableOptions& table) {
+  flags.add("--texts", texts, "A file with one text a line, or a table of captions; - is standard input");
+  add_table_flags(flags, table);
+  add_caption_flag(flags, table);
 }
 
 void add_validation_flags(Flags& flags, PairsSpec& data) {

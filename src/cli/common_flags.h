@@ -29,6 +29,9 @@ void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime,
 void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runtime);
 void add_table_flags(Flags& flags, TableOptions& table);
 
+// --texts, and how it and other tables are read.
+void add_texts_flags(Flags& flags, std::string& texts, TableOptions& table);
+
 // What `data check` and `data pack` read.
 void add_collection_flags(Flags& flags, CollectionOptions& options);
 

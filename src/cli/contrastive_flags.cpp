@@ -39,7 +39,12 @@ void add_locking_flags(Flags& flags, TrainOptions& options) {
 void add_loss_flags(Flags& flags, TrainOptions& options) {
   ContrastiveOptions& own = options.contrastive;
   flags.section("Loss");
-  flags.add_switch("--siglip", options.model.sigmoid_loss, "SigLIP's sigmoid loss, in the place of the softmax");
+  flags.add_switch("--siglip", options.model.sigmoid_loss,
+                   "SigLIP's sigmoid loss; the default for a model with a logit bias");
+  flags.add_custom(
+      "--no-siglip", Flags::Arity::kNone, [&own](const Words& /*none*/) { own.sigmoid_loss = false; }, "False",
+      "CLIP's softmax, even for such a model");
+  flags.make_rivals("--siglip", "--no-siglip");
   flags.add("--coca-contrastive-loss-weight", own.contrastive_weight, "In a CoCa's loss", kNotNegative);
   flags.add("--coca-caption-loss-weight", own.caption_weight, "Likewise", kNotNegative);
   add_name_flag(flags, "--distill-model", own.teacher.model, "A teacher, as for --model");

@@ -14,9 +14,8 @@ void run_embed(std::span<const std::string> arguments) {
               "diptych embed --model ViT-B-32 --pretrained laion2b_s34b_b79k --images photos --output photos.npy");
   flags.section("Data");
   flags.add_list("--images", options.images, "Image files, folders, tables or shards");
-  flags.add("--texts", options.texts, "A file with one text a line; - is standard input");
   flags.add("--output", output, "X.npy; the names go to X.txt");
-  add_table_flags(flags, options.table);
+  add_texts_flags(flags, options.texts, options.table);
   add_model_flags(flags, inference.model, inference.runtime, inference.loader);
   add_size_flags(flags, inference.model);
   add_launch_flags(flags, launch, inference.runtime);
@@ -26,6 +25,7 @@ void run_embed(std::span<const std::string> arguments) {
   options.output = output;
   if (options.output.extension() != ".npy") fail_usage("give --output a file name that ends in .npy");
   options.backend = launch.backend;
+  inference.model.needs_text = !options.texts.empty();
   inference.loader.stall_seconds = launch.stall_seconds;
   share_job(
       launch, [&] { return join(arguments) + outline_of(options); },

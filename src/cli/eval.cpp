@@ -64,6 +64,7 @@ void run_eval(std::span<const std::string> arguments) {
     fail_usage("--classnames and --templates need --zeroshot-data or --imagenet-val");
   }
   options.loader.stall_seconds = launch.stall_seconds;
+  sets.prompts.encoding = sets.pairs.table.encoding;
   share_job(
       launch, [&] { return join(arguments); },
       [&](const Group& group) { evaluate(group, options, sets, launch.backend, print_metrics); });

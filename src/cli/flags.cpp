@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iostream>
 
+#include "base/secrets.h"
 #include "base/suggest.h"
 
 namespace diptych::cli {
@@ -99,6 +100,7 @@ void Flags::make_rivals(const std::string& a, const std::string& b) {
 
 void Flags::preset(const std::string& name, const Words& words, const std::string& origin) try {
   Flag& flag = at(aliases_.contains(name) ? aliases_.at(name) : name);
+  for (const std::string& word : words) keep_out_of_messages(word);
   const bool takes_several = flag.arity == Arity::kAny || flag.arity == Arity::kOneOrMore;
   if (takes_several ? words.empty() && flag.arity != Arity::kAny : words.size() != 1)
     fail(name, " cannot take ", words.size(), " values");
@@ -241,6 +243,7 @@ std::map<std::string, std::string> Flags::values() const {
       const bool is_list = flag.arity == Arity::kOneOrMore || flag.arity == Arity::kAny;
       value = is_list ? concat("[", join(*flag.given), "]") : join(*flag.given);
     }
+    value = shown_address(value);
   }
   return values;
 }

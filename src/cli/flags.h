@@ -119,7 +119,7 @@ class Flags {
   bool has(std::string_view name) const;
   bool was_given(std::string_view name) const;
 
-  // Every flag under argparse's name for it, with its value as Python prints it.
+  // Every flag under argparse's name for it, with its value as Python prints it, less any secret.
   std::map<std::string, std::string> values() const;
 
  private:

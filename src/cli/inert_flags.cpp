@@ -7,7 +7,7 @@
 namespace diptych::cli {
 namespace {
 
-struct NotNeeded {
+struct Inert {
   const char* name;
   const char* reason;
 };
@@ -15,17 +15,31 @@ struct NotNeeded {
 constexpr const char* kExactLoss = "the loss is always the exact global one, in memory linear in the batch";
 constexpr const char* kCompiled = "the model is compiled code with fused operators already";
 
-constexpr std::array<NotNeeded, 9> kNotNeeded{{
-    {"--lock-text-freeze-layer-norm", "a locked block is always locked with its norms"},
-    {"--local-loss", kExactLoss},
-    {"--gather-with-grad", kExactLoss},
+// In open_clip these change only the speed.
+constexpr std::array<Inert, 4> kNotNeeded{{
     {"--torchcompile", kCompiled},
     {"--torchscript", kCompiled},
     {"--trace", kCompiled},
-    {"--log-local", "rank 0 logs for all, and the others write their own warnings to standard error"},
-    {"--horovod", "ranks are found from the launcher's variables, mpirun's among them"},
     {"--ddp-static-graph", "gradients are always summed in one fixed order, during the backward pass"},
 }};
+
+// With or without these, open_clip computes or writes something else.
+constexpr std::array<Inert, 5> kDifferent{{
+    {"--local-loss", "the loss that is logged is that of the global batch, and not rank 0's"},
+    {"--gather-with-grad", "the gradient is that of the global batch even without it"},
+    {"--lock-text-freeze-layer-norm", "a locked block's norms are frozen even without it"},
+    {"--log-local", "no file out-RANK is written. Rank 0 writes out.log, and the others warn on standard error"},
+    {"--horovod", "Horovod is not used. Ranks are found from the launcher's variables, mpirun's among them"},
+}};
+
+void add_switches(Flags& flags, std::span<const Inert> switches, const char* verdict, Words& remarks) {
+  for (const Inert& flag : switches) {
+    const auto explain = [flag, verdict, &remarks](const Words& /*none*/) {
+      remarks.push_back(concat(flag.name, verdict, flag.reason));
+    };
+    flags.add_custom(flag.name, Flags::Arity::kNone, explain, "False", flag.reason);
+  }
+}
 
 struct NotBuilt {
   const char* name;
@@ -80,13 +94,10 @@ void add_ipu_flags(Flags& flags, Words& remarks) {
 }
 
 void add_inert_flags(Flags& flags, Words& remarks) {
+  flags.section("Accepted, and different from open_clip");
+  add_switches(flags, kDifferent, " differs from open_clip: ", remarks);
   flags.section("Accepted, and not needed");
-  for (const NotNeeded& flag : kNotNeeded) {
-    const auto explain = [flag, &remarks](const Words& /*none*/) {
-      remarks.push_back(concat(flag.name, " is not needed: ", flag.reason));
-    };
-    flags.add_custom(flag.name, Flags::Arity::kNone, explain, "False", flag.reason);
-  }
+  add_switches(flags, kNotNeeded, " is not needed: ", remarks);
   const auto explain_exchange = [&remarks](const Words& words) {
     constexpr std::array kWays{"bidir", "shift", "reduce", "gather", "None"};
     if (std::ranges::count(kWays, words[0]) == 0) fail("'", words[0], "' is not one of ", join(kWays));

@@ -4,8 +4,8 @@
 
 namespace diptych::cli {
 
-// The rest of open_clip's training flags. Each is either accepted with a line that says why it is not needed, or
-// refused by name unless it is given its default.
+// The rest of open_clip's training flags. Each is either accepted with a line that says how it differs or why it is
+// not needed, or refused by name unless it is given its default.
 // `remarks` gets a line for each of the first kind that is given.
 void add_inert_flags(Flags& flags, Words& remarks);
 

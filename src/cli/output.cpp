@@ -4,6 +4,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "report/html.h"
+
 namespace diptych::cli {
 
 std::string as_cell(std::string text) {
@@ -33,7 +35,12 @@ void add_output_flags(Flags& flags, OutputOptions& output) {
   add_form("--json", OutputOptions::Form::kJson, "Print one JSON object a line");
   add_form("--csv", OutputOptions::Form::kCsv, "Print CSV, with a header");
   flags.make_rivals("--json", "--csv");
-  flags.add("--html", output.html, "Also write a page that shows the images to this file");
+  const auto set_page = [&output](const Words& words) {
+    output.html = words[0];
+    report::check_page_replaceable(output.html, "--html");
+  };
+  flags.add_custom("--html", Flags::Arity::kOne, set_page, "None",
+                   "Also write a page that shows the images to this file");
 }
 
 void fail_if_any(const Words& faults) {

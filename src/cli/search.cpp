@@ -53,6 +53,7 @@ void run_search(std::span<const std::string> arguments) {
     fail_usage("name the images and then what to look for, as in: photos 'a dog on a beach'");
   query.text_or_path = words.back();
   query.is_image = names_image(words.back());
+  options.model.needs_text = !query.is_image;
   if (std::error_code ignored; !query.is_image && fs::exists(words.back(), ignored))
     log::warning("Looking for the text '", words.back(), "', and not in the file or folder of that name");
   query.wants_pictures = !output.html.empty();

@@ -74,10 +74,11 @@ void add_optimizer_flags(Flags& flags, TrainOptions& options) {
   flags.section("Optimizer");
   flags.add_choice("--opt", optimizer.method, kMethodNames, "The method");
   flags.add("--momentum", optimizer.momentum, "SGD's; 0.9 by default", {0, 0.999});
-  flags.add("--lr", optimizer.lr, "The peak learning rate; 5e-4 by default", kNotNegative);
+  flags.add("--lr", optimizer.lr,
+            "The peak learning rate; 5e-4 by default, and less for trained weights unless --warmup is given",
+            kNotNegative);
   flags.add("--beta1", optimizer.beta1, "0.9 by default", kBeta);
-  flags.add("--beta2", optimizer.beta2, "0.98 for a CLIP with 'vit' in its name, unless LAMB trains it; else 0.999",
-            kBeta);
+  flags.add("--beta2", optimizer.beta2, "0.98 for a CLIP with a ViT, unless LAMB trains it; else 0.999", kBeta);
   flags.add("--eps", optimizer.eps, "1e-6 for such a CLIP and for LAMB, else 1e-8", {1e-30, 1e15});
   flags.add("--wd", optimizer.weight_decay,
             "Weight decay; 0.2 for CLIP, and for a classifier 0.05, or 0 with sgd and adam", kNotNegative);
@@ -93,7 +94,8 @@ void add_optimizer_flags(Flags& flags, TrainOptions& options) {
 void add_schedule_flags(Flags& flags, ScheduleOptions& schedule) {
   flags.section("Schedule");
   flags.add("--epochs", schedule.epochs, "Epochs in the whole run", kEpochs);
-  flags.add("--warmup", schedule.warmup, "Steps of linear warm-up", kNotNegative);
+  flags.add("--warmup", schedule.warmup,
+            "Steps of linear warm-up; a tenth of the run for trained weights, unless --lr is given", kNotNegative);
   flags.add("--warmup-fraction", schedule.warmup_fraction, "The same as a share of the run", {0, 1});
   flags.make_rivals("--warmup", "--warmup-fraction");
   flags.add_choice("--lr-scheduler", schedule.decay, kDecayNames, "After the warm-up");
@@ -139,7 +141,8 @@ void add_run_flags(Flags& flags, TrainOptions& options) {
       [&options](const Words& words) {
         if (words[0] != "s3" && words[0] != "fsspec") fail("'", words[0], "' is not one of s3, fsspec");
         if (words[0] == "fsspec")
-          options.remarks.emplace_back("--remote-sync-protocol fsspec is not needed: the aws command makes the copy");
+          options.remarks.emplace_back(
+              "--remote-sync-protocol fsspec differs from open_clip: the aws command makes the copy, and only to S3");
       },
       "s3", "Either way the aws command makes the copy");
 }
@@ -186,6 +189,9 @@ std::optional<TrainOptions> read_train_flags(std::span<const std::string> argume
   options.data.table = options.eval.pairs.table;
   options.data.shards.reading = options.eval.pairs.shards.reading;
   options.loader.stall_seconds = options.run.remote.stall_seconds = options.launch.stall_seconds;
+  options.schedule.is_warmup_chosen = flags.was_given("--warmup") || options.schedule.warmup_fraction;
+  if (options.model.sigmoid_loss) options.contrastive.sigmoid_loss = true;
+  options.eval.prompts.encoding = options.data.table.encoding;
   options.params = flags.values();
   return options;
 }

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/secrets.h"
 #include "data/lists.h"
 #include "data/samples.h"
 #include "data/shard_counts.h"
@@ -140,7 +141,9 @@ std::optional<int64_t> check_shard(const std::string& shard, Annotation annotati
   std::string fault;
   const auto next = [&]() -> std::optional<Sample> {
     try {
-      if (!parser) parser.emplace(shard, in_context("shard " + shard, [&] { return open_stream(shard); }), annotation);
+      if (!parser)
+        parser.emplace(shard, in_context("shard " + shown_address(shard), [&] { return open_stream(shard); }),
+                       annotation);
       return parser->next();
     } catch (const Error& error) {
       fault = error.what();
@@ -182,7 +185,7 @@ Json check_shards(const CollectionOptions& options) {
 
 Json check_data(const CollectionOptions& options) {
   if (type_by_name(options.address) == DatasetType::kWebDataset) return check_shards(options);
-  const Collection collection = open_collection(options);
+  const Collection collection = open_collection(options, /*reports_flaws=*/true);
   Findings findings(collection, collection.samples->size().value_or(0));
   const std::unique_ptr<SampleStream> stream = collection.samples->in_order({});
   inspect_each([&] { return stream->next(); }, options.workers, [&](const Inspected& found) { findings.add(found); });

@@ -25,9 +25,9 @@ Collection with_classes(std::string kind, const PairsSpec& spec) {
   return {std::move(kind), Annotation::kLabel, data.open({std::ssize(names), names}, {}), names};
 }
 
-Collection open_folder(const std::string& folder) {
+Collection open_folder(const std::string& folder, const std::string& encoding, bool reports_flaws) {
   const FolderListing listing = list_folder_of_images(folder);
-  std::vector<Sample> samples = with_captions(listing);
+  std::vector<Sample> samples = with_captions(listing, encoding, reports_flaws);
   const auto is_in_subfolder = [&](const fs::path& image) {
     return image.lexically_relative(folder).has_parent_path();
   };
@@ -66,10 +66,10 @@ bool Collection::is_annotated(const Sample& sample) const {
   return annotation == Annotation::kNone || sample.label >= 0 || !lacks_caption(sample);
 }
 
-Collection open_collection(const CollectionOptions& options) {
+Collection open_collection(const CollectionOptions& options, bool reports_flaws) {
   if (is_folder(options.address)) {
     if (options.has_labels) fail_usage("--csv-label-key is for tables, and ", options.address, " is a folder");
-    return open_folder(options.address);
+    return open_folder(options.address, options.table.encoding, reports_flaws);
   }
   PairsSpec spec{.address = options.address, .type = DatasetType::kCsv, .table = options.table};
   spec.table.keeps_flawed_rows = true;

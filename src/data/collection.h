@@ -26,8 +26,9 @@ struct Collection {
   bool is_annotated(const Sample& sample) const;
 };
 
-// A folder has classes if its images all lie in folders and under half have a caption.
-Collection open_collection(const CollectionOptions& options);
+// A folder has classes if its images all lie in folders and under half have a caption. See `with_captions` for the
+// flag.
+Collection open_collection(const CollectionOptions& options, bool reports_flaws = false);
 
 struct Inspected {
   Sample sample;

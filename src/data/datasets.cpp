@@ -14,9 +14,9 @@ namespace diptych {
 std::optional<DatasetType> type_by_name(const std::string& address) {
   if (is_folder(address)) return list_shards(address).empty() ? std::nullopt : std::optional(DatasetType::kWebDataset);
   const std::string name = ascii_lower(address);
-  if (name.ends_with(".csv") || name.ends_with(".tsv")) return DatasetType::kCsv;
+  if (has_table_ending(name)) return DatasetType::kCsv;
   if (!local_path(address) || has_shard_ending(name) || name.ends_with('}')) return DatasetType::kWebDataset;
-  if (name.ends_with(".txt") || name.ends_with(".jsonl") || name.ends_with(".ndjson")) return DatasetType::kCsv;
+  if (name.ends_with(".txt")) return DatasetType::kCsv;
   return std::nullopt;
 }
 
@@ -47,7 +47,8 @@ std::unique_ptr<Source> open_pairs(const PairsSpec& spec) {
   if (type == DatasetType::kWebDataset) return open_shards(spec.address, spec.shards);
   if (type == DatasetType::kSynthetic) return synthetic_source(synthetic_size(spec));
   refuse_shard_options(spec);
-  return is_folder(spec.address) ? open_captioned_folder(spec.address) : open_table(spec.address, spec.table);
+  return is_folder(spec.address) ? open_captioned_folder(spec.address, spec.table.encoding)
+                                 : open_table(spec.address, spec.table);
 }
 
 int64_t samples_per_epoch(const PairsSpec& spec, Source& source, int64_t samples_per_step, const Spread& spread) {
@@ -78,10 +79,10 @@ std::vector<std::unique_ptr<Source>> open_images(const std::vector<std::string>&
       for (const std::string& path : list_folder_of_images(address).images) files.push_back(sample_of(path));
     } else if (type) {
       close_files();
-      // The image column stands in for captions, so that no row is left out for lack of one.
-      sources.push_back(type == DatasetType::kCsv
-                            ? open_table(address, {table.separator, table.image_column, table.image_column})
-                            : open_shards(address, {.reading = {Annotation::kNone}}));
+      TableOptions images_alone = table;
+      images_alone.caption_column = table.image_column;  // So that no row is left out for lack of a caption.
+      sources.push_back(type == DatasetType::kCsv ? open_table(address, images_alone)
+                                                  : open_shards(address, {.reading = {Annotation::kNone}}));
     } else {
       if (!fs::exists(address)) fail("cannot find ", address);
       files.push_back(sample_of(address));

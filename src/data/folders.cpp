@@ -13,6 +13,37 @@
 namespace diptych {
 namespace {
 
+// The thumbnails, bins and snapshots that systems and storage servers keep among a user's files, in lower case.
+constexpr auto kSystemFolders = std::to_array<std::string_view>({"@eadir",
+                                                                 "#recycle",
+                                                                 "#snapshot",
+                                                                 "@sharebin",
+                                                                 "@tmp",
+                                                                 "@synoresource",  // Synology
+                                                                 "@recycle",
+                                                                 "@recently-snapshot",
+                                                                 "@transcode",
+                                                                 "@__thumb",
+                                                                 ".@__thumb",  // QNAP
+                                                                 "$recycle.bin",
+                                                                 "system volume information",
+                                                                 "found.000",  // Windows
+                                                                 "__macosx",
+                                                                 ".appledouble",
+                                                                 ".trashes",
+                                                                 "network trash folder",
+                                                                 "temporary items",  // macOS
+                                                                 "lost+found",
+                                                                 "~snapshot",
+                                                                 ".thumbnails",
+                                                                 ".ipynb_checkpoints"});
+
+// Their types have come with the listing.
+bool is_special(const fs::directory_entry& entry) {
+  std::error_code ignored;
+  return !entry.is_regular_file(ignored) && !entry.is_directory(ignored) && is_special_file(entry);
+}
+
 std::vector<fs::directory_entry> visible_entries(const fs::path& folder) {
   std::error_code error;
   const fs::directory_iterator listing(folder, error);
@@ -20,12 +51,11 @@ std::vector<fs::directory_entry> visible_entries(const fs::path& folder) {
   std::vector<fs::directory_entry> entries;
   for (const fs::directory_entry& entry : listing) {
     const std::string name = entry.path().filename().string();
-    if (!name.starts_with('.') && name != "__MACOSX") entries.push_back(entry);
+    if (!name.starts_with('.') && !is_system_folder(name) && !is_special(entry)) entries.push_back(entry);
   }
   return entries;
 }
 
-// Its type has come with the listing.
 bool is_subfolder(const fs::directory_entry& entry) {
   std::error_code ignored;
   return entry.is_directory(ignored);
@@ -73,6 +103,11 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
+// Windows XP's bin has only capitals, where a class of that name would not.
+bool is_system_folder(std::string_view name) {
+  return name == "RECYCLER" || name.starts_with(".Trash-") || std::ranges::count(kSystemFolders, ascii_lower(name)) > 0;
+}
+
 bool is_image_ending(std::string_view ending) {
   // Formats that cannot be decoded count too, so that such a picture is named in an error and not left out.
   constexpr std::array<std::string_view, 14> kEndings{"jpg", "jpeg", "jfif", "png",  "webp", "gif", "bmp",
@@ -107,14 +142,15 @@ std::vector<Sample> list_images(const fs::path& folder, int64_t label) {
   return samples;
 }
 
-std::vector<Sample> with_captions(const FolderListing& listing) {
+std::vector<Sample> with_captions(const FolderListing& listing, const std::string& encoding, bool reports_flaws) {
   std::vector<Sample> samples;
   for (const std::string& path : listing.images) {
     Sample& sample = samples.emplace_back(sample_of(path));
     try {
       const std::string file = caption_file_of(path, listing.others);
-      if (!file.empty()) sample.caption = trim(read_text_file(file));
+      if (!file.empty()) sample.caption = trim(read_text_file(file, encoding));
     } catch (const Error& error) {
+      if (!reports_flaws && dynamic_cast<const EncodingError*>(&error) != nullptr) throw;
       sample.loss = error.what();
     }
   }
@@ -123,8 +159,8 @@ std::vector<Sample> with_captions(const FolderListing& listing) {
 
 bool lacks_caption(const Sample& sample) { return sample.loss.empty() && trim(sample.caption).empty(); }
 
-std::unique_ptr<Source> open_captioned_folder(const fs::path& folder) {
-  std::vector<Sample> samples = with_captions(list_folder_of_images(folder));
+std::unique_ptr<Source> open_captioned_folder(const fs::path& folder, const std::string& encoding) {
+  std::vector<Sample> samples = with_captions(list_folder_of_images(folder), encoding);
   std::vector<std::string> uncaptioned;
   for (const Sample& sample : samples) {
     if (lacks_caption(sample)) uncaptioned.push_back(sample.name);

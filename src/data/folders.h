@@ -9,11 +9,14 @@ namespace diptych {
 
 bool is_folder(const fs::path& path);
 
+// Whether it is the name of a folder of thumbnails, of a bin or the like, such as `@eaDir`.
+bool is_system_folder(std::string_view name);
+
 // Whether a file ending, in lower case and without its dot, is that of a picture.
 bool is_image_ending(std::string_view ending);
 bool has_image_ending(const fs::path& path);
 
-// The files in a folder and below it, sorted by path. Hidden files and folders are passed over.
+// The files in a folder and below it, sorted by path. Hidden ones, system folders and named pipes are passed over.
 struct FolderListing {
   std::vector<std::string> images, others;
 };
@@ -22,11 +25,13 @@ FolderListing list_folder_of_images(const fs::path& folder);  // Fails if it has
 std::vector<Sample> list_images(const fs::path& folder, int64_t label = -1);
 
 // Each picture `X.jpg` with the text of `X.jpg.txt` or `X.txt`, if there is one. One that cannot be read is a `loss`.
-std::vector<Sample> with_captions(const FolderListing& listing);
+// One in another encoding is an error, since it is seldom alone, unless the caller `reports_flaws`.
+std::vector<Sample> with_captions(const FolderListing& listing, const std::string& encoding,
+                                  bool reports_flaws = false);
 bool lacks_caption(const Sample& sample);
 
 // Those that have a caption. The others are counted in a warning.
-std::unique_ptr<Source> open_captioned_folder(const fs::path& folder);
+std::unique_ptr<Source> open_captioned_folder(const fs::path& folder, const std::string& encoding);
 
 bool has_shard_ending(const std::string& name);
 

@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/strings.h"
+#include "data/fingerprint.h"
 #include "image/encode.h"
 
 namespace diptych {
@@ -66,6 +67,7 @@ class IndexedSource : public Source {
   IndexedSource(int64_t size, SampleAt sample_at) : size_(size), sample_at_(std::move(sample_at)) {}
 
   std::optional<int64_t> size() const override { return size_; }
+  Fingerprint fingerprint() const override { return fingerprint_of_samples(size_, sample_at_); }
 
   std::unique_ptr<SampleStream> in_order(const std::stop_token& /*stop*/) const override {
     return std::make_unique<OrderedStream>(size_, sample_at_);

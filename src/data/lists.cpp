@@ -87,8 +87,9 @@ Fields cells_of(std::string_view line) {
 
 // A title is known by the blank line below it. Without that, `label` may as well be the second class. `settles` is
 // asked about a first line that may be either.
-Fields without_heading(const std::string& path, const std::function<bool(const Fields& below)>& settles) {
-  const std::string text = read_text_file(path);
+Fields without_heading(const std::string& path, const std::string& encoding,
+                       const std::function<bool(const Fields& below)>& settles) {
+  const std::string text = read_text_file(path, encoding);
   const std::vector<std::string_view> lines = split_lines(text);
   Fields all = checked(entries_of(lines), path);
   for (size_t i = 0; i < std::min(lines.size(), kMostTitleLines); ++i) {
@@ -110,12 +111,12 @@ Fields without_heading(const std::string& path, const std::function<bool(const F
 
 }  // namespace
 
-Fields read_templates(const std::string& path) {
+Fields read_templates(const std::string& path, const std::string& encoding) {
   if (path.empty()) {
     const std::vector<std::string_view> lines = split_lines(resource("imagenet_templates.txt"));
     return {lines.begin(), lines.end()};
   }
-  Fields templates = checked(entries_of(split_lines(read_text_file(path))), path);
+  Fields templates = checked(entries_of(split_lines(read_text_file(path, encoding))), path);
   for (std::string& text : templates) {
     text = replace_all(text, "{c}", "{}");  // CLIP_benchmark's spelling.
     if (text.find("{}") == std::string::npos) fail(path, ": the template '", text, "' has no {} for the class name");
@@ -123,14 +124,14 @@ Fields read_templates(const std::string& path) {
   return templates;
 }
 
-Fields read_class_names(const std::string& path, std::optional<size_t> count) {
-  return without_heading(path, [count](const Fields& below) { return below.size() == count; });
+Fields read_class_names(const std::string& path, std::optional<size_t> count, const std::string& encoding) {
+  return without_heading(path, encoding, [count](const Fields& below) { return below.size() == count; });
 }
 
-Fields read_labels(const std::string& list_or_path) {
+Fields read_labels(const std::string& list_or_path, const std::string& encoding) {
   std::error_code ignored;
   if (!fs::exists(list_or_path, ignored) || fs::is_directory(list_or_path, ignored)) return cells_of(list_or_path);
-  Fields names = without_heading(list_or_path, [](const Fields& /*below*/) { return true; });
+  Fields names = without_heading(list_or_path, encoding, [](const Fields& /*below*/) { return true; });
   if (names.size() == 1) return cells_of(names[0]);
   const size_t width = cells_of(names[0]).size();
   if (width > 1 && std::ranges::all_of(names, [&](const std::string& name) { return cells_of(name).size() == width; }))
@@ -143,8 +144,7 @@ Fields class_names_beside(const std::string& shards) {
   std::error_code ignored;
   const fs::path folder = fs::is_directory(shards, ignored) ? fs::path(shards) : fs::path(shards).parent_path();
   const fs::path file = folder / ".." / kClassNamesFile;
-  if (!fs::exists(folder / "00000.tar", ignored) || !fs::exists(folder / "sizes.json", ignored) ||
-      !fs::exists(file, ignored))
+  if (!fs::exists(folder / "00000.tar", ignored) || !fs::exists(folder / "sizes.json", ignored) || !is_file(file))
     return {};
   return checked(read_lines(file), file);
 }

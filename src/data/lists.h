@@ -9,14 +9,15 @@
 namespace diptych {
 
 // Prompts with `{}` for a class's name. An empty path means ImageNet's 80.
-std::vector<std::string> read_templates(const std::string& path);
+std::vector<std::string> read_templates(const std::string& path, const std::string& encoding = {});
 
 // A heading such as `labels` is left out with what stands above it, and picks its column of a
 // table. One that may be a class, such as `label`, is left out only if that gives the `count` that is expected.
-std::vector<std::string> read_class_names(const std::string& path, std::optional<size_t> count = std::nullopt);
+std::vector<std::string> read_class_names(const std::string& path, std::optional<size_t> count = std::nullopt,
+                                          const std::string& encoding = {});
 
 // `a,b,"c, d"`, or the path of a file of class names. One line of such a file may hold them all.
-std::vector<std::string> read_labels(const std::string& list_or_path);
+std::vector<std::string> read_labels(const std::string& list_or_path, const std::string& encoding = {});
 
 // The list that `data pack` wrote for these shards, or for this folder of them. Empty if there is none.
 constexpr const char* kClassNamesFile = "classnames.txt";

@@ -58,14 +58,18 @@ Header find_header(std::string_view text, char separator, const std::vector<Colu
   return best;
 }
 
-void read_separated(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns,
-                    const Take& take) {
+Header likeliest_header(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns) {
   std::vector<Header> candidates;
   for (const char one : separator ? std::string{*separator} : "\t,;|")
     candidates.push_back(find_header(text, one, columns));
-  Header header = std::ranges::max(candidates, {}, [](const Header& h) {
+  return std::ranges::max(candidates, {}, [](const Header& h) {
     return std::tuple(h.has_columns, h.is_plausible, -h.rest.line(), h.titles.size());
   });
+}
+
+void read_separated(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns,
+                    const Take& take) {
+  Header header = likeliest_header(text, separator, columns);
   if (header.titles.empty()) fail("the table is empty");
   std::vector<size_t> places;
   for (const Column& column : columns) {
@@ -128,6 +132,15 @@ std::string plain_title(std::string_view title) {
   std::string plain = ascii_lower(replace_all(trim(title), "\u00A0", ""));
   std::erase_if(plain, [](char c) { return c == ' ' || c == '_' || c == '-'; });
   return plain;
+}
+
+bool has_columns(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns) try {
+  if (!trim(text).starts_with('{')) return likeliest_header(text, separator, columns).has_columns;
+  text = trim(text);
+  read_json_lines(take_line(text), columns, [](int64_t /*line*/, const Fields& /*fields*/) {});
+  return true;
+} catch (const Error&) {
+  return false;
 }
 
 void read_records(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns,

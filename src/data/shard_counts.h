@@ -11,6 +11,10 @@ namespace diptych {
 // Of all of them, from `sizes.json` or `__len__` beside them.
 std::optional<int64_t> listed_total(std::span<const std::string> addresses);
 
+// The same, once it has been held against the shards that are likeliest to have changed. If it is stale, there is a
+// warning and no result.
+std::optional<int64_t> checked_total(std::span<const std::string> addresses, Annotation annotation);
+
 // Of one, from `sizes.json` or img2dataset's `_stats.json` beside it. Empty if these cannot be read.
 std::optional<int64_t> listed_count(const std::string& address);
 
@@ -22,7 +26,8 @@ struct SampleCount {
   bool is_whole = true;  // If not, the shard breaks off after these.
 };
 
-// Of one, from `_stats.json`, or else by reading through it. That result is cached, as docs/formats.md describes.
-SampleCount count_samples(const std::string& address, Annotation annotation);
+// Of one of so many `shards`, by reading through it. The result is cached, as docs/formats.md describes. Among many,
+// a shard is not read if its `_stats.json` was written after it.
+SampleCount count_samples(const std::string& address, Annotation annotation, size_t shards);
 
 }  // namespace diptych

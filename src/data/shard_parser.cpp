@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/secrets.h"
 #include "data/folders.h"
 
 namespace diptych {
@@ -15,20 +16,22 @@ ptrdiff_t image_rank(std::string_view field) {
   return std::ranges::find(kPreferred, field) - kPreferred.begin();
 }
 
-// Folders such as `__MACOSX/` and `__meta__/` hold no samples.
+// Folders such as `__meta__/` hold no samples.
 bool is_metadata(std::string_view name) {
   const std::string_view top = name.substr(0, name.find('/'));
-  return top.starts_with("__") && (top.ends_with("__") || top == "__MACOSX");
+  if (top.starts_with("__") && top.ends_with("__")) return true;
+  return top != name && std::ranges::any_of(split(name, "/"), is_system_folder);
 }
 
 TarReader open_tar(const std::string& address, std::unique_ptr<ByteStream> stream) {
-  return in_context("shard " + address, [&] { return TarReader(std::move(stream), local_path(address)); });
+  return in_context("shard " + shown_address(address),
+                    [&] { return TarReader(std::move(stream), local_path(address)); });
 }
 
 }  // namespace
 
-ShardParser::ShardParser(std::string address, std::unique_ptr<ByteStream> stream, Annotation annotation)
-    : address_(std::move(address)), annotation_(annotation), tar_(open_tar(address_, std::move(stream))) {
+ShardParser::ShardParser(const std::string& address, std::unique_ptr<ByteStream> stream, Annotation annotation)
+    : address_(shown_address(address)), annotation_(annotation), tar_(open_tar(address, std::move(stream))) {
   member_ = in_context("shard " + address_, [&] { return next_member(); });
   if (!member_) fail("shard ", address_, " has no samples");
 }

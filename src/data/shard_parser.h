@@ -12,7 +12,7 @@ enum class Annotation : uint8_t { kNone, kCaption, kLabel };
 // needed part are left out; a shard with nothing else is an error.
 class ShardParser {
  public:
-  ShardParser(std::string address, std::unique_ptr<ByteStream> stream, Annotation annotation);
+  ShardParser(const std::string& address, std::unique_ptr<ByteStream> stream, Annotation annotation);
 
   std::optional<Sample> next();
 
@@ -28,7 +28,7 @@ class ShardParser {
   std::optional<Sample> read_sample();
   std::string needs() const;
 
-  std::string address_;
+  std::string address_;  // As it may be shown.
   Annotation annotation_;
   TarReader tar_;
   std::optional<Member> member_;  // The next one; its bytes are still to be read.

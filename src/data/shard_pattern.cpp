@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/secrets.h"
 
 namespace diptych {
 namespace {
@@ -82,7 +83,7 @@ std::vector<std::string> expand(std::string_view pattern, size_t most) {
   const size_t open = pattern.find('{');
   if (open == kNone) return {std::string(pattern)};
   const size_t length = find_outside_braces(pattern.substr(open + 1), '}');
-  if (length == kNone) fail_usage("the pattern ", pattern, " has a '{' that is never closed");
+  if (length == kNone) fail_usage("the pattern has a '{' that is never closed");
 
   const std::vector<std::string> choices = expand_group(pattern.substr(open + 1, length), most);
   const std::vector<std::string> tails = expand(pattern.substr(open + length + 2), most);
@@ -105,7 +106,7 @@ std::vector<std::string> expand_braces(std::string_view pattern, size_t most) {
 std::vector<std::vector<std::string>> expand_shard_pattern(std::string_view pattern) {
   std::vector<std::vector<std::string>> groups;
   for (const std::string_view part : split(pattern, "::")) {
-    if (part.empty()) fail_usage("the shard pattern '", pattern, "' has an empty part");
+    if (part.empty()) fail_usage("the shard pattern '", shown_address(pattern), "' has an empty part");
     groups.push_back(expand_braces(substitute_variables(part)));
   }
   return groups;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/patience.h"
+#include "base/secrets.h"
 #include "base/signals.h"
 
 namespace diptych {
@@ -44,11 +45,11 @@ std::optional<Sample> ShardReader::next() {
 
 std::optional<Sample> ShardReader::attempt() {
   if (!parser_) {
-    if (!started_) started_ = in_context("shard " + address_, [&] { return open_stream(address_, stop_); });
+    if (!started_) started_ = in_context(title(), [&] { return open_stream(address_, stop_); });
     parser_ = std::make_unique<ShardParser>(address_, std::move(started_), options_.annotation);
     std::string name;
     for (int64_t i = 0; i < given_; ++i) name = parse_next().value_or(Sample()).name;
-    if (name != last_name_) fail("shard ", address_, " gave other samples when it was read again");
+    if (name != last_name_) fail(title(), " gave other samples when it was read again");
   }
   std::optional<Sample> sample = parse_next();
   if (sample) {
@@ -61,10 +62,12 @@ std::optional<Sample> ShardReader::attempt() {
 }
 
 std::optional<Sample> ShardReader::parse_next() {
-  if (stop_.stop_requested()) fail("shard ", address_, ": reading was cancelled");
+  if (stop_.stop_requested()) fail(title(), ": reading was cancelled");
   if (options_.activity != nullptr) ++*options_.activity;
   return parser_->next();
 }
+
+std::string ShardReader::title() const { return "shard " + shown_address(address_); }
 
 void ShardReader::pause(int64_t failures) const {
   Patience patience(std::min(kLongestPauseSeconds, kFirstPauseSeconds * std::exp2(failures)));

@@ -31,6 +31,7 @@ class ShardReader {
  private:
   std::optional<Sample> attempt();
   std::optional<Sample> parse_next();
+  std::string title() const;
   void pause(int64_t failures) const;
 
   std::string address_;

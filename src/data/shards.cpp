@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "data/fingerprint.h"
 #include "data/folders.h"
 #include "data/shard_counts.h"
 #include "data/shard_pattern.h"
@@ -139,13 +140,13 @@ std::optional<int64_t> ShardSource::size() const { return listed_total(addresses
 std::optional<int64_t> ShardSource::count(const Spread& spread) {
   was_counted_ = true;
   // One rank looks, so that all go the same way.
-  if (const int64_t total = spread(1, [&](int64_t /*first*/) { return size().value_or(-1); })[0]; total >= 0)
-    return total;
+  const auto listed = [&](int64_t /*first*/) { return checked_total(addresses_, reading_.annotation).value_or(-1); };
+  if (const int64_t total = spread(1, listed)[0]; total >= 0) return total;
   if (!std::ranges::all_of(addresses_, is_local)) return std::nullopt;
   Progress progress("Counting (--train-num-samples skips this)", std::ssize(addresses_), "shards");
   const std::vector<int64_t> counts = spread(std::ssize(addresses_), [&](int64_t i) {
     progress.set(i);
-    const auto [samples, is_whole] = count_samples(addresses_[i], reading_.annotation);
+    const auto [samples, is_whole] = count_samples(addresses_[i], reading_.annotation, addresses_.size());
     return is_whole ? samples : -(samples + 1);
   });
   // One that breaks off has lost a sample at least, and is taken to have had as many as the shortest whole one.
@@ -163,6 +164,8 @@ std::unique_ptr<SampleStream> ShardSource::in_order(const std::stop_token& stop)
 std::unique_ptr<SampleStream> ShardSource::shuffled(const Shuffle& shuffle, const std::stop_token& stop) const {
   return std::make_unique<Shuffled>(*this, shuffle, stop);
 }
+
+Fingerprint ShardSource::fingerprint() const { return fingerprint_of_shards(addresses_, reading_.annotation); }
 
 DataPosition ShardSource::start(int64_t ranks) const { return ShardOrder::start({.lanes = lanes_for(ranks)}); }
 

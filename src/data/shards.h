@@ -27,13 +27,14 @@ class ShardSource : public Source {
   // Known if `sizes.json` or `__len__` lies beside them.
   std::optional<int64_t> size() const override;
 
-  // `size`, or else the sum of each shard's count. Empty unless they are all local.
+  // `size` unless it is stale, or else the sum of each shard's count. Empty unless they are all local.
   std::optional<int64_t> count(const Spread& spread);
 
   std::unique_ptr<SampleStream> in_order(const std::stop_token& stop) const override;
   std::unique_ptr<SampleStream> shuffled(const Shuffle& shuffle, const std::stop_token& stop) const override;
   DataPosition start(int64_t ranks) const override;
   DataPosition adapt(const DataPosition& position, int64_t ranks, int64_t seed, int64_t epoch) const override;
+  Fingerprint fingerprint() const override;
   int64_t activity() const override { return activity_; }
   bool converts_before_resize() const override { return true; }
 

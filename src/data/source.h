@@ -64,6 +64,12 @@ struct Shuffle {
   int64_t wanted = 0;  // The samples that will be taken. A stream may read ahead for these, and no further.
 };
 
+// Tells data sets apart without reading them whole, wherever they lie.
+struct Fingerprint {
+  int64_t digest = 0;
+  std::vector<int64_t> probes;  // Digests of a few samples, most of which outlive an edit. None if it is not local.
+};
+
 // Samples one after another. Used by one thread at a time.
 class SampleStream {
  public:
@@ -103,6 +109,9 @@ class Source {
                              int64_t /*epoch*/) const {
     return {.lanes = {position.lanes.at(0)}};
   }
+
+  // It is stored in checkpoints, so it is the same in every release.
+  virtual Fingerprint fingerprint() const { return {}; }
 
   // Rises while its streams are at work, even if they give nothing yet.
   virtual int64_t activity() const { return 0; }

@@ -86,9 +86,14 @@ Base locate_images(std::span<const Row> rows, const fs::path& table_folder) {
 
 }  // namespace
 
+bool has_table_ending(const fs::path& path) {
+  const std::string ending = ascii_lower(path.extension().string());
+  return ending == ".csv" || ending == ".tsv" || ending == ".jsonl" || ending == ".ndjson";
+}
+
 std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& options, Annotation annotation) {
   const std::string table = path.string();
-  const std::string text = read_text_file(path);
+  const std::string text = read_text_file(path, options.encoding);
   std::vector<Row> rows =
       in_context(table, [&] { return read_rows(text, options, table, annotation == Annotation::kLabel); });
   const Base base = locate_images(rows, path.parent_path());
@@ -97,11 +102,14 @@ std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& opt
          " from the working directory or the table's folder");
   }
   const int64_t size = std::ssize(rows);
-  return indexed_source(size, [table, folder = base.folder, rows = std::move(rows)](int64_t i) {
+  const bool may_be_flawed = !base.missing.empty();
+  return indexed_source(size, [table, may_be_flawed, folder = base.folder, rows = std::move(rows)](int64_t i) {
     const Row& row = rows[i];
     const std::string origin = concat(table, " line ", row.line);
     if (row.image.empty()) return Sample{.loss = origin + " names no image"};
     const std::string name = spelling_on_disk(folder, row.image);
+    if (may_be_flawed && is_special_file(folder / name))
+      return Sample{.loss = concat(origin, ": ", name, " is not a regular file")};
     return Sample{.name = name, .origin = origin, .image = FileRange{.path = folder / name}, .caption = row.caption};
   });
 }

@@ -10,8 +10,12 @@ struct TableOptions {
   std::string image_column = "filepath";
   std::string caption_column = "title";
   std::string label_column = "label";
+  std::string encoding;            // Of the table, or of a folder's caption files. See `read_text_file`.
   bool keeps_flawed_rows = false;  // Those with no caption or no file, for a caller that reports them itself.
 };
+
+// .csv, .tsv, .jsonl or .ndjson. A .txt file may be a table too.
+bool has_table_ending(const fs::path& path);
 
 // A CSV, TSV or JSON Lines file of image paths and captions. Relative paths count from the working directory, as in
 // open_clip, or from the table's folder if the images are there instead. With kLabel, a sample's caption is from the

@@ -22,10 +22,12 @@ inline constexpr Names<Precision, 9> kPrecisionNames{{{"fp32", Precision::kFloat
                                                       {"int8", Precision::kInt8}}};
 
 struct RuntimeOptions {
-  std::optional<std::string> device;   // If empty: the best one present.
-  std::optional<Precision> precision;  // If empty: fp32 on a CPU, and amp on an accelerator.
-  std::optional<int64_t> threads;      // If empty: OMP_NUM_THREADS, or one for each core.
+  std::optional<std::string> device;  // If empty: the best one present.
+  std::optional<Precision>
+      precision;                   // If empty: fp32 on a CPU, and on an accelerator bf16 if it has that, or else fp16.
+  std::optional<int64_t> threads;  // If empty: OMP_NUM_THREADS, or one for each core.
   bool ignores_local_rank = false;
+  bool prefers_fp16 = false;  // On any accelerator, as a run that has a gradient scaler does.
 };
 
 }  // namespace diptych

@@ -2,12 +2,44 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "base/log.h"
 #include "device/devices.h"
 
 namespace diptych {
+
+namespace {
+
+PluginHooks& plugin_hooks() {
+  static PluginHooks hooks{[](c10::Device /*device*/) { return false; }, [](c10::Device /*device*/) {}};
+  return hooks;
+}
+
+bool has_bf16(c10::Device device) {
+  if (!device.is_cuda()) return plugin_hooks().has_bf16(device);
+  const c10::DeviceGuard current(device);
+  return at::detail::getCUDAHooks().supportsBFloat16ConvolutionWithCuDNNv8();  // From Ampere on.
+}
+
+Precision default_precision(c10::Device device, bool prefers_fp16) {
+  if (device.is_cpu()) return Precision::kFloat32;
+  return !prefers_fp16 && has_bf16(device) ? Precision::kBFloat16 : Precision::kFloat16;
+}
+
+// By default, fp32 convolutions round their inputs to ten bits: TF32 in cuDNN, and HF32 on Ascend. NVIDIA's containers
+// have products do so too.
+void use_true_fp32(c10::Device device) {
+  at::globalContext().setAllowTF32CuBLAS(false);
+  at::globalContext().setAllowTF32CuDNN(false);
+  plugin_hooks().use_true_fp32(device);
+}
+
+}  // namespace
+
+void set_plugin_hooks(PluginHooks hooks) { plugin_hooks() = std::move(hooks); }
 
 c10::ScalarType Runtime::compute_type() const {
   if (precision == Precision::kFloat32 || precision == Precision::kInt8) return c10::kFloat;
@@ -16,11 +48,11 @@ c10::ScalarType Runtime::compute_type() const {
 
 Runtime choose_runtime(const RuntimeOptions& options, std::optional<int64_t> local_rank) {
   const c10::Device device = choose_device(options.device, options.ignores_local_rank ? std::nullopt : local_rank);
+  if (!device.is_cpu()) at::globalContext().lazyInitDevice(device.type());
   const Runtime runtime{device,
-                        options.precision.value_or(device.is_cpu() ? Precision::kFloat32 : Precision::kFloat16)};
+                        options.precision ? *options.precision : default_precision(device, options.prefers_fp16)};
   if (!device.is_cpu()) {
     if (runtime.precision == Precision::kInt8) fail_usage("--precision int8 is for CPUs. Add --device cpu.");
-    at::globalContext().lazyInitDevice(device.type());
   } else if (runtime.compute_type() != c10::kFloat) {
     log::warning("Matrix products run in ", runtime.precision == Precision::kBFloat16 ? "bf16" : "fp16",
                  " and the weights stay in fp32. On a CPU without units for that type, --precision fp32 is faster.");
@@ -34,7 +66,7 @@ Runtime start_runtime(const RuntimeOptions& options, std::optional<int64_t> loca
   if (runtime.device.is_cpu()) return runtime;
   log::info("Device ", runtime.device, ", precision ", to_name(kPrecisionNames, runtime.precision));
   c10::impl::VirtualGuardImpl(runtime.device.type()).setDevice(runtime.device);
-  at::globalContext().setAllowTF32CuBLAS(false);  // NVIDIA's containers turn it on.
+  use_true_fp32(runtime.device);
   at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/false);
   at::globalContext().setDeterministicFillUninitializedMemory(false);  // It would cost a pass over every new tensor.
   return runtime;

@@ -3,6 +3,8 @@
 #include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
 
+#include <functional>
+
 #include "device/options.h"
 
 namespace diptych {
@@ -14,6 +16,13 @@ struct Runtime {
 
   c10::ScalarType compute_type() const;
 };
+
+// What only Python can ask of a device that comes from a PyTorch plug-in.
+struct PluginHooks {
+  std::function<bool(c10::Device)> has_bf16;
+  std::function<void(c10::Device)> use_true_fp32;
+};
+void set_plugin_hooks(PluginHooks hooks);
 
 // See `choose_device`. It changes no setting of the process, which may be a user's.
 Runtime choose_runtime(const RuntimeOptions& options, std::optional<int64_t> local_rank = std::nullopt);

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/log.h"
 #include "base/signals.h"
@@ -34,7 +35,7 @@ int run_job(const Group& group, const Placement& placement, const std::function<
   job(group);
   return 0;
 } catch (const AgreedError& error) {
-  if (placement.local_rank == 0) log::fatal(error.what());
+  if (placement.local_rank.value_or(0) == 0) log::fatal(error.what());
   return error.status();
 } catch (const Stopped& stopped) {
   return stopped.status();
@@ -62,6 +63,9 @@ int run_among_others(const Placement& placement, const LaunchOptions& options,
 }  // namespace
 
 void run_on_ranks(const LaunchOptions& options, const std::function<void(const Group&)>& job) {
+  // Sums that an NVSwitch makes differ from call to call, so a resumed run would not end bit-identical. NCCL reads this
+  // later, but only now is there no other thread to read the environment.
+  setenv("NCCL_NVLS_ENABLE", "0", /*overwrite=*/0);
   Placement placement = find_placement(options);
   if (options.nproc > 1) placement = fork_ranks(placement, options);
   log::set_rank(placement.rank);

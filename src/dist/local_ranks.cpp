@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/patience.h"
+#include "base/signals.h"
 #include "dist/network.h"
 
 namespace diptych {
@@ -87,6 +88,7 @@ void end_openmp_threads() {
 Placement fork_ranks(Placement outer, const LaunchOptions& options) {
   end_openmp_threads();
   if (outer.ranks == 1) {
+    outer.local_rank = 0;
     outer.host = "127.0.0.1";
     const Listener listener = listen_on(outer.host, 0);
     outer.port = listener.port;
@@ -95,7 +97,8 @@ Placement fork_ranks(Placement outer, const LaunchOptions& options) {
   sigset_t signals;
   sigset_t before;
   sigemptyset(&signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGUSR1, SIGCHLD}) sigaddset(&signals, signal);
+  for (const int signal : kStopSignals) sigaddset(&signals, signal);
+  sigaddset(&signals, SIGCHLD);
   pthread_sigmask(SIG_BLOCK, &signals, &before);
 
   const pid_t parent = getpid();
@@ -110,7 +113,7 @@ Placement fork_ranks(Placement outer, const LaunchOptions& options) {
       pthread_sigmask(SIG_SETMASK, &before, nullptr);
       outer.rank = rank;
       outer.ranks *= options.nproc;
-      outer.local_rank = outer.local_rank * options.nproc + i;
+      if (outer.local_rank) outer.local_rank = *outer.local_rank * options.nproc + i;
       return outer;
     }
     children[child] = {rank};

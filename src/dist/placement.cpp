@@ -101,7 +101,7 @@ Placement find_placement(const LaunchOptions& options) {
     if (&launcher == &kLaunchers.back() && is_slurm_shell()) break;
     Placement placement{.rank = number_in(launcher.rank).value_or(0),
                         .ranks = number_in(launcher.ranks).value_or(1),
-                        .local_rank = number_in(launcher.local_rank).value_or(0)};
+                        .local_rank = number_in(launcher.local_rank)};
     if (placement.rank >= placement.ranks) {
       fail_usage(launcher.rank, " is ", placement.rank, ", and must be below ", launcher.ranks, "=", placement.ranks);
     }

@@ -12,7 +12,7 @@ namespace diptych {
 struct Placement {
   int64_t rank = 0;
   int64_t ranks = 1;
-  int64_t local_rank = 0;  // On its machine.
+  std::optional<int64_t> local_rank;  // On its machine. If the launcher does not say, it follows from the host names.
 
   // Where the ranks meet: a store that rank 0 serves, unless the launcher does.
   std::string host;

@@ -116,12 +116,13 @@ Meeting meet(const Placement& placement, const LaunchOptions& options) try {
   const std::string prefix = claim_prefix(*whole, placement);
   const Store store = under(prefix, whole);
   std::vector<std::string> hosts = wait_for_all(*store, placement, seconds);
+  const int64_t local_rank =
+      placement.local_rank.value_or(std::count(hosts.begin(), hosts.begin() + placement.rank, hosts[placement.rank]));
   const auto gloo = connect_gloo(store, placement, hosts, seconds);
   const Store listening = under(prefix, connect(placement, /*serves=*/false, seconds));
   const auto watch = std::make_shared<Watch>(listening, store, placement.rank, std::move(hosts));
   const auto open_store = [=] { return under(prefix + "/devices", connect(placement, /*serves=*/false, seconds)); };
-  return {Group(std::make_shared<Group::Link>(gloo, watch, options.stall_seconds, placement.local_rank, open_store)),
-          watch};
+  return {Group(std::make_shared<Group::Link>(gloo, watch, options.stall_seconds, local_rank, open_store)), watch};
 } catch (const std::exception& error) {
   fail("rank ", placement.rank, " cannot meet the others at rank 0's address ", placement.host, ":", placement.port,
        ": ", describe(error));

@@ -12,6 +12,7 @@ class Validator {
   Validator(const PairsSpec& spec, const ClassifierConfig& model, LoaderOptions loader, Group group);
 
   // top1, top5, loss and num_samples. The work is spread over the ranks, and each gets the whole result.
+  const Source& images() const { return *images_; }
   Json operator()(const Classifier& model) const;
 
  private:

@@ -59,29 +59,30 @@ ClassSet open_imagenet(const std::string& folder, const PromptFiles& files) {
     root /= folders[0];
     folders = sorted_class_folders(root);
   }
-  const Strings names =
-      files.class_names.empty() ? imagenet().names : read_class_names(files.class_names, imagenet().names.size());
+  const Strings names = files.class_names.empty()
+                            ? imagenet().names
+                            : read_class_names(files.class_names, imagenet().names.size(), files.encoding);
   if (names.size() != imagenet().names.size())
     fail(files.class_names, " has ", names.size(), " names, and ImageNet has 1000");
   const Labels labels = imagenet_labels(root, folders);
   if (folders.size() < names.size()) {
     log::info(folder, " has ", folders.size(), " of ImageNet's classes; its images are scored against all 1000");
   }
-  return {open_class_folders(root, folders, labels), {names, read_templates(files.templates)}};
+  return {open_class_folders(root, folders, labels), {names, read_templates(files.templates, files.encoding)}};
 }
 
 ClassSet open_class_set(const std::string& address, const PromptFiles& files) {
-  Prompts prompts{.templates = read_templates(files.templates)};
+  Prompts prompts{.templates = read_templates(files.templates, files.encoding)};
   if (!is_folder(address) || !list_shards(address).empty()) {
     std::unique_ptr<Source> shards = open_shards(address, {.reading = {Annotation::kLabel}});
-    prompts.class_names =
-        files.class_names.empty() ? names_of_folders(class_names_beside(address)) : read_class_names(files.class_names);
+    prompts.class_names = files.class_names.empty() ? names_of_folders(class_names_beside(address))
+                                                    : read_class_names(files.class_names, std::nullopt, files.encoding);
     if (prompts.class_names.empty()) fail_usage("shards hold only class numbers. Name the classes with --classnames.");
     return {std::move(shards), prompts};
   }
   const Strings folders = sorted_class_folders(address);
-  prompts.class_names =
-      files.class_names.empty() ? names_of_folders(folders) : read_class_names(files.class_names, folders.size());
+  prompts.class_names = files.class_names.empty() ? names_of_folders(folders)
+                                                  : read_class_names(files.class_names, folders.size(), files.encoding);
   const Labels labels = files.class_names.empty() ? labels_in_order(folders)
                                                   : listed_labels(folders, prompts.class_names, files.class_names);
   return {open_class_folders(address, folders, labels), prompts};

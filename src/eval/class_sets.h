@@ -28,6 +28,7 @@ struct ClassSet {
 struct PromptFiles {
   std::string class_names;
   std::string templates;
+  std::string encoding;
 };
 
 // Class folders named by WordNet id or by class number. Some may be absent; the classes are always all 1000.

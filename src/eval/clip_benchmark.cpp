@@ -102,17 +102,18 @@ Json precision_metrics(const at::Tensor& images, const at::Tensor& classifier,
 
 ClipBenchmark::ClipBenchmark(const fs::path& folder, PromptFiles files) {
   const fs::path count_file = folder / "test" / "nshards.txt", type_file = folder / "dataset_type.txt";
-  if (!fs::exists(count_file)) fail(folder.string(), " is not in CLIP_benchmark's layout: it has no test/nshards.txt");
+  if (!is_file(count_file)) fail(folder.string(), " is not in CLIP_benchmark's layout: it has no test/nshards.txt");
   const int64_t count = parse_int(word_in(count_file)).value_or(0);
   if (count < 1) fail(count_file.string(), " does not hold a number of shards");
   shards_ = concat((folder / "test").string(), "/{0..", count - 1, "}.tar");
-  const std::string type = fs::exists(type_file) ? word_in(type_file) : "classification";
+  const std::string type = is_file(type_file) ? word_in(type_file) : "classification";
   if (type != "classification" && type != "multilabel" && type != "retrieval")
     fail(type_file.string(), ": '", type, "' is not one of classification, multilabel, retrieval");
   if (type != "retrieval") {
     if (files.class_names.empty()) files.class_names = folder / kClassNamesFile;
     if (files.templates.empty()) files.templates = folder / "zeroshot_classification_templates.txt";
-    prompts_ = {read_class_names(files.class_names), read_templates(files.templates)};
+    prompts_ = {read_class_names(files.class_names, std::nullopt, files.encoding),
+                read_templates(files.templates, files.encoding)};
   } else if (!files.class_names.empty() || !files.templates.empty()) {
     fail_usage(folder.string(), " is for retrieval, which takes no --classnames or --templates");
   }

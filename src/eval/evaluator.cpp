@@ -28,6 +28,13 @@ Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group gr
   }
 }
 
+const Source& Evaluator::data_behind(const std::string& key) const {
+  for (const ZeroShotSet& set : zero_shot_sets_) {
+    if (key.starts_with(set.key)) return *set.classes.images;
+  }
+  return *pairs_;
+}
+
 Json Evaluator::zero_shot(const Clip& model) const {
   Json metrics = Json::object();
   at::Tensor classifier;

@@ -16,6 +16,9 @@ class Evaluator {
   bool has_zero_shot() const { return !zero_shot_sets_.empty(); }
   bool has_pairs() const { return pairs_ != nullptr; }
 
+  // The set that a key of the results is measured on.
+  const Source& data_behind(const std::string& key) const;
+
   Json zero_shot(const Clip& model) const;
   Json retrieval(const Clip& model, int64_t epoch) const;
   Json everything(const Clip& model, int64_t epoch) const;

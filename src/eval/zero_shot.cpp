@@ -9,6 +9,7 @@
 #include "dist/agreement.h"
 #include "eval/ranks.h"
 #include "eval/shared_batches.h"
+#include "ops/reductions.h"
 
 namespace diptych {
 namespace {
@@ -37,7 +38,7 @@ at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Gro
       const std::string& name = prompts.class_names[labels.back()];
       tokens.push_back(model.tokenizer().encode(fill_template(prompts.templates[i / classes], name)));
     }
-    if (!labels.empty()) sums.index_add_(0, to_device(labels, sums.device()), model.encode_texts(tokens));
+    if (!labels.empty()) ops::add_rows(sums, to_device(labels, sums.device()), model.encode_texts(tokens));
   };
   for (int64_t done = 0; done < count; progress.set(done)) {
     together(group, [&] { add_batch(done + group.rank() * kPromptsPerBatch); }, Signals::kHeeded);

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "formats/npy.h"
+#include "io/outputs.h"
 
 namespace diptych {
 namespace {
@@ -17,6 +18,19 @@ constexpr double kSecondsBetweenSaves = 5;
 constexpr const char* kRows = "rows";
 constexpr const char* kNames = "names";
 constexpr const char* kState = "state.json";
+constexpr const char* kLock = "lock";
+
+fs::path unfinished_folder(const fs::path& path) { return path.string() + ".unfinished"; }
+
+// The folder is removed at the end.
+void check_holds_nothing_else(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name == kRows || name == kNames || name == kState || name == kLock) continue;
+    if (name.starts_with(concat('.', kState)) || name.starts_with(".nfs")) continue;  // What a killed job leaves.
+    fail_usage(folder.string(), " would be removed, and holds ", name, ". Move it, or choose another --output.");
+  }
+}
 
 }  // namespace
 
@@ -28,11 +42,12 @@ void InputsSeen::add(int64_t digest_of_input) {
 EmbeddingWriter::EmbeddingWriter(fs::path path, int64_t columns, int64_t model, fs::path input)
     : path_(std::move(path)),
       input_(std::move(input)),
-      folder_(path_.string() + ".unfinished"),
+      folder_(unfinished_folder(path_)),
       columns_(columns),
       model_(model) {
   make_directories(folder_);
-  lock_ = std::make_unique<File>(folder_ / "lock", File::Mode::kAppend);
+  check_holds_nothing_else(folder_);
+  lock_ = std::make_unique<File>(folder_ / kLock, File::Mode::kAppend);
   if (!lock_->try_lock()) fail("another job is writing ", path_.string());
   try {
     if (fs::exists(folder_ / kState)) read_state();
@@ -41,6 +56,8 @@ EmbeddingWriter::EmbeddingWriter(fs::path path, int64_t columns, int64_t model, 
   }
   open_files();
 }
+
+fs::path EmbeddingWriter::unfinished_rows(const fs::path& path) { return unfinished_folder(path) / kRows; }
 
 EmbeddingWriter::~EmbeddingWriter() {
   try {
@@ -111,8 +128,12 @@ void EmbeddingWriter::commit() {
   if (!(std::ofstream(folder_ / kRows, std::ios::in | std::ios::binary) << npy_header(done_.count, columns_)).flush())
     fail_system("cannot write ", path_.string());
   save_state();
-  const fs::path names = fs::path(path_).replace_extension(".txt");
-  if (std::error_code ignored; !fs::equivalent(names, input_, ignored)) fs::rename(folder_ / kNames, names);
+  if (const fs::path names = names_beside(path_); !is_same_file(names, input_)) {
+    std::error_code ignored;  // Some mounts of object stores cannot set times.
+    const auto now = fs::last_write_time(folder_ / kRows);
+    for (const char* file : {kRows, kNames}) fs::last_write_time(folder_ / file, now, ignored);
+    fs::rename(folder_ / kNames, names);
+  }
   fs::rename(folder_ / kRows, path_);
   File(fs::absolute(path_).parent_path()).sync();
   log::info("Wrote ", done_.count, " embeddings to ", path_.string());

@@ -27,6 +27,12 @@ class EmbeddingWriter {
   EmbeddingWriter(const EmbeddingWriter&) = delete;
   EmbeddingWriter& operator=(const EmbeddingWriter&) = delete;
 
+  // X.txt. `commit` gives it the time of X.npy, by which a later job knows that nobody else has written it.
+  static fs::path names_beside(const fs::path& path) { return fs::path(path).replace_extension(".txt"); }
+
+  // Where the rows are if a job was killed between its two files.
+  static fs::path unfinished_rows(const fs::path& path);
+
   const InputsSeen& done() const { return done_; }
   void start_again();
 

@@ -17,6 +17,16 @@ std::string npy_header(int64_t rows, int64_t columns) {
   return header + '\n';
 }
 
+std::optional<std::array<int64_t, 2>> npy_matrix_shape(std::string_view file) {
+  const std::string_view header = file.substr(0, kNpyHeaderBytes);
+  const size_t open = header.find('(') + 1;
+  const std::vector<std::string_view> sizes = split(header.substr(open, header.find(')') - open), ", ");
+  const int64_t rows = parse_int(sizes.front()).value_or(0), columns = parse_int(sizes.back()).value_or(0);
+  if (rows < 1 || columns < 1 || header != npy_header(rows, columns)) return std::nullopt;
+  if ((file.size() - header.size()) / sizeof(float) / columns != static_cast<size_t>(rows)) return std::nullopt;
+  return std::array{rows, columns};
+}
+
 std::vector<bool> read_npy_flags(std::string_view file, size_t count) {
   ByteReader reader(file);
   if (reader.take(kMagic.size()) != kMagic || reader.read<uint16_t>() != 1) fail("not a NumPy file of version 1");

@@ -42,9 +42,11 @@ Filter filter_for(const PreprocessConfig& config) {
   return config.interpolation == Interpolation::kBilinear ? Filter::kBilinear : Filter::kBicubic;
 }
 
-Rect centre_window(Size scaled, Size target) {
+Rect centre_window(Size scaled, Size target, bool rounds_down) {
   const Size size{std::min(scaled.width, target.width), std::min(scaled.height, target.height)};
-  const auto margin = [](int spare) { return static_cast<int>(std::nearbyint(spare / 2.0)); };
+  const auto margin = [&](int spare) {
+    return rounds_down ? spare / 2 : static_cast<int>(std::nearbyint(spare / 2.0));
+  };
   return {margin(scaled.width - size.width), margin(scaled.height - size.height), size.width, size.height};
 }
 
@@ -63,7 +65,8 @@ Image padded(Image image, Size size, uint8_t fill) {
 
 Image preprocess(const Image& image, const PreprocessConfig& config) {
   const Size scaled = scaled_size(image.size(), config);
-  Image resized = resize(image, image.bounds(), scaled, centre_window(scaled, config.size), filter_for(config));
+  Image resized = resize(image, image.bounds(), scaled, centre_window(scaled, config.size, config.crop_rounds_down),
+                         filter_for(config));
   return to_rgb(padded(std::move(resized), config.size, config.fill_color));
 }
 

@@ -23,7 +23,8 @@ struct PreprocessConfig {
   Interpolation interpolation = Interpolation::kBicubic;
   ResizeMode resize_mode = ResizeMode::kShortest;
   uint8_t fill_color = 0;
-  double crop_fraction = 1;  // timm's `crop_pct`: the share of each side that is kept after the resize.
+  double crop_fraction = 1;       // timm's `crop_pct`: the share of each side that is kept after the resize.
+  bool crop_rounds_down = false;  // An odd margin, as Transformers does. torchvision rounds it to the even side.
 };
 
 // open_clip's evaluation transform, up to the RGB bytes. The model normalises them.

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <random>
+
 #include "base/error.h"
 
 namespace diptych {
@@ -16,6 +18,15 @@ int open_flags(File::Mode mode) {
   return O_CLOEXEC | O_WRONLY | O_CREAT | (mode == File::Mode::kAppend ? O_APPEND : O_TRUNC);
 }
 
+// A library's host may have closed standard error, and log lines must not reach the file that takes its number.
+int open_above_streams(const fs::path& path, File::Mode mode) {
+  const int descriptor = open(path.c_str(), open_flags(mode), 0666);
+  if (descriptor < 0 || descriptor > STDERR_FILENO) return descriptor;
+  const int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  close(descriptor);
+  return moved;
+}
+
 struct stat status_of(const File& file) {
   struct stat status{};
   if (fstat(file.descriptor(), &status) != 0) fail_system("cannot read ", file.path().string());
@@ -24,7 +35,7 @@ struct stat status_of(const File& file) {
 
 // Hidden, so that patterns such as `checkpoints/*` never find a half-written file.
 fs::path partial_path(const fs::path& path) {
-  return path.parent_path() / concat(".", path.filename().string(), ".", getpid(), ".partial");
+  return path.parent_path() / concat(".", path.filename().string(), ".", unique_suffix(), ".partial");
 }
 
 // Fills `out` unless the file ends first, and returns how much it filled.
@@ -40,8 +51,7 @@ size_t read_fully(File& file, char* out, size_t count) {
 
 }  // namespace
 
-File::File(fs::path path, Mode mode)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), open_flags(mode), 0666)) {
+File::File(fs::path path, Mode mode) : path_(std::move(path)), descriptor_(open_above_streams(path_, mode)) {
   if (descriptor_ < 0) fail_system(mode == Mode::kRead ? "cannot open " : "cannot write ", path_.string());
 }
 
@@ -109,7 +119,15 @@ bool is_file(const fs::path& path) {
   return fs::is_regular_file(path, ignored);
 }
 
+bool is_special_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
+}
+
+std::string unique_suffix() { return string_printf("%08x", std::random_device()()); }
+
 MappedFile map_file(const fs::path& path) {
+  if (is_special_file(path)) fail(path.string(), " is not a regular file");
   const File file(path);
   if (!file.is_regular()) fail(path.string(), " is not a regular file");
   const size_t size = file.size();
@@ -150,7 +168,6 @@ void write_file_atomically(const fs::path& path, std::string_view bytes) {
 void duplicate_file(const fs::path& from, const fs::path& to) {
   const fs::path partial = partial_path(to);
   std::error_code error;
-  fs::remove(partial, error);
   fs::create_hard_link(from, partial, error);
   if (error && fs::copy_file(from, partial, error)) File(partial).sync();
   if (!error) fs::rename(partial, to, error);

@@ -74,6 +74,12 @@ struct MappedFile {
 // A regular one, or a link to one. False too where that cannot be found out.
 bool is_file(const fs::path& path);
 
+// A named pipe, a socket or a device. Opening or reading one may wait for ever.
+bool is_special_file(const fs::path& path);
+
+// For the name of a temporary file. Process ids will not do, since machines that share a folder share those too.
+std::string unique_suffix();
+
 MappedFile map_file(const fs::path& path);
 std::string read_file(const fs::path& path);
 std::string read_file_range(const fs::path& path, uint64_t offset, uint64_t count);

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "base/secrets.h"
+
 namespace diptych {
 namespace {
 
@@ -83,7 +85,7 @@ HttpResponse::HttpResponse(const HttpRequest& request, const std::stop_token& st
   static const CURLcode initialized = curl_global_init(CURL_GLOBAL_DEFAULT);
   if (initialized != CURLE_OK) fail("cannot start libcurl: ", curl_easy_strerror(initialized));
   transfer_ = std::make_unique<Transfer>();
-  transfer_->url = request.url;
+  transfer_->url = shown_address(request.url);
   transfer_->stop = stop;
   for (const std::string& header : request.headers) {
     transfer_->headers.reset(curl_slist_append(transfer_->headers.release(), header.c_str()));

@@ -2,41 +2,16 @@
 
 #include <algorithm>
 #include <cctype>
-#include <thread>
+#include <fstream>
 
 #include "base/log.h"
-#include "base/progress.h"
-#include "io/http.h"
-#include "io/sha256.h"
+#include "base/secrets.h"
+#include "io/hub_client.h"
 
 namespace diptych {
 namespace {
 
 constexpr int kMaxRedirects = 5;
-constexpr int kMaxFruitlessAttempts = 3;
-
-std::string environment_or(const char* name, const std::string& fallback) {
-  const std::string value = environment(name);
-  if (value.starts_with("~/")) return environment("HOME") + value.substr(1);
-  return value.empty() ? fallback : value;
-}
-
-std::string hub_home() { return environment_or("HF_HOME", user_cache_folder() / "huggingface"); }
-
-std::string endpoint() {
-  std::string url = environment_or("HF_ENDPOINT", "https://huggingface.co");
-  while (url.ends_with('/')) url.pop_back();
-  return url;
-}
-
-// The token goes to the Hub itself and to no host that it redirects to.
-std::vector<std::string> headers_for(const std::string& url) {
-  std::string token = environment("HF_TOKEN");
-  const fs::path saved = environment_or("HF_TOKEN_PATH", hub_home() + "/token");
-  if (token.empty() && is_file(saved)) token = read_file(saved);
-  if (trim(token).empty() || !url.starts_with(endpoint() + "/")) return {};
-  return {concat("Authorization: Bearer ", trim(token))};
-}
 
 // Names from the user and from the server become parts of paths.
 bool is_plain_name(std::string_view name) {
@@ -44,147 +19,141 @@ bool is_plain_name(std::string_view name) {
   return !name.empty() && name[0] != '.' && std::ranges::all_of(name, allowed);
 }
 
-// Appends the rest of `url` to `file`.
-void download_rest(const std::string& url, File& file, uint64_t size, Progress& progress) {
-  HttpRequest request{.url = url, .headers = headers_for(url)};
-  if (file.size() > 0) request.headers.push_back(concat("Range: bytes=", file.size(), "-"));
-  HttpResponse response(request);
-  if (response.status() == 200) {
-    file.truncate();
-  } else if (response.status() == 429 || response.status() >= 500) {
-    throw NetworkError(concat("cannot download ", url, ": HTTP status ", response.status()));
-  } else if (response.status() != 206) {
-    fail("cannot download ", url, ": HTTP status ", response.status());
-  }
-  std::string buffer(1 << 20, '\0');
-  while (const size_t got = response.read(buffer.data(), buffer.size())) {
-    file.write({buffer.data(), got});
-    progress.set(static_cast<int64_t>(file.size() / 1000000));
-  }
-  if (file.size() < size) throw NetworkError(concat("the download of ", url, " stopped early"));
-}
-
-// Goes on from what an earlier attempt, of this process or another, left beside `blob`.
-void download(const std::string& url, uint64_t size, const fs::path& blob) {
-  File partial(blob.string() + ".incomplete", File::Mode::kAppend);
-  if (partial.size() > size) partial.truncate();
-  log::info(partial.size() > 0 ? "Resuming the download of " : "Downloading ", url, " (", size, " bytes)");
-  Progress progress("Downloading", static_cast<int64_t>(size / 1000000), "MB",
-                    static_cast<int64_t>(partial.size() / 1000000));
-  uint64_t furthest = partial.size();
-  for (int fruitless = 0; partial.size() < size;) {
-    try {
-      download_rest(url, partial, size, progress);
-    } catch (const NetworkError& error) {
-      fruitless = partial.size() > furthest ? 0 : fruitless + 1;
-      furthest = std::max(furthest, partial.size());
-      if (fruitless == kMaxFruitlessAttempts) fail(error.what(), ". Run the command again to resume it.");
-      log::warning(error.what(), "; trying again");
-      std::this_thread::sleep_for(std::chrono::seconds(fruitless));
-    }
-  }
-  // A large file's blob is named after its SHA-256.
-  const std::string etag = blob.filename().string();
-  if (partial.size() != size || (etag.size() == 64 && Sha256().add(map_file(partial.path()).bytes).finish() != etag)) {
-    partial.truncate();
-    fail("the download of ", url, " was damaged, and has been deleted. Run the command again.");
-  }
-  partial.sync();
-  fs::rename(partial.path(), blob);
+bool is_commit(std::string_view revision) {
+  return revision.size() == 40 && revision.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
 }  // namespace
 
 struct HubRepo::RemoteFile {
-  std::string name;
   std::string url;
-  std::string commit;
   std::string etag;
   uint64_t size;
 };
 
-HubRepo::HubRepo(std::string id, const fs::path& cache_dir) : id_(std::move(id)) {
+HubRepo::HubRepo(const std::string& id, const fs::path& cache_dir) : id_(id.substr(0, id.find('@'))) {
+  if (id_ != id) revision_ = id.substr(id_.size() + 1);
   const std::vector<std::string_view> parts = split(id_, "/");
-  if (parts.size() > 2 || !std::ranges::all_of(parts, is_plain_name)) {
-    fail_usage("'", id_, "' is not a Hugging Face repository name, which looks like owner/name");
-  }
-  const fs::path cache = cache_dir.empty() ? fs::path(environment_or("HF_HUB_CACHE", hub_home() + "/hub")) : cache_dir;
-  folder_ = cache / concat("models--", join(parts, "--"));
-  const std::string offline = ascii_lower(environment("HF_HUB_OFFLINE"));
-  if (offline == "1" || offline == "true" || offline == "yes" || offline == "on") {
-    offline_reason_ = "HF_HUB_OFFLINE is set";
-  }
+  if (parts.size() > 2 || !std::ranges::all_of(parts, is_plain_name) ||
+      !std::ranges::all_of(split(revision_, "/"), is_plain_name))
+    fail_usage("'", id, "' is not a Hugging Face repository name, which looks like owner/name or owner/name@revision");
+  if (is_commit(revision_)) commit_ = revision_;
+  folder_ = (cache_dir.empty() ? hub::cache_folder() : cache_dir) / concat("models--", join(parts, "--"));
+  if (const std::string variable = hub::offline_variable(); !variable.empty()) offline_reason_ = variable + " is set";
 }
 
 std::optional<fs::path> HubRepo::fetch(const std::string& filename) {
-  if (!offline_reason_.empty()) return find_cached(filename);
+  std::optional<fs::path> path = fetch_at_commit(filename);
+  const fs::path ref = folder_ / "refs" / revision_;
+  if (path && hub_has_answered_ && revision_ != commit_ && !(is_file(ref) && trim(read_file(ref)) == commit_)) {
+    make_directories(ref.parent_path());
+    write_file_atomically(ref, commit_);
+  }
+  return path;
+}
+
+std::optional<fs::path> HubRepo::fetch_at_commit(const std::string& filename) {
+  std::optional<fs::path> cached = find_cached(filename);
+  if (!offline_reason_.empty() || (cached && !commit_.empty())) return cached;
   std::optional<RemoteFile> remote;
   try {
-    remote = look_up(filename);
+    remote = look_up(filename, cached ? 0 : hub::kRetries);
   } catch (const NetworkError& error) {
-    offline_reason_ = error.what();
-    log::warning("Using only the cache for ", id_, ": ", offline_reason_);
-    return find_cached(filename);
+    // A file that is not in the cache would pass for one that the repository does not have.
+    if (hub_has_answered_) fail(error.what(), ". Run the command again.");
+    commit_ = cached_commit();
+    const bool may_recover = cached && dynamic_cast<const hub::Busy*>(&error) != nullptr;
+    if (!may_recover) offline_reason_ = error.what();
+    log::warning(may_recover ? "Using the cached revision of " : "Using only the cache for ", id_, ": ", error.what());
+    return cached;
   }
   if (!remote) return std::nullopt;
-  return store(*remote);
+  return store(filename, *remote);
 }
 
-std::optional<HubRepo::RemoteFile> HubRepo::look_up(const std::string& filename) const {
-  std::string url = concat(endpoint(), "/", id_, "/resolve/main/", filename);
+bool HubRepo::is_known_absent(const std::string& filename) const {
+  return offline_reason_.empty() || fs::exists(folder_ / ".no_exist" / cached_commit() / filename);
+}
+
+std::optional<HubRepo::RemoteFile> HubRepo::look_up(const std::string& filename, int retries) {
+  std::string url = concat(hub::endpoint(), "/", id_, "/resolve/",
+                           commit_.empty() ? replace_all(revision_, "/", "%2F") : commit_, "/", filename);
   for (int redirects = 0; redirects < kMaxRedirects; ++redirects) {
-    const HttpResponse response({.url = url, .headers = headers_for(url), .head_only = true});
-    const int status = response.status();
-    if (status == 404) return std::nullopt;
+    const std::unique_ptr<HttpResponse> response = hub::send({.url = url, .head_only = true}, retries);
+    const int status = response->status();
+    const std::string shown = shown_address(url), commit = response->header("X-Repo-Commit");
+    if (response->header("X-Error-Code") == "RevisionNotFound") fail(id_, " has no revision '", revision_, "'");
+    if (status == 404) {
+      if (is_plain_name(commit)) pin(commit);
+      if (!commit_.empty()) note_absent(filename);
+      return std::nullopt;
+    }
     if (status == 401 || status == 403) {
-      throw NetworkError(concat("access to ", url, " was refused (HTTP status ", status,
+      throw NetworkError(concat("access to ", shown, " was refused (HTTP status ", status,
                                 "); check the name, and set HF_TOKEN for a private or gated repository"));
     }
-    if (status >= 400) throw NetworkError(concat("cannot read ", url, ": HTTP status ", status));
+    if (status >= 400) throw NetworkError(concat("cannot read ", shown, ": HTTP status ", status));
     // A large file redirects to its store and is described by X-Linked headers. Other redirects lead to the Hub again.
-    const bool linked = !response.header("X-Linked-Size").empty();
-    if (!linked && !response.redirect_url().empty()) {
-      url = response.redirect_url();
+    const bool linked = !response->header("X-Linked-Size").empty();
+    if (!linked && !response->redirect_url().empty()) {
+      url = response->redirect_url();
       continue;
     }
-    std::string etag = response.header(linked ? "X-Linked-Etag" : "ETag");
-    etag = replace_all(replace_all(etag, "W/", ""), "\"", "");
-    const std::string commit = response.header("X-Repo-Commit");
-    const int64_t size = parse_int(response.header(linked ? "X-Linked-Size" : "Content-Length")).value_or(-1);
+    const std::string etag =
+        replace_all(replace_all(response->header(linked ? "X-Linked-Etag" : "ETag"), "W/", ""), "\"", "");
+    const int64_t size = parse_int(response->header(linked ? "X-Linked-Size" : "Content-Length")).value_or(-1);
     if (!is_plain_name(etag) || !is_plain_name(commit) || size < 0) {
-      throw NetworkError(concat(url, " did not answer as the Hugging Face Hub does; check HF_ENDPOINT and any proxy"));
+      throw NetworkError(
+          concat(shown, " did not answer as the Hugging Face Hub does; check HF_ENDPOINT and any proxy"));
     }
-    return RemoteFile{
-        .name = filename, .url = url, .commit = commit, .etag = etag, .size = static_cast<uint64_t>(size)};
+    // The branch may move before the download starts.
+    if (commit_.empty())
+      url = replace_all(url, concat("/resolve/", replace_all(revision_, "/", "%2F"), "/"), "/resolve/" + commit + "/");
+    pin(commit);
+    return RemoteFile{.url = url, .etag = etag, .size = static_cast<uint64_t>(size)};
   }
-  throw NetworkError(concat("cannot read ", url, ": too many redirects"));
+  throw NetworkError(concat("cannot read ", shown_address(url), ": too many redirects"));
 }
 
-fs::path HubRepo::store(const RemoteFile& remote) const {
-  fs::path link = folder_ / "snapshots" / remote.commit / remote.name;
-  // Nothing is written when all is in place, so a read-only shared cache works.
-  if (find_cached(remote.name) == link) return link;
+void HubRepo::pin(const std::string& commit) {
+  if (commit_.empty()) commit_ = commit;
+  hub_has_answered_ = true;
+}
 
-  const fs::path blob = folder_ / "blobs" / remote.etag;
-  const fs::path lock_path = folder_.parent_path() / ".locks" / folder_.filename() / (remote.etag + ".lock");
-  const fs::path ref = folder_ / "refs" / "main";
-  for (const fs::path& path : {link, blob, lock_path, ref}) make_directories(path.parent_path());
-  File lock(lock_path, File::Mode::kAppend);
-  lock.lock();
+// As huggingface_hub marks it. A cache that is shared may be read-only.
+void HubRepo::note_absent(const std::string& filename) const {
+  const fs::path mark = folder_ / ".no_exist" / commit_ / filename;
+  std::error_code ignored;
+  fs::create_directories(mark.parent_path(), ignored);
+  const std::ofstream file(mark, std::ios::app);
+}
+
+// Nothing is written when all is in place, so a read-only shared cache works.
+fs::path HubRepo::store(const std::string& filename, const RemoteFile& remote) const {
+  fs::path link = folder_ / "snapshots" / commit_ / filename;
   if (!fs::exists(link)) {
-    if (!fs::exists(blob)) download(remote.url, remote.size, blob);
-    fs::remove(link);  // A link whose blob was deleted.
-    fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
+    const fs::path blob = folder_ / "blobs" / remote.etag;
+    const fs::path lock_path = folder_.parent_path() / ".locks" / folder_.filename() / (remote.etag + ".lock");
+    for (const fs::path& path : {link, blob, lock_path}) make_directories(path.parent_path());
+    File lock(lock_path, File::Mode::kAppend);
+    lock.lock();  // It only saves downloading twice.
+    if (!fs::exists(blob)) hub::download(remote.url, remote.size, blob);
+    const fs::path fresh = concat(link.string(), ".", unique_suffix());
+    fs::create_symlink(blob.lexically_relative(link.parent_path()), fresh);
+    fs::rename(fresh, link);
   }
-  if (find_cached(remote.name) != link) write_file_atomically(ref, remote.commit);
   return link;
 }
 
+std::string HubRepo::cached_commit() const {
+  const fs::path ref = folder_ / "refs" / revision_;
+  return commit_.empty() && is_file(ref) ? std::string(trim(read_file(ref))) : commit_;
+}
+
 std::optional<fs::path> HubRepo::find_cached(const std::string& filename) const {
-  const fs::path ref = folder_ / "refs" / "main";
-  if (!fs::exists(ref)) return std::nullopt;
-  fs::path path = folder_ / "snapshots" / trim(read_file(ref)) / filename;
-  if (!fs::exists(path)) return std::nullopt;
+  const std::string commit = cached_commit();
+  fs::path path = folder_ / "snapshots" / commit / filename;
+  if (commit.empty() || !fs::exists(path)) return std::nullopt;
   return path;
 }
 

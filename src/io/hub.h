@@ -7,27 +7,38 @@
 
 namespace diptych {
 
-// A model repository on the Hugging Face Hub, read through the cache that huggingface_hub uses. Honours HF_HOME,
-// HF_HUB_CACHE, HF_TOKEN, HF_ENDPOINT and HF_HUB_OFFLINE.
+// A model repository on the Hugging Face Hub, read through the cache that huggingface_hub uses. All its files come from
+// one commit: the first that the Hub names.
 class HubRepo {
  public:
-  // `id` is "owner/name". A `cache_dir` that is not empty replaces the default cache.
-  explicit HubRepo(std::string id, const fs::path& cache_dir = {});
+  // `id` is "owner/name", perhaps with "@" and a branch, a tag or a commit. A `cache_dir` that is not empty replaces
+  // the default cache.
+  explicit HubRepo(const std::string& id, const fs::path& cache_dir = {});
 
   // The file's place in the cache, after downloading it or the rest of it if need be. Empty if the repository has no
   // such file. When the Hub is off or out of reach, the cache alone answers.
   std::optional<fs::path> fetch(const std::string& filename);
+
+  // Of a file that `fetch` did not find: whether that is the Hub's word, and not just a gap in the cache.
+  bool is_known_absent(const std::string& filename) const;
 
   // Why the Hub was not asked, for messages about files that were not found. Empty if it was.
   const std::string& offline_reason() const { return offline_reason_; }
 
  private:
   struct RemoteFile;
-  std::optional<RemoteFile> look_up(const std::string& filename) const;
-  fs::path store(const RemoteFile& remote) const;
+  std::optional<fs::path> fetch_at_commit(const std::string& filename);
+  std::optional<RemoteFile> look_up(const std::string& filename, int retries);
+  void pin(const std::string& commit);
+  void note_absent(const std::string& filename) const;
+  fs::path store(const std::string& filename, const RemoteFile& remote) const;
+  std::string cached_commit() const;
   std::optional<fs::path> find_cached(const std::string& filename) const;
 
   std::string id_;
+  std::string revision_ = "main";
+  std::string commit_;  // Empty until it is known.
+  bool hub_has_answered_ = false;
   fs::path folder_;
   std::string offline_reason_;
 };

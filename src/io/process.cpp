@@ -9,6 +9,7 @@
 
 #include <array>
 #include <csignal>
+#include <functional>
 
 #include "base/error.h"
 #include "base/patience.h"
@@ -16,20 +17,31 @@
 namespace diptych {
 namespace {
 
-// Returns an errno value.
-int spawn(std::vector<std::string>& arguments, Process::Link link, int end, pid_t& child) {
+using Ends = std::array<int, 2>;
+
+// The child's standard streams. -1 is /dev/null.
+using Streams = std::array<int, 3>;
+
+// A `group` of 0 is a new one. The child inherits no blocked or ignored signal. Returns an errno value.
+int spawn(std::vector<std::string> arguments, const Streams& streams, pid_t group, pid_t& child) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  if (link == Process::Link::kInputAndOutput) {
-    posix_spawn_file_actions_adddup2(&actions, end, STDIN_FILENO);
-  } else {
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  for (int stream = 0; stream < std::ssize(streams); ++stream) {
+    if (streams[stream] < 0) {
+      posix_spawn_file_actions_addopen(&actions, stream, "/dev/null", O_RDWR, 0);
+    } else if (streams[stream] != stream) {
+      posix_spawn_file_actions_adddup2(&actions, streams[stream], stream);
+    }
   }
-  posix_spawn_file_actions_adddup2(&actions, end, STDOUT_FILENO);
-  if (link == Process::Link::kOutputAndErrors) posix_spawn_file_actions_adddup2(&actions, end, STDERR_FILENO);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  posix_spawnattr_setpgroup(&attributes, group);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
 
   std::vector<char*> words(arguments.size() + 1, nullptr);
   for (size_t i = 0; i < arguments.size(); ++i) words[i] = arguments[i].data();
@@ -39,31 +51,71 @@ int spawn(std::vector<std::string>& arguments, Process::Link link, int end, pid_
   return error;
 }
 
+// Takes over both `ends`: the second goes to the child, and the first is returned.
+int spawn_linked(const std::string& program, const Ends& ends, const std::function<int()>& start) {
+  const int error = start();
+  close(ends[1]);
+  if (error == 0) return ends[0];
+  close(ends[0]);
+  fail("cannot start ", program, ": ", std::generic_category().message(error));
+}
+
 void check_not_cancelled(const std::stop_token& stop) {
   if (stop.stop_requested()) fail("reading was cancelled");
 }
 
 }  // namespace
 
+// Leads a process group, and kills it when its input ends. Only this process holds the other end of that pipe, so the
+// group goes with it however it ends, even by SIGKILL. Slurm sends a job's stop signals to the guard too.
+class Process::Guard {
+ public:
+  explicit Guard(const std::string& program) {
+    Ends ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_system("cannot start ", program);
+    std::swap(ends[0], ends[1]);
+    lifeline_ = spawn_linked(program, ends, [&] {
+      return spawn({"/bin/sh", "-c", "trap '' HUP INT TERM USR1; read line; kill -s KILL 0"}, {ends[1], -1, -1}, 0,
+                   group_);
+    });
+  }
+
+  // It is not reaped before, so the group's id cannot have gone to a stranger.
+  ~Guard() {
+    kill(-group_, SIGKILL);
+    TEMP_FAILURE_RETRY(waitpid(group_, nullptr, 0));
+    close(lifeline_);
+  }
+  Guard(const Guard&) = delete;
+  Guard& operator=(const Guard&) = delete;
+
+  pid_t group() const { return group_; }
+
+ private:
+  pid_t group_ = 0;
+  int lifeline_ = -1;
+};
+
 Process::Process(std::vector<std::string> arguments, Link link, double silent_seconds)
     : program_(arguments.at(0)), silent_seconds_(silent_seconds) {
-  std::array<int, 2> ends{};
-  // A socket can be written to without risking SIGPIPE; but only a pipe can be opened as /dev/stdout.
-  const int made = link == Link::kInputAndOutput ? socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data())
-                                                 : pipe2(ends.data(), O_CLOEXEC);
+  const bool has_input = link == Link::kInputAndOutput;
+  if (!has_input) guard_ = std::make_unique<Guard>(program_);
+  Ends ends{};
+  // Only a socket can be written to without waiting or SIGPIPE; but only a pipe can be opened as /dev/stdout.
+  const int made =
+      has_input ? socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) : pipe2(ends.data(), O_CLOEXEC);
   if (made != 0) fail_system("cannot start ", program_);
-  const int error = spawn(arguments, link, ends[1], child_);
-  close(ends[1]);
-  if (error != 0) {
-    close(ends[0]);
-    fail("cannot start ", program_, ": ", std::generic_category().message(error));
-  }
-  descriptor_ = ends[0];
+  const Streams streams{has_input ? ends[1] : -1, ends[1], link == Link::kOutputAndErrors ? ends[1] : STDERR_FILENO};
+  descriptor_ = spawn_linked(
+      program_, ends, [&] { return spawn(std::move(arguments), streams, guard_ ? guard_->group() : 0, child_); });
 }
 
 Process::~Process() {
+  guard_.reset();
   if (!status_) {
+    // It may lead a group by now, as `timeout` does.
     kill(-child_, SIGKILL);
+    kill(child_, SIGKILL);
     TEMP_FAILURE_RETRY(waitpid(child_, nullptr, 0));
   }
   close(descriptor_);
@@ -88,9 +140,14 @@ size_t Process::offer(std::string_view bytes) const {
 void Process::close_input() const { shutdown(descriptor_, SHUT_WR); }
 
 std::optional<int> Process::status() {
-  if (int raw = 0; !status_ && waitpid(child_, &raw, WNOHANG) != 0) {
-    status_ = WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw);
+  if (status_) return status_;
+  int raw = 0;
+  const pid_t ended = waitpid(child_, &raw, WNOHANG);
+  if (ended < 0) {
+    status_ = 1;  // It has been reaped, so its id must not be signalled.
+    fail_system("cannot learn whether ", program_, " succeeded");
   }
+  if (ended > 0) status_ = WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw);
   return status_;
 }
 

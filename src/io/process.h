@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cmath>
+#include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -10,7 +11,8 @@
 
 namespace diptych {
 
-// A child process, in a process group of its own so that a whole pipeline can be ended. Dropping it ends it.
+// A child process, in a process group of its own so that a whole pipeline can be ended. Dropping it ends the group, and
+// so does the death of this process, unless the child has an input whose end tells it of that.
 class Process {
  public:
   // What the child gets in place of its standard streams.
@@ -38,6 +40,9 @@ class Process {
   int wait(const std::stop_token& stop = {});
 
  private:
+  class Guard;
+
+  std::unique_ptr<Guard> guard_;
   std::string program_;
   double silent_seconds_;
   pid_t child_ = 0;

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "base/error.h"
+#include "base/secrets.h"
 #include "io/http.h"
 #include "io/process.h"
 
@@ -61,11 +62,12 @@ std::optional<fs::path> local_path(const std::string& address) {
 std::unique_ptr<ByteStream> open_stream(const std::string& address, const std::stop_token& stop) {
   if (const auto path = local_path(address)) return std::make_unique<FileStream>(*path);
   if (address.starts_with("pipe:")) return std::make_unique<PipeStream>(address.substr(5), stop);
+  const std::string shown = shown_address(address);
   if (!address.starts_with("http://") && !address.starts_with("https://")) {
-    fail("cannot read ", address, " directly. Fetch it with a command, such as 'pipe:aws s3 cp ", address, " -'.");
+    fail("cannot read ", shown, " directly. Fetch it with a command, such as 'pipe:aws s3 cp ", shown, " -'.");
   }
   auto response = std::make_unique<HttpResponse>(HttpRequest{.url = address}, stop);
-  if (response->status() != 200) fail("cannot read ", address, ": HTTP status ", response->status());
+  if (response->status() != 200) fail("cannot read ", shown, ": HTTP status ", response->status());
   return response;
 }
 

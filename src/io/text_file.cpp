@@ -1,81 +1,33 @@
 #include "io/text_file.h"
 
-#include <algorithm>
-#include <atomic>
+#include <iconv.h>
 
-#include "base/bytes.h"
-#include "base/error.h"
+#include <array>
+#include <cstdint>
+
 #include "base/lines.h"
-#include "base/log.h"
 #include "base/unicode.h"
 
 namespace diptych {
 namespace {
 
-// Western words have few accents in a row. Cyrillic, Greek and East Asian code pages have little else.
-constexpr int kLongestWesternRun = 3;
-// A folder may have a caption file for every image.
-constexpr int kMostWarnings = 3;
+using namespace std::string_view_literals;
 
-bool is_high(char byte) { return static_cast<unsigned char>(byte) >= 0x80; }
+constexpr const char* kUtf8 = "UTF-8";
+constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
-bool is_accent(char byte) { return static_cast<unsigned char>(byte) > 0xA0 && byte != '\xAB' && byte != '\xBB'; }
+// UTF-32LE's starts as UTF-16LE's does.
+constexpr std::array<std::pair<std::string_view, const char*>, 5> kMarks{{{kUtf8Mark, kUtf8},
+                                                                          {"\xFF\xFE\0\0"sv, "UTF-32LE"},
+                                                                          {"\0\0\xFE\xFF"sv, "UTF-32BE"},
+                                                                          {"\xFF\xFE", "UTF-16LE"},
+                                                                          {"\xFE\xFF", "UTF-16BE"}}};
 
-std::string from_utf16(std::string_view bytes, bool little_endian) {
-  ByteReader reader(bytes);
-  const auto next = [&] { return little_endian ? reader.read<char16_t>() : reader.read_big_endian<char16_t>(); };
-  std::string text;
-  while (!reader.rest().empty()) {
-    char32_t code = next();
-    if (code >= 0xD800 && code < 0xE000) {
-      const char32_t low = next();
-      if (code >= 0xDC00 || low < 0xDC00 || low >= 0xE000) fail("not valid UTF-16");
-      code = 0x10000 + ((code - 0xD800) << 10) + (low - 0xDC00);
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
-// Whether it is little-endian; empty if it is not UTF-16. Without a mark, the first characters must be Latin.
-std::optional<bool> utf16_order(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return bytes[0] == '\xFF';
-  if (bytes.size() < 4 || bytes.size() % 2 != 0 || (bytes[0] == 0) == (bytes[1] == 0)) return std::nullopt;
-  return bytes[bytes[1] == 0 ? 3 : 2] == 0 ? std::optional(bytes[1] == 0) : std::nullopt;
-}
-
-std::string from_western(std::string_view bytes) {
-  std::string text;
-  for (const char byte : bytes) append_utf8(text, from_windows_1252(byte));
-  return text;
-}
-
-bool could_be_western(std::string_view line) {
-  if (is_utf8(line)) return is_ascii(line);
-  return std::ranges::search_n(line, kLongestWesternRun + 1, true, {}, is_accent).empty();
-}
-
-// Empty if `bytes` are UTF-8 already.
-std::optional<std::string> recode_lines(std::string_view bytes, const fs::path& path) {
-  int64_t number = 0, first_stranger = 0;
-  std::string_view stranger;
-  bool is_western = true;
-  for (std::string_view rest = bytes; !rest.empty();) {
-    const std::string_view line = take_line(rest);
-    ++number;
-    if (line.find('\0') != std::string_view::npos)
-      fail(path.string(), " line ", number, " is not text. Save the file as CSV or text, in UTF-8.");
-    if (first_stranger == 0 && !is_utf8(line)) std::tie(first_stranger, stranger) = std::pair(number, line);
-    is_western = is_western && could_be_western(line);
-  }
-  if (first_stranger == 0) return std::nullopt;
-  if (!is_western) fail(path.string(), " line ", first_stranger, " is not UTF-8 text. Save the file as UTF-8.");
-  if (static std::atomic<int> warnings = 0; warnings++ < kMostWarnings) {
-    const size_t accent = std::ranges::find_if(stranger, is_high) - stranger.begin();
-    log::warning(path.string(), " is not UTF-8, and is read as Windows-1252. Line ", first_stranger,
-                 " then has: ", from_western(stranger.substr(accent - std::min<size_t>(accent, 20), 40)));
-  }
-  return from_western(bytes);
+std::unique_ptr<void, int (*)(iconv_t)> open_decoder(const std::string& encoding) {
+  iconv_t decoder = iconv_open(kUtf8, encoding.c_str());
+  if (reinterpret_cast<intptr_t>(decoder) == -1)
+    fail_usage("there is no encoding '", encoding, "'. `iconv -l` lists them, such as cp1252, latin1 and shift_jis.");
+  return {decoder, iconv_close};
 }
 
 MappedFile in_memory(std::string bytes) {
@@ -83,29 +35,59 @@ MappedFile in_memory(std::string bytes) {
   return {*owner, owner};
 }
 
-MappedFile as_utf8(MappedFile file, const fs::path& path) {
-  if (file.bytes.starts_with("PK\3\4") || file.bytes.starts_with("\xD0\xCF\x11\xE0"))
-    fail(path.string(), " is a workbook or an archive. Save the sheet as CSV.");
-  if (const std::optional<bool> little_endian = utf16_order(file.bytes))
-    file = in_memory(in_context(path.string(), [&] { return from_utf16(file.bytes, *little_endian); }));
-  while (file.bytes.starts_with("\xEF\xBB\xBF")) file.bytes.remove_prefix(3);
-  std::optional<std::string> recoded = recode_lines(file.bytes, path);
-  return recoded ? in_memory(std::move(*recoded)) : file;
+// It stops at the first bytes that mean nothing in `encoding`, and then ends with a byte that UTF-8 does not have.
+std::string decoded(std::string_view bytes, const std::string& encoding) {
+  const auto decoder = open_decoder(encoding);
+  std::string text;
+  char* in = const_cast<char*>(bytes.data());
+  size_t in_left = bytes.size();
+  for (bool is_flushed = false; !is_flushed;) {
+    std::array<char, 4096> buffer{};
+    char* out = buffer.data();
+    size_t out_left = buffer.size();
+    is_flushed = in_left == 0;  // Some decoders hold a letter back, in case an accent follows.
+    const bool has_failed =
+        iconv(decoder.get(), is_flushed ? nullptr : &in, &in_left, &out, &out_left) == SIZE_MAX && errno != E2BIG;
+    text.append(buffer.data(), out);
+    if (has_failed) return text + '\xFF';
+  }
+  return text;
 }
 
-MappedFile read_bytes(const fs::path& path) { return in_memory(read_file(path == "-" ? "/dev/stdin" : path)); }
+// Text with a zero byte is binary, or is UTF-16 without its mark.
+void check_lines(std::string_view text, const fs::path& path, const std::string& encoding) {
+  for (int64_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = take_line(text);
+    if (is_utf8(line) && line.find('\0') == std::string_view::npos) continue;
+    throw EncodingError(concat(path.string(), " line ", number, " is not ", encoding,
+                               " text. Save the file as UTF-8, or name its encoding, as in --encoding cp1252."));
+  }
+}
 
 }  // namespace
 
-std::string read_text_file(const fs::path& path) { return std::string(as_utf8(read_bytes(path), path).bytes); }
+void check_encoding(const std::string& encoding) { open_decoder(encoding); }
 
-MappedFile map_text_file(const fs::path& path) {
-  return as_utf8(path != "-" && is_file(path) ? map_file(path) : read_bytes(path), path);
+MappedFile map_text_file(const fs::path& path, const std::string& encoding) {
+  MappedFile file =
+      path != "-" && is_file(path) ? map_file(path) : in_memory(read_file(path == "-" ? "/dev/stdin" : path));
+  if (file.bytes.starts_with("PK\3\4") || file.bytes.starts_with("\xD0\xCF\x11\xE0"))
+    fail(path.string(), " is a workbook or an archive. Save the sheet as CSV.");
+  const auto* mark = std::ranges::find_if(kMarks, [&](const auto& one) { return file.bytes.starts_with(one.first); });
+  const std::string name = mark != kMarks.end() ? mark->second : encoding.empty() ? kUtf8 : encoding;
+  if (name != kUtf8) file = in_memory(decoded(file.bytes, name));
+  while (file.bytes.starts_with(kUtf8Mark)) file.bytes.remove_prefix(kUtf8Mark.size());
+  check_lines(file.bytes, path, name);
+  return file;
 }
 
-std::vector<std::string> read_lines(const fs::path& path) {
-  const std::string text = read_text_file(path);
-  const std::vector<std::string_view> lines = split_lines(text);
+std::string read_text_file(const fs::path& path, const std::string& encoding) {
+  return std::string(map_text_file(path, encoding).bytes);
+}
+
+std::vector<std::string> read_lines(const fs::path& path, const std::string& encoding) {
+  const MappedFile file = map_text_file(path, encoding);
+  const std::vector<std::string_view> lines = split_lines(file.bytes);
   return {lines.begin(), lines.end()};
 }
 

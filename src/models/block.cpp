@@ -6,6 +6,7 @@
 
 #include "ops/bias_gelu.h"
 #include "ops/dropped_attention.h"
+#include "ops/reductions.h"
 
 namespace diptych {
 namespace {
@@ -85,7 +86,7 @@ at::Tensor Block::backward(const at::Tensor& grad, const BlockLayout& layout, co
   const at::Tensor dnormed = attention_backward(dout, layout, saved, dcontext);
   for (const Linear* linear : {&proj_, &fc_, &out_proj_, &in_proj_}) linear->finish_grad();
   if (!layout.query_rows.defined()) return ln_1_.backward(dnormed, dmiddle, saved.norm_1);
-  return ln_1_.backward(dnormed, {}, saved.norm_1).index_add_(0, layout.query_rows, dmiddle);
+  return ops::add_rows(ln_1_.backward(dnormed, {}, saved.norm_1), layout.query_rows, dmiddle);
 }
 
 at::Tensor Block::activate(const at::Tensor& hidden, const Dropout& dropout) const {
@@ -124,10 +125,10 @@ at::Tensor Block::attention_backward(const at::Tensor& dout, const BlockLayout& 
     dcontext = ln_context_->backward(keys_and_values.backward(djoined, context.y), dcontext, context);
     return queries.backward(dq, x);
   }
-  if (layout.key_rows.defined()) djoined = x.new_zeros({x.size(0), 2 * width}).index_add_(0, layout.key_rows, djoined);
+  if (layout.key_rows.defined()) djoined = ops::add_rows(x.new_zeros({x.size(0), 2 * width}), layout.key_rows, djoined);
   const at::Tensor dx = keys_and_values.backward(djoined, x);
   const at::Tensor dqueried = queries.backward(dq, picked(x, layout.query_rows));
-  return layout.query_rows.defined() ? dx.index_add_(0, layout.query_rows, dqueried) : dx.add_(dqueried);
+  return layout.query_rows.defined() ? ops::add_rows(dx, layout.query_rows, dqueried) : dx.add_(dqueried);
 }
 
 }  // namespace diptych

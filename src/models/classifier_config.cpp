@@ -87,6 +87,7 @@ PreprocessConfig read_pretrained_cfg(Fields fields, const PreprocessConfig& defa
   for (const int side : {shape[1], shape[2]}) fields.dimension("input_size", side);
   PreprocessConfig config = parse_preprocess_config(known, {.width = shape[2], .height = shape[1]});
   config.resize_mode = from_name(kCropModeNames, fields.take<std::string>("crop_mode", "center"));
+  config.crop_rounds_down = fields.take(kCropRoundsDown, false);
   config.crop_fraction = fields.take("crop_pct", defaults.crop_fraction);
   if (config.crop_fraction < 0.1 || config.crop_fraction > 1) fail("pretrained_cfg.crop_pct must be from 0.1 to 1");
   return config;
@@ -178,6 +179,7 @@ Json classifier_json(const ClassifierConfig& config) {
                             {"interpolation", to_name(kInterpolationNames, pixels.interpolation)},
                             {"crop_mode", to_name(kCropModeNames, pixels.resize_mode)},
                             {"crop_pct", pixels.crop_fraction}};
+  if (pixels.crop_rounds_down) json["pretrained_cfg"][kCropRoundsDown] = true;
   return json;
 }
 

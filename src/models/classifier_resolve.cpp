@@ -74,6 +74,8 @@ Place find_model(const std::string& name, const std::string& cache_dir) {
   if (name.ends_with(".json")) {
     const Json json = read_json(name);
     if (!describes_classifier(json)) return {.is_clip = true};
+    if (std::optional<Repository> folder = Repository::around_config(name))
+      return {.name = name, .config = folder->classifier_config()};
     return {.name = name, .config = in_context(name, [&] { return parse_classifier_config(json, {}); })};
   }
   if (std::error_code ignored; name.find('/') != std::string::npos && fs::is_directory(name, ignored)) {
@@ -84,6 +86,7 @@ Place find_model(const std::string& name, const std::string& cache_dir) {
 }
 
 ResolvedClassifier from_image_tower(ModelRequest request) {
+  request.needs_text = false;
   request.image_size.reset();  // Which is changed afterwards.
   const ResolvedModel clip = resolve_model(request);
   const auto* tower = std::get_if<VitTowerConfig>(&clip.description.config.image);

@@ -229,15 +229,18 @@ PreprocessConfig parse_preprocess_config(const Json& preprocess_cfg, Size size) 
   config.interpolation = from_name(kInterpolationNames, fields.take<std::string>("interpolation", "bicubic"));
   config.resize_mode = from_name(kResizeModeNames, fields.take<std::string>("resize_mode", "shortest"));
   config.fill_color = static_cast<uint8_t>(std::clamp(fields.take("fill_color", 0), 0, 255));
+  config.crop_rounds_down = fields.take(kCropRoundsDown, false);
   return config;
 }
 
 Json preprocess_json(const PreprocessConfig& config) {
-  return {{"mean", config.mean},
-          {"std", config.std},
-          {"interpolation", to_name(kInterpolationNames, config.interpolation)},
-          {"resize_mode", to_name(kResizeModeNames, config.resize_mode)},
-          {"fill_color", config.fill_color}};
+  Json json{{"mean", config.mean},
+            {"std", config.std},
+            {"interpolation", to_name(kInterpolationNames, config.interpolation)},
+            {"resize_mode", to_name(kResizeModeNames, config.resize_mode)},
+            {"fill_color", config.fill_color}};
+  if (config.crop_rounds_down) json[kCropRoundsDown] = true;
+  return json;
 }
 
 }  // namespace diptych

@@ -126,6 +126,9 @@ constexpr const char* kIsClassifier =
 // Reads open_clip's `model_cfg`. A key that is unknown, or that asks for something not built, fails by name.
 ClipConfig parse_clip_config(const Json& model_cfg);
 
+// diptych's own key of `preprocess_cfg` and of timm's `pretrained_cfg`, for a model that came from Transformers.
+constexpr const char* kCropRoundsDown = "crop_rounds_down";
+
 // Reads open_clip's `preprocess_cfg` over the defaults. The size always comes from the model.
 PreprocessConfig parse_preprocess_config(const Json& preprocess_cfg, Size size);
 Json preprocess_json(const PreprocessConfig& config);

@@ -11,6 +11,7 @@ Tokenizer make_tokenizer(const ModelDescription& description) {
     auto pieces = std::make_shared<SentencePieces>(*description.tokenizer_files, config.cleaning);
     if (pieces->highest_id() >= config.text.vocab_size)
       fail("its ids go up to ", pieces->highest_id(), ", and text_cfg.vocab_size is ", config.text.vocab_size);
+    if (description.checks_tokenizer) pieces->check_is_followed(config.text.vocab_size);
     return Tokenizer(config.text.context_length, std::move(pieces));
   });
 }
@@ -42,6 +43,7 @@ const Value* own_entry(const Value& checkpoint) {
     fail("it has format version ", version, ", and this program reads up to ", kCheckpointVersion,
          ". Upgrade diptych.");
   }
+  if (version < kClipCheckpointVersion) fail("it has format version ", version, ", which no release has written");
   return entry;
 }
 

@@ -28,6 +28,7 @@ struct ModelDescription {
   ClipConfig config;  // `model_cfg`, parsed.
   PreprocessConfig preprocess;
   std::shared_ptr<const TokenizerFiles> tokenizer_files;  // If the config names a tokenizer, and it was fetched.
+  bool checks_tokenizer = false;                          // It is new from a folder, and texts will be encoded.
   std::optional<StartingWeights> start;
 };
 

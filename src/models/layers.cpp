@@ -4,6 +4,7 @@
 #include "ops/autograd.h"
 #include "ops/bias_gelu.h"
 #include "ops/matmul.h"
+#include "ops/reductions.h"
 
 namespace diptych {
 
@@ -59,7 +60,7 @@ at::Tensor look_up(Parameter& table, std::span<const int32_t> rows) {
   at::Tensor found = table.value().view(shape).index_select(0, index);
   if (table.is_locked()) return found;
   return ops::with_backward(found, {}, [&table, index, shape](const at::Tensor& grad) {
-    table.grad().view(shape).index_add_(0, index, grad);
+    ops::add_rows(table.grad().view(shape), index, grad);
     table.finish_grad();
     return at::Tensor();
   });

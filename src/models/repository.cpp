@@ -2,15 +2,20 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "models/classifier_config.h"
 #include "models/transformers_config.h"
+#include "models/transformers_processor.h"
+#include "text/clip_tokenizer_files.h"
+#include "text/tokenizer.h"
 
 namespace diptych {
 namespace {
 
 constexpr std::array kConfigNames{"open_clip_config.json", "config.json"};
+constexpr const char* kAdapterFile = "adapter_config.json";
 
 // In open_clip's order of preference.
 constexpr std::array kWeightNames{"open_clip_model.safetensors", "open_clip_pytorch_model.safetensors",
@@ -19,15 +24,17 @@ constexpr std::array kWeightNames{"open_clip_model.safetensors", "open_clip_pyto
                                   "pytorch_model.bin",           "pytorch_model.bin.index.json",
                                   "pytorch_model.pth",           "model.pth"};
 
+const std::string& plain_name(const std::string& name) {
+  if (name.find('/') != std::string::npos || name.starts_with('.')) fail("'", name, "' is not a plain file name");
+  return name;
+}
+
 // The files that a large Transformers model is divided into.
 std::set<std::string> parts_in_index(const fs::path& path) {
   const Json index = read_json(path);
   return in_context(path.string(), [&] {
     std::set<std::string> parts;
-    for (const Json& part : index.at("weight_map")) {
-      const std::string& name = *parts.insert(part.get<std::string>()).first;
-      if (name.find('/') != std::string::npos || name.starts_with('.')) fail("'", name, "' is not a plain file name");
-    }
+    for (const Json& part : index.at("weight_map")) parts.insert(plain_name(part.get<std::string>()));
     return parts;
   });
 }
@@ -36,7 +43,8 @@ std::vector<fs::path> files_with_weight_endings(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const fs::path ending = entry.path().extension();
-    if (ending == ".safetensors" || ending == ".bin" || ending == ".pth" || ending == ".pt") files.push_back(entry);
+    if (ending == ".safetensors" || ending == ".bin" || ending == ".pth" || ending == ".pt" || ending == ".ckpt")
+      files.push_back(entry);
   }
   return files;
 }
@@ -52,8 +60,9 @@ StoredConfig read_config_file(const fs::path& path) {
   const Json json = read_json(path);
   return in_context(path.string(), [&]() -> StoredConfig {
     if (describes_classifier(json)) fail(kIsClassifier);
+    if (json.contains("model_type")) check_transformers_config(json);
     if (json.contains("model_type") && json.at("model_type") == "siglip")
-      return {model_cfg_from_siglip(json), preprocess_cfg_from_transformers(siglip_processor_defaults())};
+      return {model_cfg_from_siglip(json), preprocess_cfg_from_transformers(Json::object(), json)};
     if (json.contains("model_type")) return {.model_cfg = model_cfg_from_transformers(json)};
     if (!json.contains("model_cfg")) return {.model_cfg = json};
     return {.model_cfg = json.at("model_cfg"), .preprocess_cfg = json.value("preprocess_cfg", Json::object())};
@@ -67,31 +76,112 @@ Repository::Repository(const fs::path& folder) : name_(folder.string()) {
 Repository::Repository(const std::string& hub_id, const fs::path& cache_dir)
     : name_(hub_id), hub_(std::in_place, hub_id, cache_dir) {}
 
-StoredConfig Repository::config() {
-  if (const auto path = find(kConfigNames[0])) return read_config_file(*path);
-  const auto path = find(kConfigNames[1]);
+std::optional<Repository> Repository::around_config(const fs::path& file) {
+  if (file.filename() != kConfigNames[1] || !is_file(file) || !read_json(file).contains("model_type"))
+    return std::nullopt;
+  Repository folder(fs::absolute(file).parent_path());
+  folder.ignores_open_clip_ = true;
+  return folder;
+}
+
+StoredConfig Repository::config(bool with_processor) {
+  const std::optional<fs::path> path = find_config();
   if (!path) fail_missing(join(kConfigNames, " or "));
   StoredConfig config = read_config_file(*path);
-  if (const auto processor = find("preprocessor_config.json")) {
-    Json json = config.preprocess_cfg.empty() ? Json::object() : siglip_processor_defaults();
-    json.merge_patch(read_json(*processor));
-    config.preprocess_cfg = in_context(processor->string(), [&] { return preprocess_cfg_from_transformers(json); });
-  }
+  const Json json = read_json(*path);
+  if (!json.contains("model_type")) return config;
+  if (json["model_type"] == "clip") clip_model_config_ = json;
+  if (const std::optional<Processor> processor = with_processor ? find_processor() : std::nullopt)
+    config.preprocess_cfg =
+        in_context(processor->file, [&] { return preprocess_cfg_from_transformers(processor->settings, json); });
   return config;
 }
 
 std::optional<ClassifierConfig> Repository::classifier_config() {
-  const std::optional<fs::path> path = find(kConfigNames[0]) ? std::nullopt : find(kConfigNames[1]);
+  const std::optional<fs::path> path = find_config();
   const Json config = path ? read_json(*path) : Json();
   if (!describes_classifier(config)) return std::nullopt;
-  const auto processor = config.contains("model_type") ? find("preprocessor_config.json") : std::nullopt;
-  return in_context(name_, [&] { return parse_classifier_config(config, processor ? read_json(*processor) : Json()); });
+  const std::optional<Processor> processor = config.contains("model_type") ? find_processor() : std::nullopt;
+  return in_context(name_, [&] { return parse_classifier_config(config, processor ? processor->settings : Json()); });
+}
+
+std::optional<fs::path> Repository::find_config() {
+  if (auto path = ignores_open_clip_ ? std::nullopt : find(kConfigNames[0])) return path;
+  enter_wrapped_model();
+  if (find(kAdapterFile)) {
+    fail(name_, " has ", kAdapterFile,
+         ", and adapters are not applied. Merge it into the model with PEFT's merge_and_unload, and save that.");
+  }
+  return find(kConfigNames[1]);
+}
+
+// sentence-transformers lists the modules that it runs in turn. The first is the model, and may have a folder.
+bool Repository::enter_wrapped_model() {
+  const std::optional<fs::path> list = std::exchange(has_entered_, true) ? std::nullopt : find("modules.json");
+  if (!list) return false;
+  if (const std::optional<fs::path> path = find("config_sentence_transformers.json")) {
+    const Json settings = read_json(*path);
+    for (const char* key : {"default_prompt_name", "truncate_dim"}) {
+      if (!settings.value(key, Json()).is_null()) fail(path->string(), ": ", key, " is not supported");
+    }
+  }
+  const Json modules = read_json(*list);
+  in_context(list->string(), [&] {
+    for (size_t i = 0; i < modules.size(); ++i) {
+      const auto type = modules.at(i).at("type").get<std::string>();
+      const bool is_known =
+          i == 0 ? type.ends_with(".CLIPModel") || type.ends_with(".Transformer") : type.ends_with(".Normalize");
+      if (!is_known || !type.starts_with("sentence_transformers.")) fail("the module ", type, " is not supported");
+    }
+    const auto folder = modules.at(0).at("path").get<std::string>();
+    if (!folder.empty()) subfolder_ = plain_name(folder) + "/";
+  });
+  return !subfolder_.empty();
+}
+
+// Transformers 5 writes the first file, and prefers it.
+std::optional<Repository::Processor> Repository::find_processor() {
+  if (const std::optional<fs::path> path = find("processor_config.json")) {
+    const Json settings = read_json(*path);
+    if (settings.contains("image_processor")) return Processor{path->string(), settings["image_processor"]};
+  }
+  const char* name = "preprocessor_config.json";
+  if (const std::optional<fs::path> path = find(name)) return Processor{path->string(), read_json(*path)};
+  if (hub_ && !hub_->is_known_absent(subfolder_ + name)) fail_missing(name);
+  return std::nullopt;
+}
+
+void Repository::check_clip_tokenizer() {
+  if (clip_model_config_.is_null()) return;
+  // Transformers takes the highest id for 2, which old configs have, and otherwise the first of this one.
+  const Json end = tower_settings(clip_model_config_, "text_config", {{"eos_token_id", 2}})["eos_token_id"];
+  in_context(concat("the tokenizer of ", name_, " is not CLIP's own, so only its images can be embedded"), [&] {
+    check_is_clip_tokenizer([&](const std::string& name) {
+      const std::optional<fs::path> path = find(name);
+      return path ? std::optional(read_file(*path)) : std::nullopt;
+    });
+    if (end != 2 && end != Tokenizer::kEndOfText) fail("config.json has eos_token_id = ", end.dump());
+  });
+}
+
+// Before Transformers kept added tokens in the settings, it kept them and the special ones in two files, which win.
+std::string Repository::with_older_files(const std::string& settings) {
+  const Json given = in_context(name_ + ": " + SentencePieces::kSettingsFile, [&] { return parse_json(settings); });
+  if (given.contains("added_tokens_decoder")) return settings;
+  Json merged = given;
+  if (const std::optional<fs::path> path = find("special_tokens_map.json")) merged.update(read_json(*path));
+  if (const std::optional<fs::path> path = find("added_tokens.json")) {
+    const Json ids = read_json(*path);
+    for (const auto& token : ids.items())
+      merged["added_tokens_decoder"][token.value().dump()] = {{"content", token.key()}};
+  }
+  return merged == given ? settings : merged.dump(2) + "\n";
 }
 
 TokenizerFiles Repository::tokenizer_files() {
   const std::optional<fs::path> path = find(SentencePieces::kSettingsFile);
   if (!path) fail_missing(SentencePieces::kSettingsFile);
-  const std::string settings = read_file(*path);
+  const std::string settings = with_older_files(read_file(*path));
   const std::vector<std::string> names = in_context(name_, [&] { return SentencePieces::vocabulary_files(settings); });
   for (const std::string& name : names) {
     if (const auto found = find(name)) return {{SentencePieces::kSettingsFile, settings}, {name, read_file(*found)}};
@@ -112,7 +202,9 @@ std::vector<fs::path> Repository::weight_files() {
     }
     return files;
   }
-  std::vector<fs::path> others = hub_ ? std::vector<fs::path>() : files_with_weight_endings(name_);
+  if (enter_wrapped_model()) return weight_files();
+  std::vector<fs::path> others =
+      hub_ ? std::vector<fs::path>() : files_with_weight_endings(fs::path(name_) / subfolder_);
   if (others.size() > 1) fail(name_, " holds several weight files. Choose one with --pretrained.");
   if (others.empty()) fail_missing(concat("weights, such as ", kWeightNames[0], ","));
   return others;
@@ -124,9 +216,10 @@ bool Repository::is_weight_file(const fs::path& file) {
 }
 
 std::optional<fs::path> Repository::find(const std::string& filename) {
-  if (hub_) return hub_->fetch(filename);
-  fs::path path = fs::path(name_) / filename;
-  if (!fs::exists(path)) return std::nullopt;
+  if (hub_) return hub_->fetch(subfolder_ + filename);
+  fs::path path = fs::path(name_) / subfolder_ / filename;
+  if (!fs::exists(fs::symlink_status(path))) return std::nullopt;
+  if (!is_file(path)) fail(path.string(), " is not a regular file, or is a link to nothing");
   return path;
 }
 

@@ -13,6 +13,7 @@ struct ModelRequest {
   std::string model;       // A catalogue name, a config .json, local-dir:PATH or hf-hub:REPO.
   std::string pretrained;  // A tag, a file or a folder. Enough alone if it describes itself.
   std::string cache_dir;
+  bool needs_text = true;  // If not, a tokenizer that cannot be followed does no harm.
 
   // These change the config.
   bool force_quick_gelu = false;

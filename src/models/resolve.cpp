@@ -1,9 +1,11 @@
 #include "models/resolve.h"
 
 #include <cmath>
+#include <span>
 
 #include "base/log.h"
 #include "base/suggest.h"
+#include "formats/saved_weights.h"
 #include "formats/tensor_file.h"
 #include "models/catalogue.h"
 #include "models/repository.h"
@@ -33,7 +35,10 @@ class Resolver {
  public:
   Resolver(const ModelRequest& request, const std::optional<fs::path>& checkpoint)
       : request_(request), name_(request.model), is_resumed_(checkpoint) {
-    if (!request.model.empty()) read_model(request.model);
+    // A run goes on with the pixels that it had, whatever its model's folder says by now.
+    const bool has_record =
+        checkpoint && read_tensor_file(*checkpoint, Verify::kAllButTensors).find("diptych") != nullptr;
+    if (!request.model.empty()) read_model(request.model, /*with_processor=*/!has_record);
     if (checkpoint && read_own_record(*checkpoint)) {
       weights_ = *checkpoint;
       return;
@@ -63,7 +68,12 @@ class Resolver {
 
   ModelDescription with_tokenizer() {
     ModelDescription model = description();
-    if (model.config.tokenizer.empty()) return model;
+    if (model.config.tokenizer.empty()) {
+      for (Repository& folder : request_.needs_text ? std::span(folders_) : std::span<Repository>())
+        folder.check_clip_tokenizer();
+      return model;
+    }
+    model.checks_tokenizer = request_.needs_text && !tokenizer_files_;
     if (!tokenizer_files_) tokenizer_files_ = std::make_shared<TokenizerFiles>(fetch_tokenizer(model.config.tokenizer));
     model.tokenizer_files = tokenizer_files_;
     return model;
@@ -91,11 +101,13 @@ class Resolver {
   }
 
  private:
-  void read_model(const std::string& model) {
+  void read_model(const std::string& model, bool with_processor) {
     if (model.starts_with("hf-hub:")) {
-      config_ = repository_.emplace(model.substr(7), request_.cache_dir).config();
+      config_ = repository_.emplace(model.substr(7), request_.cache_dir).config(with_processor);
     } else if (model.starts_with("local-dir:")) {
-      config_ = repository_.emplace(model.substr(10)).config();
+      config_ = repository_.emplace(model.substr(10)).config(with_processor);
+    } else if ((home_ = Repository::around_config(model))) {
+      config_ = home_->config(with_processor);
     } else if (model.ends_with(".json")) {
       config_ = read_config_file(model);
       // Any other config may lie beside a tokenizer that is not its own.
@@ -104,11 +116,12 @@ class Resolver {
       if (names_own || fs::path(model).filename() == "open_clip_config.json")
         home_.emplace(fs::absolute(model).parent_path());
     } else if (model.find('/') != std::string::npos && fs::is_directory(model)) {
-      config_ = repository_.emplace(model).config();
+      config_ = repository_.emplace(model).config(with_processor);
     } else {
       config_ = {.model_cfg = catalogue_config(model)};
     }
     if (repository_) home_ = repository_;
+    if (home_) folders_.push_back(*home_);
   }
 
   void read_pretrained(const std::string& pretrained) {
@@ -121,8 +134,9 @@ class Resolver {
     } else if (fs::exists(pretrained)) {
       weights_ = pretrained;
       const fs::path folder = fs::absolute(pretrained).parent_path();
-      if (!read_own_record(pretrained) && Repository::is_weight_file(pretrained))
-        take_folder(Repository(folder), folder.string());
+      if (read_own_record(pretrained)) return;
+      if (Repository::is_weight_file(pretrained)) take_folder(Repository(folder), folder.string());
+      take_activation_of_module(pretrained);
     } else {
       const std::vector<std::string> tags = tags_of(request_.model);
       fail("cannot find the weights '", pretrained, "': there is no such file",
@@ -133,12 +147,19 @@ class Resolver {
     }
   }
 
+  // OpenAI's archives say nothing of themselves but the classes of their parts.
+  void take_activation_of_module(const std::string& file) {
+    const Value content = read_tensor_file(file, Verify::kAllButTensors);
+    if (in_context(file, [&] { return has_module_of_class(content, "QuickGELU"); })) take_activation(true, file);
+  }
+
   bool read_own_record(const fs::path& file) {
     const Value content = read_tensor_file(file, Verify::kAllButTensors);
     const auto own = in_context(file.string(), [&] { return description_in_checkpoint(content); });
     if (!own) return false;
     if (name_.empty()) name_ = own->name;
     take_config({own->model_cfg, preprocess_json(own->preprocess)}, file.string());
+    folders_.clear();
     tokenizer_files_ = own->tokenizer_files;
     start_ = own->start;
     return true;
@@ -146,6 +167,7 @@ class Resolver {
 
   void take_folder(Repository folder, const std::string& name) {
     take_config(folder.config(), name);
+    folders_.push_back(folder);
     if (!home_ || folder.is_folder_with_tokenizer()) home_ = std::move(folder);
   }
 
@@ -204,6 +226,7 @@ class Resolver {
   std::shared_ptr<const TokenizerFiles> tokenizer_files_;  // A checkpoint's own.
   std::optional<StartingWeights> start_;                   // Likewise.
   std::optional<Repository> home_;                         // Where a tokenizer may lie.
+  std::vector<Repository> folders_;                        // That have given a config.
   std::optional<Repository> repository_;
   std::optional<fs::path> weights_;  // Wins over the repository's.
 };

@@ -4,19 +4,10 @@
 
 #include "base/error.h"
 #include "models/config.h"
+#include "models/transformers_processor.h"
 
 namespace diptych {
 namespace {
-
-// A saved config leaves out what equals the defaults; old ones keep part of it under `<key>_dict`.
-Json tower_settings(const Json& config, const std::string& key, const Json& defaults) {
-  Json settings{{"num_hidden_layers", 12}, {"hidden_act", "quick_gelu"}, {"layer_norm_eps", 1e-5}};
-  settings.update(defaults);
-  for (const Json& given : {config.value(key, Json()), config.value(key + "_dict", Json())}) {
-    if (given.is_object()) settings.update(given);
-  }
-  return settings;
-}
 
 Json transformer_cfg(const Json& tower) {
   const double ratio = mlp_ratio(tower.at("hidden_size").get<double>(), tower.at("intermediate_size").get<double>());
@@ -34,24 +25,28 @@ Json text_cfg(const Json& tower) {
   return config;
 }
 
-// From 224, {"shortest_edge": 224} or {"height": 224, "width": 224}.
-std::pair<Json, Json> height_and_width(const Json& size) {
-  if (!size.is_object()) return {size, size};
-  const Json edge = size.value("shortest_edge", Json());
-  return {size.value("height", edge), size.value("width", edge)};
-}
-
-// timm's `crop_pct`, for a processor that resizes to more than its square crop. That then resizes to just the crop.
-double take_crop_fraction(Json& processor) {
-  if (processor["do_center_crop"] != true || !processor["crop_size"].is_object()) return 1;
-  const auto [height, width] = height_and_width(processor["size"]);
-  const auto [crop_height, crop_width] = height_and_width(processor["crop_size"]);
-  if (!height.is_number() || height != width || crop_height != crop_width || height <= crop_height) return 1;
-  for (Json& side : processor["size"]) side = crop_height;
-  return crop_height.get<double>() / (height.get<double>() + 0.5);  // The size is rounded down from this again.
-}
-
 }  // namespace
+
+Json tower_settings(const Json& config, const std::string& key, const Json& defaults) {
+  Json settings{{"num_hidden_layers", 12}, {"hidden_act", "quick_gelu"}, {"layer_norm_eps", 1e-5}};
+  settings.update(defaults);
+  const Json old = config.value(key + "_dict", Json());
+  if (const Json given = old.is_object() ? old : config.value(key, Json()); given.is_object()) settings.update(given);
+  return settings;
+}
+
+void check_transformers_config(const Json& config) {
+  for (const char* key : {"quantization_config", "transformers_weights"}) {
+    if (!config.value(key, Json()).empty()) fail(key, " is not supported");
+  }
+  const Json classes = config.value("auto_map", Json());
+  for (const auto& entry : classes.items()) {
+    if (entry.key().starts_with("AutoModel")) fail("auto_map names code of the model's own, which is never run");
+  }
+  const Json problem = config.value("problem_type", Json());
+  if (!problem.is_null() && problem != "single_label_classification")
+    fail("problem_type = ", problem.dump(), " is not supported");
+}
 
 Json model_cfg_from_transformers(const Json& config) {
   if (config.at("model_type") != "clip")
@@ -121,23 +116,16 @@ Json model_cfg_from_siglip(const Json& config) {
           {"text_cfg", own_text}};
 }
 
-Json siglip_processor_defaults() {
-  return {
-      {"size", {{"height", 224}, {"width", 224}}}, {"do_center_crop", false}, {"image_mean", 0.5}, {"image_std", 0.5}};
-}
-
 Json timm_config_from_transformers(const Json& config, const Json& preprocessor_config) {
   Json vit{{"hidden_size", 768}, {"intermediate_size", 3072}, {"num_attention_heads", 12}, {"num_hidden_layers", 12},
            {"image_size", 224},  {"patch_size", 16},          {"hidden_act", "gelu"},      {"layer_norm_eps", 1e-12},
            {"qkv_bias", true},   {"num_channels", 3},         {"id2label", Json::object()}};
+  check_transformers_config(config);
   vit.update(config);
-  Json processor{
-      {"size", vit["image_size"]}, {"resample", 2}, {"do_center_crop", false}, {"image_mean", 0.5}, {"image_std", 0.5}};
-  if (preprocessor_config.is_object()) processor.update(preprocessor_config);
-  if (processor["size"].is_number()) processor["size"] = {{"height", processor["size"]}, {"width", processor["size"]}};
-  const double crop_fraction = take_crop_fraction(processor);
-  Json pixels = preprocess_cfg_from_transformers(processor);
-  pixels.update({{"crop_mode", pixels["resize_mode"] == "squash" ? "squash" : "center"}, {"crop_pct", crop_fraction}});
+  Json pixels =
+      preprocess_cfg_from_transformers(preprocessor_config.is_object() ? preprocessor_config : Json::object(), config);
+  pixels.update({{"crop_mode", pixels["resize_mode"] == "squash" ? "squash" : "center"},
+                 {"crop_pct", pixels.value("crop_pct", 1.0)}});
 
   Json names = Json::array();
   for (size_t i = 0; i < vit["id2label"].size(); ++i) names.push_back(vit["id2label"].at(std::to_string(i)));
@@ -156,35 +144,6 @@ Json timm_config_from_transformers(const Json& config, const Json& preprocessor_
             {"act_layer", vit["hidden_act"]},
             {"norm_eps", vit["layer_norm_eps"]}}},
           {"pretrained_cfg", pixels}};
-}
-
-Json preprocess_cfg_from_transformers(const Json& preprocessor_config) {
-  constexpr int kPillowBilinear = 2;
-  constexpr int kPillowBicubic = 3;
-  const auto setting = [&](const char* key, const Json& fallback) {
-    const Json value = preprocessor_config.value(key, Json());
-    return value.is_null() ? fallback : value;
-  };
-  const auto require = [&](bool holds, const char* key) {
-    if (!holds) fail(key, " = ", setting(key, nullptr).dump(), " is not supported");
-  };
-  const Json resample = setting("resample", kPillowBicubic);
-  require(resample == kPillowBilinear || resample == kPillowBicubic, "resample");
-  require(setting("do_resize", true) == true, "do_resize");
-  require(setting("do_rescale", true) == true, "do_rescale");
-
-  // The resize must arrive at the size of the crop.
-  const Json size = setting("size", 224);
-  const bool squash = size.contains("height");
-  const bool crops = setting("do_center_crop", true) == true;
-  require(crops || squash, "do_center_crop");
-  require(!crops || height_and_width(size) == height_and_width(setting("crop_size", 224)), "size");
-
-  const bool normalizes = setting("do_normalize", true) == true;
-  return {{"interpolation", resample == kPillowBilinear ? "bilinear" : "bicubic"},
-          {"resize_mode", squash ? "squash" : "shortest"},
-          {"mean", normalizes ? setting("image_mean", nullptr) : Json(0)},
-          {"std", normalizes ? setting("image_std", nullptr) : Json(1)}};
 }
 
 }  // namespace diptych

@@ -5,10 +5,14 @@
 // The settings of a Hugging Face CLIPModel or SiglipModel in open_clip's terms, and those of its ViT in timm's.
 namespace diptych {
 
+// Fails on a key that makes Transformers run something other than the plain model.
+void check_transformers_config(const Json& config);
+
+// A saved config leaves out what equals the `defaults`. Where an old one has `<key>_dict`, only that counts.
+Json tower_settings(const Json& config, const std::string& key, const Json& defaults);
+
 Json model_cfg_from_transformers(const Json& config);
 Json model_cfg_from_siglip(const Json& config);
-Json siglip_processor_defaults();
 Json timm_config_from_transformers(const Json& config, const Json& preprocessor_config);
-Json preprocess_cfg_from_transformers(const Json& preprocessor_config);
 
 }  // namespace diptych

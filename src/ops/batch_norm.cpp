@@ -86,8 +86,7 @@ at::Tensor plain::batch_norm(const at::Tensor& x, const at::Tensor& mean, const 
 at::Tensor plain::batch_norm_sums(const at::Tensor& dy, const std::optional<at::Tensor>& y, const at::Tensor& x,
                                   const at::Tensor& mean, const at::Tensor& variance, double eps,
                                   const std::optional<at::Tensor>& row_scales) {
-  at::Tensor passed = dy;
-  if (y) at::threshold_backward_out(passed, dy, *y, 0);
+  if (y) dy.copy_(at::threshold_backward(dy, *y, 0));  // Ascend runs the `out` form on the CPU.
   // Some devices read the first form of the moments and some the second. Gamma's value plays no part.
   const at::Tensor rstd = variance.add(eps).rsqrt_();
   auto [dx, dgamma, dbeta] = at::native_batch_norm_backward(scaled(dy, row_scales), x, rstd, mean, variance, mean, rstd,

@@ -19,10 +19,20 @@ void define(torch::Library& library, const char* schema) {
 template <auto& kPlain>
 inline std::atomic<bool> is_replaced = false;
 
+// Why its plain form has failed too, if it has. Only a model that uses the operator is stopped by that.
+template <auto& kPlain>
+inline std::atomic<const char*> fault_of = nullptr;
+
+// Throws that fault, unless the call is on the CPU.
+void refuse_faulty(const char* fault, const at::Tensor& argument);
+
 // Calls the operator whose plain form is `kPlain`, on whichever device holds the arguments.
 template <auto& kPlain, class... Arguments>
 auto dispatch(const char* name, const Arguments&... arguments) {
-  if (is_replaced<kPlain>) return kPlain(arguments...);
+  if (is_replaced<kPlain>) {
+    if (const char* fault = fault_of<kPlain>) refuse_faulty(fault, std::get<0>(std::tie(arguments...)));
+    return kPlain(arguments...);
+  }
   static const auto handle =
       c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<std::remove_reference_t<decltype(kPlain)>>();
   return handle.call(arguments...);

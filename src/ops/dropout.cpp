@@ -18,12 +18,12 @@ at::Tensor dropout(const at::Tensor& x, const Mask& mask) {
 }
 
 at::Tensor plain::dropout(const at::Tensor& x, const at::Tensor& keys, int64_t salt, int64_t threshold, double scale) {
-  constexpr int64_t kWord = UINT32_MAX;
+  constexpr int64_t kWord = UINT32_MAX;  // Ascend has `>>`, and runs bitwise_right_shift on the CPU.
   const at::Tensor hash = at::arange(x.size(1), keys.options()).add(keys.unsqueeze(1)).bitwise_and_(kWord);
   hash.bitwise_xor_(salt);
-  hash.bitwise_xor_(hash.bitwise_right_shift(16)).mul_(int64_t{kernels::kDropoutFactor1}).bitwise_and_(kWord);
-  hash.bitwise_xor_(hash.bitwise_right_shift(15)).mul_(int64_t{kernels::kDropoutFactor2}).bitwise_and_(kWord);
-  hash.bitwise_xor_(hash.bitwise_right_shift(15));
+  hash.bitwise_xor_(hash.__rshift__(16)).mul_(int64_t{kernels::kDropoutFactor1}).bitwise_and_(kWord);
+  hash.bitwise_xor_(hash.__rshift__(15)).mul_(int64_t{kernels::kDropoutFactor2}).bitwise_and_(kWord);
+  hash.bitwise_xor_(hash.__rshift__(15));
   return x.mul(scale).masked_fill_(hash.lt(threshold), 0);
 }
 

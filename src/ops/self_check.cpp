@@ -4,10 +4,12 @@
 #include <ATen/core/grad_mode.h>
 #include <c10/core/DeviceGuard.h>
 
+#include <deque>
 #include <mutex>
 #include <set>
 
 #include "base/log.h"
+#include "ops/dispatch.h"
 #include "ops/npu/vendor.h"
 
 namespace diptych::ops {
@@ -38,6 +40,15 @@ std::optional<double> compare(const char* pass, const std::vector<at::Tensor>& r
   return worst;
 }
 
+std::string place_of(const Runtime& runtime) {
+  return concat(runtime.device, " in ", to_name(kPrecisionNames, runtime.precision));
+}
+
+std::string failure_of(const std::string& what, const Runtime& runtime, const std::string& fault) {
+  return concat(what, " fails on ", place_of(runtime), ": ", fault,
+                ". Try another --precision; `diptych doctor` checks each.");
+}
+
 }  // namespace
 
 Finding check(const Trial& trial, const Runtime& runtime, Depth depth) {
@@ -60,25 +71,37 @@ Finding check(const Trial& trial, const Runtime& runtime, Depth depth) {
 }
 
 bool is_fused(const Trial& trial, c10::Device device) {
+  if (trial.replace == nullptr) return false;
   npu::use_vendor_operators();
   return c10::Dispatcher::singleton()
       .findSchemaOrThrow(concat("diptych::", trial.name).c_str(), "")
       .hasKernelForDispatchKey(c10::TensorOptions(device).computeDispatchKey());
 }
 
+void refuse_faulty(const char* fault, const at::Tensor& argument) {
+  if (!argument.is_cpu()) fail(fault);
+}
+
+void require(const Trial& trial, const Runtime& runtime) {
+  const std::string fault = runtime.device.is_cpu() ? "" : check(trial, runtime, Depth::kQuick).fault;
+  if (!fault.empty()) fail(failure_of(trial.name, runtime, fault));
+}
+
 void check_accelerator(const Runtime& runtime) {
   static std::mutex mutex;
   static std::set<std::string> passed;
-  const std::string place = concat(runtime.device, " in ", to_name(kPrecisionNames, runtime.precision));
+  static std::deque<std::string> faults;
+  const std::string place = place_of(runtime);
   const std::scoped_lock lock(mutex);
   if (runtime.device.is_cpu() || passed.contains(place)) return;
   for (const Trial& trial : trials()) {
     const std::string fault = check(trial, runtime, Depth::kQuick).fault;
     if (fault.empty()) continue;
-    trial.replace();
+    trial.replace(nullptr);
     if (const std::string plain = check(trial, runtime, Depth::kQuick).fault; !plain.empty()) {
-      fail("even the plain form of ", trial.name, " fails on ", place, ": ", plain,
-           ". Try another --precision; `diptych doctor` checks each.");
+      trial.replace(
+          faults.emplace_back(failure_of(concat("even the plain form of ", trial.name), runtime, plain)).c_str());
+      continue;
     }
     log::own_warning("The fused ", trial.name, " fails its check on ", place,
                      ", so its plain form takes its place, which is slower: ", fault);

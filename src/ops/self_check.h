@@ -18,7 +18,10 @@ Finding check(const Trial& trial, const Runtime& runtime, Depth depth);
 bool is_fused(const Trial& trial, c10::Device device);
 
 // To be called before an accelerator's first use at a precision; later calls return at once. An operator that fails
-// the quick check is replaced by its plain form, with a warning. Fails if that is wrong too.
+// the quick check is replaced by its plain form, with a warning. If that is wrong too, its first use fails.
 void check_accelerator(const Runtime& runtime);
+
+// For what has no other form: fails unless it passes the quick check, or the device is the CPU.
+void require(const Trial& trial, const Runtime& runtime);
 
 }  // namespace diptych::ops

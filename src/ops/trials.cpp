@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/stack.h>
 
 #include <cmath>
 
@@ -16,6 +17,7 @@
 #include "ops/dropout.h"
 #include "ops/frozen_linear.h"
 #include "ops/matmul.h"
+#include "ops/reductions.h"
 #include "ops/sgd.h"
 #include "ops/to_patches.h"
 
@@ -226,8 +228,37 @@ void try_sgd(TrialRun& run) {
   }
 }
 
+// Some rows are named many times, as the commonest tokens are, and some never.
+void try_add_rows(TrialRun& run) {
+  for (const Shape& shape : run.cases<Shape>(1, {{300, 64}, {5, 21}, {9000, 8}})) {
+    std::vector<int64_t> places(shape[0]);
+    for (int64_t i = 0; i < shape[0]; ++i) places[i] = i * i % 17;
+    const at::Tensor table = run.wide({20, shape[1]});
+    add_rows(table, to_device(places, table.device()), run.wide(shape));
+    run.forward.push_back(table);
+  }
+}
+
+// The check for overflow rests on one NaN or infinity showing, wherever it lies.
+void try_largest_magnitude(TrialRun& run) {
+  for (const int64_t size : run.cases<int64_t>(1, {70'001, 3, 3'000'000})) {
+    const at::Tensor values = run.wide(size);
+    run.forward.push_back(largest_magnitude(values));
+    std::vector<at::Tensor> seen;
+    for (const int64_t place : {int64_t{0}, size / 2, size - 1}) {
+      for (const float odd : {NAN, INFINITY, -INFINITY}) {
+        const at::Tensor spoilt = values.clone();
+        spoilt.narrow(0, place, 1).fill_(odd);
+        seen.push_back(largest_magnitude(spoilt).isfinite().logical_not());
+      }
+    }
+    run.forward.push_back(at::stack(seen).to(values.scalar_type()));
+  }
+}
+
 template <auto&... kPlain>
-void replace() {
+void replace(const char* fault) {
+  ((fault_of<kPlain> = fault), ...);
   ((is_replaced<kPlain> = true), ...);
 }
 
@@ -257,7 +288,7 @@ at::Tensor TrialRun::bytes(at::IntArrayRef shape) {
 
 // An operator comes after those that its plain form calls.
 std::span<const Trial> trials() {
-  static constexpr std::array<Trial, 12> kTrials{{
+  static constexpr std::array<Trial, 14> kTrials{{
       {"add_layer_norm", try_add_layer_norm, replace<plain::add_layer_norm, plain::add_layer_norm_backward>},
       {"bias_gelu", try_bias_gelu, replace<plain::bias_gelu, plain::bias_gelu_backward>},
       {"attention", try_attention, replace<plain::attention, plain::attention_backward>},
@@ -271,6 +302,8 @@ std::span<const Trial> trials() {
       {"adamw", try_adamw, replace<plain::adamw>},
       {"lamb_direction", try_lamb_direction, replace<plain::lamb_direction>},
       {"sgd", try_sgd, replace<plain::sgd>},
+      {"add_rows", try_add_rows, replace<plain::add_rows>},
+      {"largest_magnitude", try_largest_magnitude, replace<plain::largest_magnitude>},
   }};
   return kTrials;
 }

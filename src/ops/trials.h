@@ -45,7 +45,9 @@ class TrialRun {
 struct Trial {
   const char* name;  // In the dispatcher, of the forward operator.
   void (*run)(TrialRun&);
-  void (*replace)();  // Puts the plain forms in the place of the pair, for good.
+  // Puts the plain forms in the place of the pair, for good. With a `fault`, any use of them fails with that message.
+  // Null for what is not an operator.
+  void (*replace)(const char* fault) = nullptr;
 };
 
 std::span<const Trial> trials();

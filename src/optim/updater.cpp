@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "device/transfer.h"
+#include "ops/reductions.h"
 
 namespace diptych {
 
@@ -20,7 +21,7 @@ Updater::Updater(ParameterStore& store, const UpdateRule& options, std::optional
 
 // The loss and the gradients are the same on every rank, and so is what is decided from them.
 void Updater::update(const at::Tensor& loss, double lr) {
-  const at::Tensor size = max_norm_ ? store_.grad_norm() : largest_magnitude(store_.flat_grads());
+  const at::Tensor size = max_norm_ ? store_.grad_norm() : ops::largest_magnitude(store_.flat_grads());
   records_.push_back(at::stack({loss, size, loss_scale()}));
   const at::Tensor has_loss = loss.isfinite();
   const at::Tensor is_taken = has_loss.logical_and(size.isfinite());
@@ -43,11 +44,6 @@ std::vector<Updater::Outcome> Updater::take_outcomes() {
                                              : Outcome::kGradientNotFinite);
   }
   return outcomes;
-}
-
-at::Tensor largest_magnitude(const at::Tensor& values) {
-  const auto [least, most] = values.aminmax();  // Both are NaN if any value is.
-  return most.maximum(least.neg());
 }
 
 }  // namespace diptych

@@ -38,7 +38,4 @@ class Updater {
   std::vector<at::Tensor> records_;  // For each update: the loss, the gradient's size, and the loss scale.
 };
 
-// Finite only if every value is. It takes one pass, and makes no tensor of results.
-at::Tensor largest_magnitude(const at::Tensor& values);
-
 }  // namespace diptych

@@ -8,6 +8,7 @@
 
 #include "api/embedder.h"
 #include "cli/commands.h"
+#include "device/runtime.h"
 #include "dist/backends.h"
 
 PYBIND11_DECLARE_HOLDER_TYPE(T, c10::intrusive_ptr<T>, true)
@@ -27,6 +28,15 @@ std::shared_ptr<c10d::Backend> make_backend_in_python(const BackendRequest& requ
     return {held.get(), [held](c10d::Backend* /*same*/) {}};  // Python shuts it down.
   } catch (const py::error_already_set& error) {
     fail("PyTorch cannot make a process group on ", request.device, ": ", std::string(py::str(error.value())));
+  }
+}
+
+bool ask_python(const char* function, c10::Device device) {
+  const py::gil_scoped_acquire gil;
+  try {
+    return py::bool_(py::module_::import("diptych._devices").attr(function)(device.str()));
+  } catch (const py::error_already_set& error) {
+    fail("PyTorch cannot set up ", device, ": ", std::string(py::str(error.value())));
   }
 }
 
@@ -86,6 +96,8 @@ void translate(std::exception_ptr error) {
 PYBIND11_MODULE(_native, module) {
   using Released = py::call_guard<py::gil_scoped_release>;
   add_backend_maker(make_backend_in_python);
+  set_plugin_hooks({.has_bf16 = [](c10::Device device) { return ask_python("has_bf16", device); },
+                    .use_true_fp32 = [](c10::Device device) { ask_python("use_true_fp32", device); }});
   py::register_local_exception_translator(translate);
   module.def("run_program", run_program, Released());
   module.def("load", load, Released());

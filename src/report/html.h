@@ -10,6 +10,9 @@ namespace diptych::report {
 // Text that is safe between tags and in a quoted attribute. Bytes that are not UTF-8 become U+FFFD in the browser.
 std::string escaped(std::string_view text);
 
+// Fails if something other than such a page is at `path`, which `flag` named.
+void check_page_replaceable(const fs::path& path, std::string_view flag);
+
 // Writes one page that loads nothing and runs nothing. `title` is text, and `body` is HTML.
 void write_page(const fs::path& path, std::string_view title, std::string_view body);
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/lines.h"
+#include "base/secrets.h"
 #include "io/file.h"
 
 namespace diptych::report {
@@ -76,7 +77,8 @@ bool add_flag(RunLog& run, std::string_view line) {
   const size_t colon = line.find(':');
   if (colon == kNone || colon == 0 || line.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != colon)
     return false;
-  run.flags[std::string(line.substr(0, colon))] = trim(line.substr(colon + 1));
+  run.flags[std::string(line.substr(0, colon))] =
+      shown_address(trim(line.substr(colon + 1)));  // open_clip hides nothing.
   return true;
 }
 
@@ -102,13 +104,14 @@ RunLog parse_run_log(std::string_view text) {
 
 RunLog read_run_log(const std::string& path) {
   const fs::path file = fs::is_directory(path) ? fs::path(path) / "out.log" : fs::path(path);
+  if (file != path && is_special_file(file)) fail(file.string(), " is not a regular file");
   RunLog run = parse_run_log(read_file(file));
   if (run.loss.empty() && run.evaluations.empty())
     fail(file.string(), " has no training steps and no evaluations. Name the folder of a run, or its log.");
   const bool is_in_run = file.filename() == "out.log";
   const fs::path folder = fs::absolute(file).lexically_normal().parent_path();
   run.name = (is_in_run ? folder : file).filename();
-  if (const fs::path flags = folder / "params.txt"; is_in_run && fs::exists(flags)) {
+  if (const fs::path flags = folder / "params.txt"; is_in_run && is_file(flags)) {
     const std::string text = read_file(flags);
     for (const std::string_view line : split_lines(text)) add_flag(run, line);
   }

@@ -112,6 +112,7 @@ Rows flag_rows(const Runs& runs) {
 }  // namespace
 
 void write_runs_page(const fs::path& output, const std::vector<std::string>& paths) {
+  check_page_replaceable(output, "--output");
   Runs runs;
   std::vector<std::string> names;
   names.reserve(paths.size());

@@ -42,7 +42,8 @@ SentencePieces::SentencePieces(const TokenizerFiles& files, const Cleaning& clea
   if (name == names.end()) fail("there is none of ", join(names));
   in_context(*name, [&] {
     const std::string& bytes = files.at(*name);
-    const auto status = processor_->LoadFromSerializedProto(name->ends_with(".json") ? to_sentencepiece(bytes) : bytes);
+    const auto status =
+        processor_->LoadFromSerializedProto(name->ends_with(".json") ? to_sentencepiece(bytes, added_tokens_) : bytes);
     if (!status.ok()) fail("it is not a SentencePiece model: ", status.message());
   });
 
@@ -55,6 +56,10 @@ SentencePieces::SentencePieces(const TokenizerFiles& files, const Cleaning& clea
       if (processor_->IdToPiece(id) != piece) fail("its ", key, " '", piece, "' is not in the vocabulary");
       return id;
     };
+    const Json added = settings.value("added_tokens_decoder", Json::object());
+    for (const auto& token : added.items())
+      added_tokens_[parse_int(token.key()).value_or(0)] = token.value().at("content").get<std::string>();
+    truncates_left_ = settings.value("truncation_side", Json()) == "left";
     end_id_ = id_of("eos_token");
     padding_id_ = id_of("pad_token");
     const std::string kind = class_in(settings);
@@ -70,6 +75,13 @@ int32_t SentencePieces::highest_id() const {
   int32_t id = processor_->GetPieceSize() - 1;
   while (id > 0 && processor_->IsControl(id)) --id;
   return std::max({id, end_id_, padding_id_});
+}
+
+void SentencePieces::check_is_followed(int64_t rows) const {
+  if (truncates_left_) fail("truncation_side = \"left\" is not built yet");
+  const auto added = added_tokens_.lower_bound(processor_->GetPieceSize());
+  if (added != added_tokens_.end() && added->first < rows)
+    fail("it has the added token '", added->second, "', and those are not built yet");
 }
 
 std::vector<int32_t> SentencePieces::encode(std::string_view caption) const {

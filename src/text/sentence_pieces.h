@@ -32,6 +32,9 @@ class SentencePieces {
   SentencePieces(const SentencePieces&) = delete;
   SentencePieces& operator=(const SentencePieces&) = delete;
 
+  // Fails if the files ask for other ids than `encode` gives, for a model with that many `rows` of tokens.
+  void check_is_followed(int64_t rows) const;
+
   // Without the end token.
   std::vector<int32_t> encode(std::string_view caption) const;
 
@@ -44,6 +47,8 @@ class SentencePieces {
   Cleaning cleaning_;
   int32_t end_id_ = 0;
   int32_t padding_id_ = 0;
+  std::map<int64_t, std::string> added_tokens_;
+  bool truncates_left_ = false;
 };
 
 }  // namespace diptych

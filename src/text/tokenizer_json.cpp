@@ -77,13 +77,15 @@ std::string character_map(const UnorderedJson& normalizer) {
 
 }  // namespace
 
-std::string to_sentencepiece(std::string_view tokenizer_json) {
+std::string to_sentencepiece(std::string_view tokenizer_json, std::map<int64_t, std::string>& added) {
   const UnorderedJson tokenizer = parse_unordered_json(tokenizer_json);
   const UnorderedJson& model = tokenizer.at("model");
   const bool is_unigram = model.at("type") == "Unigram";
   if (!is_unigram && model.at("type") != "BPE") fail("a ", model.at("type").dump(), " model is not built yet");
   std::vector<Piece> pieces = pieces_of(model.at("vocab"));
   mark_types(pieces, tokenizer);
+  for (const UnorderedJson& token : tokenizer.at("added_tokens"))
+    added[token.at("id").get<int64_t>()] = token.at("content").get<std::string>();
   std::string proto;
   for (const Piece& piece : pieces) {
     proto += bytes_field(

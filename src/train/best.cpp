@@ -49,11 +49,11 @@ std::string choose_metric(const TrainOptions& options) {
   return options.best_metric;
 }
 
-std::optional<Score> score_of(const Json& metrics, const TrainOptions& options) {
+std::optional<Score> score_of(const Json& metrics, const TrainOptions& options, int64_t data) {
   const std::string& key = options.best_metric;
   if (!metrics.contains(key) || !std::isfinite(metrics[key].get<double>())) return std::nullopt;
   const std::string batch = key == "clip_val_loss" ? concat(" at batch ", options.loader.batch_size) : "";
-  return Score{key + batch, metrics[key].get<double>()};
+  return Score{key + batch, metrics[key].get<double>(), data};
 }
 
 bool beats_best(const Score& score, const CheckpointFolder& folder) {
@@ -63,7 +63,14 @@ bool beats_best(const Score& score, const CheckpointFolder& folder) {
     folder.set_aside({folder.best()}, concat("best.pt was not chosen by ", score.measure));
     return true;
   }
-  if (lower_is_better(score.measure) ? score.value < best->value : score.value > best->value) return true;
+  if (best->data && best->data != score.data) {
+    folder.set_aside({folder.best()}, "best.pt was chosen on other data");
+    return true;
+  }
+  if (lower_is_better(score.measure) ? score.value < best->value : score.value > best->value) {
+    if (!best->data) folder.set_aside({folder.best()}, "best.pt may have been chosen on other data");
+    return true;
+  }
   log::info("best.pt stays, with a ", best->measure, " of ", best->value);
   return false;
 }

@@ -9,10 +9,11 @@ namespace diptych {
 // The key that --keep-best names, or the default for "auto". Fails unless the run's evaluations will have it.
 std::string choose_metric(const TrainOptions& options);
 
-// Empty if this evaluation does not have that key.
-std::optional<Score> score_of(const Json& metrics, const TrainOptions& options);
+// Empty if this evaluation does not have that key. `data` is the digest of what it was made on.
+std::optional<Score> score_of(const Json& metrics, const TrainOptions& options, int64_t data);
 
-// Whether `score` is to replace the folder's best.pt. One that was scored in another way is moved out of the way.
+// Whether `score` is to replace the folder's best.pt. One that was scored in another way, or on other data, is moved
+// aside. So is one that loses and does not say what its data was.
 bool beats_best(const Score& score, const CheckpointFolder& folder);
 
 }  // namespace diptych

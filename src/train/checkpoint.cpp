@@ -1,5 +1,6 @@
 #include "train/checkpoint.h"
 
+#include "base/bytes.h"
 #include "device/transfer.h"
 #include "formats/tensor_file.h"
 #include "models/description.h"
@@ -23,7 +24,6 @@ std::vector<int64_t> counts_at(const Value& dict, const char* key) {
   return counts;
 }
 
-// The first lane has the keys of version 1, which had no other.
 Value::Dict store_data(const TrainingState& state) {
   const RunPosition& position = state.position;
   const auto& [deal, lanes] = position.data;
@@ -42,18 +42,56 @@ Value::Dict store_data(const TrainingState& state) {
           {"bad_samples", position.bad_in_run}};
 }
 
-void parse_version_2(const Value& own, TrainingState& state) {
-  const Value& data = own.at("data");
+void parse_data(const Value& data, TrainingState& state) {
   RunPosition& position = state.position;
+  state.seed = data.at("seed").as<int64_t>();
+  state.epoch_samples = count_at(data, "epoch_samples");
+  position.samples = count_at(data, "samples");
+  position.data.lanes = {{.window = count_at(data, "window"), .offset = count_at(data, "offset")}};
   const std::vector<int64_t> others = counts_at(data, "other_lanes");
   for (size_t i = 1; i < others.size(); i += 2) position.data.lanes.push_back({others[i - 1], others[i]});
   position.data.deal = {std::ssize(position.data.lanes), count_at(data, "pass"), counts_at(data, "shards_read")};
   position.bad_in_epoch = count_at(data, "bad_in_epoch");
   position.bad_in_run = count_at(data, "bad_samples");
+}
+
+// Where the loss was not recorded, the optimizer tells: only the sigmoid gives the logit bias a gradient. That and the
+// logit scale are the only scalars.
+bool has_trained_its_logit_bias(const Value& optimizer) {
+  const Value* moments = optimizer.find("state");
+  if (moments == nullptr) return false;
+  const auto is_moving_scalar = [](const Value::Entry& tensor) {
+    const Value* moment = tensor.value.find("exp_avg");
+    if (moment == nullptr) moment = tensor.value.find("momentum_buffer");
+    return moment != nullptr && moment->is<HostTensor>() && moment->as<HostTensor>().shape.empty() &&
+           ByteReader(moment->as<HostTensor>().bytes).read<float>() != 0;
+  };
+  return std::ranges::count_if(moments->as<Value::Dict>(), is_moving_scalar) > 1;
+}
+
+void parse_own_entry(const Value& own, TrainingState& state) {
+  parse_data(own.at("data"), state);
+  state.step = count_at(own, "step");
+  state.precision = from_name(kPrecisionNames, own.at("precision").as<std::string>());
   state.run_id = own.at("run_id").as<std::string>();
   if (own.at("results_before").is<int64_t>()) state.results_before = count_at(own, "results_before");
-  if (const Value* score = own.find("score"))
-    state.score = {score->at("measure").as<std::string>(), score->at("value").number()};
+  if (const Value* score = own.find("score")) {
+    const Value* data = score->find("data");
+    state.score = {score->at("measure").as<std::string>(), score->at("value").number(),
+                   data != nullptr ? std::optional(data->as<int64_t>()) : std::nullopt};
+  }
+  if (const Value* schedule = own.find("schedule")) {
+    state.settings.lr = schedule->at("lr").number();
+    state.settings.warmup_steps = count_at(*schedule, "warmup");
+  }
+  const Value* loss = own.find("loss");
+  state.settings.sigmoid_loss =
+      loss != nullptr ? loss->as<std::string>() == "sigmoid" : has_trained_its_logit_bias(state.optimizer);
+  if (const Value* data = own.find("training_data")) {
+    Fingerprint& fingerprint = state.training_data.emplace(Fingerprint{data->at("digest").as<int64_t>()});
+    for (const Value& probe : data->at("probes").as<Value::List>().items)
+      fingerprint.probes.push_back(probe.as<int64_t>());
+  }
 }
 
 TrainingState parse(const Value& checkpoint) {
@@ -64,16 +102,7 @@ TrainingState parse(const Value& checkpoint) {
     state.run_id = name->as<std::string>();
   if (const Value* optimizer = checkpoint.find("optimizer")) state.optimizer = *optimizer;
   if (const Value* scaler = checkpoint.find("scaler")) state.scaler = *scaler;
-  if (const Value* own = own_entry(checkpoint)) {
-    const Value& data = own->at("data");
-    state.position.samples = count_at(data, "samples");
-    state.position.data.lanes = {{.window = count_at(data, "window"), .offset = count_at(data, "offset")}};
-    state.step = count_at(*own, "step");
-    state.epoch_samples = count_at(data, "epoch_samples");
-    state.seed = data.at("seed").as<int64_t>();
-    state.precision = from_name(kPrecisionNames, own->at("precision").as<std::string>());
-    if (count_at(*own, "format_version") >= 2) parse_version_2(*own, state);
-  }
+  if (const Value* own = own_entry(checkpoint)) parse_own_entry(*own, state);
   return state;
 }
 
@@ -95,7 +124,14 @@ Value make_checkpoint(const std::string& run_name, const ParameterStore& paramet
   description.push_back({"run_id", state.run_id});
   description.push_back({"results_before", state.results_before ? Value(*state.results_before) : Value()});
   if (const auto& score = state.score)
-    description.push_back({"score", Value::Dict{{"measure", score->measure}, {"value", score->value}}});
+    description.push_back(
+        {"score",
+         Value::Dict{{"measure", score->measure}, {"value", score->value}, {"data", score->data.value_or(0)}}});
+  description.push_back({"schedule", Value::Dict{{"lr", state.settings.lr.value_or(0)},
+                                                 {"warmup", state.settings.warmup_steps.value_or(0)}}});
+  if (const auto& data = state.training_data)
+    description.push_back(
+        {"training_data", Value::Dict{{"digest", data->digest}, {"probes", store_counts(data->probes)}}});
 
   Value::Dict checkpoint{{"epoch", state.position.epoch},
                          {"name", run_name},

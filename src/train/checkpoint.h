@@ -26,6 +26,14 @@ struct RunPosition {
 struct Score {
   std::string measure;
   double value;
+  std::optional<int64_t> data;  // The digest of what it was measured on.
+};
+
+// What a resume keeps unless a flag says otherwise.
+struct RunSettings {
+  std::optional<double> lr;
+  std::optional<int64_t> warmup_steps;
+  std::optional<bool> sigmoid_loss;
 };
 
 // All of a checkpoint but the model.
@@ -35,6 +43,8 @@ struct TrainingState {
   int64_t epoch_samples = 0;
   std::optional<int64_t> seed;
   std::optional<Precision> precision;
+  RunSettings settings;
+  std::optional<Fingerprint> training_data;
   std::string run_id;                     // The name that the run began under.
   std::optional<int64_t> results_before;  // The lines of results.jsonl, if an evaluation was still to add one.
   std::optional<Score> score;

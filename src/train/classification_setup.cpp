@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "data/lists.h"
+#include "losses/trials.h"
 #include "train/classification_task.h"
 #include "train/settings.h"
 #include "train/setup.h"
@@ -10,8 +11,10 @@ namespace diptych {
 namespace {
 
 // The model keeps its head if the data's classes are among its own, and no others are asked for.
-void choose_classes(ResolvedClassifier& model, const Strings& found, const ClassifyOptions& options, bool resumes) {
-  const Strings listed = options.class_names.empty() ? Strings() : read_class_names(options.class_names, found.size());
+void choose_classes(ResolvedClassifier& model, const Strings& found, const ClassifyOptions& options,
+                    const std::string& encoding, bool resumes) {
+  const Strings listed =
+      options.class_names.empty() ? Strings() : read_class_names(options.class_names, found.size(), encoding);
   const Strings& names = listed.empty() ? found : listed;
   Classes& own = model.config.classes;
   const bool count_fits = options.classes.value_or(listed.empty() ? own.count : std::ssize(listed)) == own.count;
@@ -44,7 +47,8 @@ class ClassificationSetup : public Setup {
     const ClassifierConfig& config = resolved_.config;
     check_model_flags();
     if (data) {
-      choose_classes(resolved_, data->class_names(), options.classify, checkpoint.has_value());
+      choose_classes(resolved_, data->class_names(), options.classify, options.data.table.encoding,
+                     checkpoint.has_value());
       source_ = data->open(config.classes, config.preprocess.size);
       if (const Strings& names = data->class_names(); !names.empty()) {
         log::info("The data has ", names.size(), " of the model's ", config.classes.count,
@@ -65,10 +69,16 @@ class ClassificationSetup : public Setup {
     return classifier_json(resolved_.config).dump(-1, ' ', false, Json::error_handler_t::replace);
   }
   bool has_weights() const override { return has_weights_; }
+  std::vector<fs::path> weight_files() const override {
+    if (!has_weights_) return {};
+    return {resolved_.weights_name};
+  }
   Source* training_data() const override { return source_.get(); }
+  const Source& data_behind(const std::string& /*metric*/) const override { return validator_->images(); }
 
   ParameterStore& load(const Runtime& runtime) override {
     model_ = load_classifier(resolved_, runtime, source_ ? std::optional(options_.seed) : std::nullopt);
+    if (source_) check_loss(Loss::kCrossEntropy, runtime);
     resolved_.weights.clear();  // Unmaps the file.
     model_->set_recompute(options_.grad_checkpointing);
     if (options_.sync_statistics && is_resnet()) model_->sync_statistics(group_);

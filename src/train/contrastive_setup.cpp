@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "base/log.h"
+#include "losses/trials.h"
 #include "models/weights.h"
 #include "train/contrastive_task.h"
 #include "train/settings.h"
@@ -19,6 +22,7 @@ class ContrastiveSetup : public Setup {
     check_model_flags();
     if (options.contrastive.has_teacher()) find_teacher();
     if (checkpoint) return;
+    if (!has_weights() && takes_sigmoid_loss(config().init_logit_bias.has_value())) start_scale_as_siglip();
     resolved_.description.start.reset();
     if (has_weights())
       resolved_.description.start = {resolved_.source, fingerprint_of(resolved_.weight_files),
@@ -32,6 +36,16 @@ class ContrastiveSetup : public Setup {
   }
   bool has_weights() const override { return !resolved_.weight_files.empty(); }
   Source* training_data() const override { return source_.get(); }
+  const Source& data_behind(const std::string& metric) const override { return evaluator_.data_behind(metric); }
+
+  std::vector<fs::path> weight_files() const override {
+    std::vector<fs::path> files = resolved_.weight_files;
+    if (resolved_teacher_) std::ranges::copy(resolved_teacher_->weight_files, std::back_inserter(files));
+    return files;
+  }
+
+  // open_clip goes by the name, which for its own models differs from the architecture only in coca_base.
+  bool is_vit_clip() const override { return !config().has_batch_norm() && model_name() != "coca_base"; }
 
   ParameterStore& load(const Runtime& runtime) override {
     model_ = load_clip(resolved_, runtime, options_.seed);
@@ -39,10 +53,12 @@ class ContrastiveSetup : public Setup {
     if (options_.sync_statistics) model_->sync_statistics(group_);
     lock_towers(*model_, options_.contrastive.locks);
     if (resolved_teacher_) teacher_ = load_clip(*resolved_teacher_, runtime);
-    if (source_ && model_->logit_bias() != nullptr && !options_.model.sigmoid_loss)
-      log::warning(model_name(),
-                   " has the logit bias of SigLIP's loss, and is trained with CLIP's. Add --siglip for its own.");
+    if (source_) choose_loss(runtime);
     return model_->parameters();
+  }
+
+  void record_choices(std::map<std::string, std::string>& params) const override {
+    if (sigmoid_loss_) params["siglip"] = "True";
   }
 
   Json evaluate(int64_t epoch) override { return evaluator_.everything(*model_, epoch); }
@@ -53,7 +69,7 @@ class ContrastiveSetup : public Setup {
 
   std::unique_ptr<Task> make_task() override {
     const ContrastiveOptions& given = options_.contrastive;
-    const Objective objective{.sigmoid = options_.model.sigmoid_loss,
+    const Objective objective{.sigmoid = sigmoid_loss_,
                               .contrastive_weight = config().decoder ? given.contrastive_weight : 1,
                               .caption_weight = given.caption_weight,
                               .teacher = teacher_.get(),
@@ -64,6 +80,26 @@ class ContrastiveSetup : public Setup {
 
  private:
   const ClipConfig& config() const { return resolved_.description.config; }
+
+  bool takes_sigmoid_loss(bool has_logit_bias) const {
+    return has_logit_bias && !options_.contrastive.has_teacher() && options_.contrastive.sigmoid_loss.value_or(true);
+  }
+
+  void start_scale_as_siglip() {
+    ModelDescription& model = resolved_.description;
+    if (model.model_cfg.contains("init_logit_scale")) return;
+    model.model_cfg["init_logit_scale"] = model.config.init_logit_scale = std::log(kSigmoidScale);
+  }
+
+  // Bare weights show their logit bias only as they are loaded.
+  void choose_loss(const Runtime& runtime) {
+    const bool has_bias = model_->logit_bias() != nullptr;
+    sigmoid_loss_ = takes_sigmoid_loss(has_bias);
+    if (sigmoid_loss_ && !options_.model.sigmoid_loss)
+      log::info(model_name(), " has a logit bias, and trains with SigLIP's loss. --no-siglip gives CLIP's.");
+    if (has_bias && !sigmoid_loss_) log::info(model_name(), " has a logit bias, which CLIP's loss leaves as it is");
+    check_loss(sigmoid_loss_ ? Loss::kSigmoid : Loss::kSoftmax, runtime);
+  }
 
   void check_model_flags() const {
     const ContrastiveOptions &given = options_.contrastive, defaults;
@@ -105,6 +141,7 @@ class ContrastiveSetup : public Setup {
   std::optional<ResolvedModel> resolved_teacher_;
   std::unique_ptr<Clip> model_;
   std::unique_ptr<Clip> teacher_;
+  bool sigmoid_loss_ = false;
 };
 
 }  // namespace

@@ -138,6 +138,12 @@ void ContrastiveTask::after_update() {
   buffers_.end_step();
 }
 
+Value::Dict ContrastiveTask::describe() const {
+  Value::Dict entry = describe_in_checkpoint(model_.description());
+  entry.emplace_back("loss", objective_.sigmoid ? "sigmoid" : "softmax");
+  return entry;
+}
+
 bool ContrastiveTask::has_evaluation(int64_t epoch, bool is_last) const {
   return (evaluator_.has_zero_shot() && is_due(frequency_.zero_shot, epoch, is_last)) ||
          (evaluator_.has_pairs() && is_due(frequency_.validation, epoch, is_last));

@@ -31,7 +31,7 @@ class ContrastiveTask : public Task {
   void abandon_step() override { buffers_.undo_step(); }
   bool has_evaluation(int64_t epoch, bool is_last) const override;
   Json evaluate(int64_t epoch, bool is_last) override;
-  Value::Dict describe() const override { return describe_in_checkpoint(model_.description()); }
+  Value::Dict describe() const override;
 
  private:
   struct Pair {

@@ -14,6 +14,7 @@ struct TrainingData {
   const Source& source;
   Feeding feeding;
   EpochShape epoch;
+  Fingerprint fingerprint;
 };
 
 // This rank's batches for the rest of an epoch. Before each step, or each part of one, the ranks exchange a few

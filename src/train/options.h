@@ -32,6 +32,7 @@ struct ClassifyOptions {
 };
 
 struct ContrastiveOptions {
+  std::optional<bool> sigmoid_loss;  // If empty: for a model with a logit bias, and no teacher.
   Locks locks;
   bool freeze_statistics = false;  // Of a locked image tower's BatchNorm.
   double contrastive_weight = 1;   // CoCa's two.
@@ -57,6 +58,7 @@ struct ScheduleOptions {
   int64_t updates_per_step = 1;  // They share a rate and a log line.
   int64_t warmup = 10000;
   std::optional<double> warmup_fraction;  // Of the run, in the place of that.
+  bool is_warmup_chosen = false;          // By a flag.
   Decay decay = Decay::kCosine;
   std::optional<int64_t> cooldown_epochs;
   double cooldown_end = 0;

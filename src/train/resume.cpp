@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "data/fingerprint.h"
 #include "io/s3.h"
 #include "models/classifier_resolve.h"
 
@@ -69,6 +70,21 @@ ResumeFile find_resume_file(const RunOptions& options) {
     log::warning("There is no checkpoint in ", folder.path().string(), ", so this run starts from the beginning");
   }
   return found;
+}
+
+void check_same_data(const TrainingState& resumed, const Fingerprint& data) {
+  const std::optional<Fingerprint>& before = resumed.training_data;
+  if (resumed.position.samples == 0 || !before || before->digest == data.digest) return;
+  if (have_nothing_in_common(*before, data)) {
+    fail(
+        "it stopped in mid-epoch on other data. Give that --train-data to finish the epoch, resume a checkpoint from "
+        "an "
+        "epoch's end, or start from this one with --pretrained.");
+  }
+  log::warning(
+      "The checkpoint stopped in mid-epoch, and ",
+      before->probes.empty() || data.probes.empty() ? "its data had other addresses" : "the data has changed since",
+      ". The rest of this epoch may repeat or miss some samples.");
 }
 
 }  // namespace diptych

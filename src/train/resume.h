@@ -1,5 +1,6 @@
 #pragma once
 
+#include "train/checkpoint.h"
 #include "train/checkpoint_folder.h"
 
 namespace diptych {
@@ -13,5 +14,9 @@ struct ResumeFile {
 };
 
 ResumeFile find_resume_file(const RunOptions& options);
+
+// A place in mid-epoch means nothing in other data. Fails if `data` is plainly other than the checkpoint's, and warns
+// if it has only changed, or may have.
+void check_same_data(const TrainingState& resumed, const Fingerprint& data);
 
 }  // namespace diptych

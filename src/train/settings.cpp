@@ -176,12 +176,41 @@ void remark_on_batch_norm(const TrainOptions& options, bool has_batch_norm, int6
                sharing < ranks ? ". --use-bn-sync shares them among the ranks." : "");
 }
 
-UpdateRule update_rule(const TrainOptions& options, const std::string& model_name) {
+void keep_settings(const TrainingState& resumed, TrainOptions& options) {
+  if (!resumed.optimizer.is<Value::Dict>()) return;  // Bare weights start a run.
+  const RunSettings& had = resumed.settings;
+  if (!options.runtime.precision) options.runtime.precision = resumed.precision;
+  options.runtime.prefers_fp16 = resumed.scaler.is<Value::Dict>();
+  // open_clip does not record its loss, and there it is the softmax unless --siglip is given.
+  if (!options.contrastive.sigmoid_loss) options.contrastive.sigmoid_loss = had.sigmoid_loss.value_or(false);
+  if (!options.optimizer.lr) options.optimizer.lr = had.lr;
+  if (!options.schedule.is_warmup_chosen) options.schedule.warmup = had.warmup_steps.value_or(options.schedule.warmup);
+  const Value* groups = resumed.optimizer.find("param_groups");
+  if (groups == nullptr || !groups->is<Value::List>() || groups->as<Value::List>().items.empty()) return;
+  const Value& group = groups->as<Value::List>().items[0];
+  const Value *betas = group.find("betas"), *eps = group.find("eps");
+  if (betas == nullptr || eps == nullptr || betas->as<Value::List>().items.size() != 2) return;
+  if (!options.optimizer.beta2) options.optimizer.beta2 = betas->as<Value::List>().items[1].number();
+  if (!options.optimizer.eps) options.optimizer.eps = eps->number();
+}
+
+// A classifier's head is usually new, so its rate is higher. SGD and LAMB take far smaller steps than Adam at any rate.
+void choose_fine_tuning(TrainOptions& options) {
+  OptimizerOptions& optimizer = options.optimizer;
+  if (optimizer.lr || options.schedule.is_warmup_chosen) return;
+  const bool is_adam = optimizer.method == Method::kAdamW || optimizer.method == Method::kAdam;
+  optimizer.lr = !is_adam ? UpdateRule().lr : options.task == TaskKind::kClassify ? 1e-4 : 1e-5;
+  options.schedule.warmup_fraction = 0.1;
+  log::info("The run starts from trained weights, so it takes the fine-tuning values --lr ", python_repr(*optimizer.lr),
+            " --warmup-fraction 0.1. Give --lr or --warmup for others.");
+}
+
+UpdateRule update_rule(const TrainOptions& options, bool is_vit_clip) {
   const OptimizerOptions& given = options.optimizer;
   UpdateRule defaults;
   if (options.task == TaskKind::kClassify) {
     defaults.weight_decay = given.method == Method::kAdamW || is_lamb(given.method) ? 0.05 : 0;
-  } else if (!is_lamb(given.method) && ascii_lower(model_name).find("vit") != std::string::npos) {
+  } else if (!is_lamb(given.method) && is_vit_clip) {
     defaults.beta2 = 0.98;
     defaults.eps = 1e-6;
   }
@@ -202,8 +231,12 @@ std::string default_run_name(const TrainOptions& options, const std::string& mod
                 options.params.at("precision"));
 }
 
-void record_choices(std::map<std::string, std::string>& params, const std::string& model_name, const Runtime& runtime,
+void record_choices(TrainOptions& options, const std::string& model_name, const Runtime& runtime,
                     const UpdateRule& rule, int64_t ranks) {
+  std::map<std::string, std::string>& params = options.params;
+  const std::optional<double> share = options.schedule.warmup_fraction;
+  params["warmup"] = share ? "None" : std::to_string(options.schedule.warmup);
+  params["warmup_fraction"] = share ? python_repr(*share) : "None";
   params["model"] = model_name;
   params["device"] = runtime.device.str();
   params["precision"] = to_name(kPrecisionNames, runtime.precision);

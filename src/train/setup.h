@@ -14,10 +14,14 @@ class Setup {
   virtual const std::string& model_name() const = 0;
   virtual std::string model_settings() const = 0;  // Which all ranks must agree on.
   virtual bool has_weights() const = 0;
-  virtual Source* training_data() const = 0;  // Null if there is none.
+  virtual std::vector<fs::path> weight_files() const = 0;  // All that are read, with a teacher's.
+  virtual bool is_vit_clip() const { return false; }       // As open_clip's defaults for Adam mean it.
+  virtual Source* training_data() const = 0;               // Null if there is none.
+  virtual const Source& data_behind(const std::string& metric) const = 0;
 
   // The rest needs the model, which this builds.
   virtual ParameterStore& load(const Runtime& runtime) = 0;
+  virtual void record_choices(std::map<std::string, std::string>& /*params*/) const {}
   virtual Json evaluate(int64_t epoch) = 0;
   virtual Feeding feeding() const = 0;
   virtual std::unique_ptr<Task> make_task() = 0;  // Once the parameters are trainable.

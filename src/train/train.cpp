@@ -7,6 +7,8 @@
 #include "dist/launch.h"
 #include "dist/shared_file.h"
 #include "io/s3.h"
+#include "train/outputs.h"
+#include "train/resume.h"
 #include "train/settings.h"
 #include "train/setup.h"
 #include "train/step_folders.h"
@@ -15,19 +17,12 @@
 namespace diptych {
 namespace {
 
-EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& source, const TrainingState& resumed) {
+EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& source) {
   const int64_t per_step = options.loader.batch_size * options.optimizer.accum_freq * group.size();
   const int64_t steps_per_tick = options.schedule.updates_per_step;
   const int64_t per_tick = per_step * steps_per_tick;
   const auto over_ranks = [&](int64_t count, const auto& work) { return spread(group, count, work); };
-  int64_t samples = samples_per_epoch(options.data, source, per_tick, over_ranks);
-  // Version 1 rounded shards up to a batch and not to a step. A run that began so keeps its length, and its schedule.
-  const int64_t stored = resumed.epoch_samples;
-  const bool rounded_to_a_batch = options.optimizer.accum_freq > 1 && stored % options.loader.batch_size == 0;
-  if (options.task == TaskKind::kContrastive && dynamic_cast<ShardSource*>(&source) != nullptr && rounded_to_a_batch &&
-      stored > per_step && stored < samples && stored > samples - per_step) {
-    samples = stored;
-  }
+  const int64_t samples = samples_per_epoch(options.data, source, per_tick, over_ranks);
   together(group, [&] {
     if (samples >= per_tick) return;
     fail("the training data has ", counted(samples, "sample"), ", and one step takes ", per_tick,
@@ -88,23 +83,33 @@ class Run {
         group_,
         [&] {
           if (checkpoint_) resumed_ = read_training_state(*checkpoint_);
-          if (!options_.runtime.precision) options_.runtime.precision = resumed_.precision;
+          if (checkpoint_) keep_settings(resumed_, options_);
           runtime = start_runtime(options_.runtime, group_.local_rank());
           setup_ = (options_.task == TaskKind::kClassify ? set_up_classification : set_up_contrastive)(group_, options_,
                                                                                                        checkpoint_);
         },
         Signals::kHeeded);
     connect_devices(group_, runtime.device, options_.launch.backend);
-    if (trains()) shape_ = epoch_shape(group_, options_, *setup_->training_data(), resumed_);
+    if (trains()) shape_ = epoch_shape(group_, options_, *setup_->training_data());
     together(group_, [&] { parameters_ = &setup_->load(runtime); }, Signals::kHeeded);
     check_same(group_, concat("an epoch of ", shape_.samples, " samples\nthe model ", setup_->model_settings()));
-    rule_ = update_rule(options_, setup_->model_name());
-    record_choices(options_.params, setup_->model_name(), runtime, rule_, group_.size());
+    if (trains() && setup_->has_weights() && !resumed_.optimizer.is<Value::Dict>()) choose_fine_tuning(options_);
+    rule_ = update_rule(options_, setup_->is_vit_clip());
+    record_choices(options_, setup_->model_name(), runtime, rule_, group_.size());
+    setup_->record_choices(options_.params);
+    if (trains()) wait_for_lead(group_, [this] { identify_data(); });
+  }
+
+  void identify_data() {
+    fingerprint_ = setup_->training_data()->fingerprint();
+    if (checkpoint_) in_context("cannot resume " + resumed_name(), [&] { check_same_data(resumed_, fingerprint_); });
+    if (!options_.best_metric.empty()) scored_data_ = setup_->data_behind(options_.best_metric).fingerprint().digest;
   }
 
   // A run that goes on under a new default name is still the same run; one that is given a name is the run of that
   // name.
   void open_outputs() {
+    if (trains()) check_run_replaces_nothing(options_.run, setup_->weight_files(), checkpoint_);
     folder_.create(default_run_name(options_, setup_->model_name(), rule_.lr));
     if (trains()) prepare_step_folders(options_.run.save.step_folder.value_or(""), checkpoint_.has_value());
     folder_.write_params(options_.params, /*replace=*/trains());
@@ -135,9 +140,9 @@ class Run {
     parameters.make_trainable(group_.size());
     parameters.share_values(group_);  // A seed gives other last bits on another kind of processor.
     task_ = setup_->make_task();
-    trainer_ =
-        std::make_unique<Trainer>(group_, *task_, TrainingData{*setup_->training_data(), setup_->feeding(), shape_},
-                                  rule_, options_, RunOutputs{folder_, *reporter_, run_id_});
+    trainer_ = std::make_unique<Trainer>(
+        group_, *task_, TrainingData{*setup_->training_data(), setup_->feeding(), shape_, fingerprint_}, rule_,
+        options_, RunOutputs{folder_, *reporter_, run_id_, scored_data_});
     // The state is given up, which unmaps the file.
     together(group_, [&] {
       if (checkpoint_)
@@ -169,6 +174,8 @@ class Run {
   TrainingState resumed_;
   std::unique_ptr<Setup> setup_;
   EpochShape shape_;
+  Fingerprint fingerprint_;  // Of the training data. Only rank 0 knows this and the next.
+  int64_t scored_data_ = 0;
   ParameterStore* parameters_ = nullptr;
   UpdateRule rule_;
   std::string run_id_;

@@ -8,6 +8,7 @@
 #include "base/signals.h"
 #include "device/transfer.h"
 #include "dist/watch.h"
+#include "ops/reductions.h"
 #include "train/best.h"
 
 namespace diptych {
@@ -274,7 +275,7 @@ void Trainer::evaluate_first() {
 // The best state is saved before its result is recorded, so a kill between the two only repeats this.
 void Trainer::evaluate() {
   const Json metrics = task_.evaluate(epochs_begun(), is_at_end());
-  if (const std::optional<Score> score = score_of(metrics, options_)) {
+  if (const std::optional<Score> score = score_of(metrics, options_, outputs_.scored_data)) {
     const RunFolder& folder = outputs_.folder;
     bool is_best = false;
     wait_for_lead(group_, [&] { is_best = folder.is_kept() && beats_best(*score, folder.checkpoints()); });
@@ -290,7 +291,7 @@ Value Trainer::checkpoint(bool snapshot) {
   task_.abandon_step();
   const ParameterStore& parameters = task_.parameters();
   // The loss shows an update that went wrong only one step later, which is too late if a save comes between.
-  if (!std::isfinite(largest_magnitude(parameters.flat_values()).item<double>())) {
+  if (!std::isfinite(ops::largest_magnitude(parameters.flat_values()).item<double>())) {
     throw AgreedError(concat("the weights are not finite after step ", data_.epoch.ticks(step()),
                              ". No checkpoint was overwritten. Try a lower --lr."),
                       1);
@@ -305,6 +306,8 @@ Value Trainer::checkpoint(bool snapshot) {
                           .epoch_samples = data_.epoch.samples,
                           .seed = options_.seed,
                           .precision = parameters.runtime().precision,
+                          .settings = {.lr = schedule_.peak, .warmup_steps = schedule_.warmup_steps},
+                          .training_data = data_.fingerprint,
                           .run_id = outputs_.run_id,
                           .results_before = results_before_,
                           .score = score_,

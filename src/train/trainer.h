@@ -12,6 +12,7 @@ struct RunOutputs {
   RunFolder& folder;
   Reporter& reporter;
   std::string run_id;
+  int64_t scored_data = 0;  // The digest of the data that chooses best.pt.
 };
 
 // The training loop: steps, then a save and an evaluation after each epoch. However it ends, it saves what it can.

@@ -2,12 +2,36 @@
 
 #include "base/json.h"
 #include "base/random.h"
+#include "base/secrets.h"
 #include "base/strings.h"
 #include "base/suggest.h"
 #include "base/unicode.h"
 #include "support/files.h"
 
 namespace diptych::testing {
+
+TEST(Secrets, AreTakenOutOfAddresses) {
+  for (const auto& [given, shown] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"https://me:KEY@host:8/a/{0..9}.tar?sig=KEY#KEY", "https://host:8/a/{0..9}.tar"},
+           {"s3://ID:KE/Y@bucket/0.tar", "s3://bucket/0.tar"},
+           {"a.tar::https://h/0.tar?KEY::pipe:get KEY", "a.tar::https://h/0.tar::pipe:get ***"},
+           {"pipe:curl -sL -H 'Authorization: Bearer KEY' 'https://h/0.tar?s=KEY&t=KEY'",
+            "pipe:curl -sL -H *** https://h/0.tar"},
+           {"pipe:TOKEN=KEY fetch -pKEYKEY --key=KEY --key KEY 0.tar.gz", "pipe:*** --key *** 0.tar.gz"},
+           {"pipe:rclone cat :s3,secret=KEY:bucket/0.tar", "pipe:rclone cat ***/0.tar"},
+           {"pipe:curl https://h/KEY/download", "pipe:curl ***"}}) {
+    EXPECT_EQ(shown_address(given), shown);
+  }
+  for (const char* plain : {"pipe:aws  s3 cp s3://b/{0..9}.tar -", "pipe:cat 'a/0.tar' | zstd -d", "file:///a#1/0.tar",
+                            "what?/me@home/0.tar", "https://huggingface.co/a@b/0.tar"}) {
+    EXPECT_EQ(shown_address(plain), plain);
+  }
+}
+
+TEST(Secrets, AreTakenOutOfMessages) {
+  keep_out_of_messages("--train-data=pipe:get KEY::pipe:get KEY2");
+  EXPECT_EQ(without_secrets("no pipe:get KEY2, nor (https://h/0?KEY)."), "no pipe:get ***, nor (https://h/0).");
+}
 
 TEST(Strings, NumbersPrintAsInPython) {
   EXPECT_EQ(python_repr(5e-4), "0.0005");

@@ -20,6 +20,12 @@ Strings take(SampleStream& stream, int count = INT32_MAX) {
   return captions;
 }
 
+std::vector<int64_t> here(int64_t count, const std::function<int64_t(int64_t)>& work) {
+  std::vector<int64_t> results(count);
+  for (int64_t i = 0; i < count; ++i) results[i] = work(i);
+  return results;
+}
+
 // 20 shards of unequal sizes, with 110 samples in all.
 class Shards : public ::testing::Test {
  protected:
@@ -116,7 +122,7 @@ TEST_F(Shards, APositionResumesExactly) {
   }
 }
 
-// Checkpoints of format version 1 store positions in this order.
+// Checkpoints store positions in this order.
 TEST_F(Shards, TheOrderIsPartOfTheCheckpointFormat) {
   EXPECT_EQ(join(take(*open_shards(pattern_, {})->shuffled({.seed = 7, .epoch = 3, .start = {4, 2}}, {}), 6)),
             "4/1, 1/0, 12/2, 9/2, 7/3, 17/2");
@@ -155,13 +161,8 @@ TEST_F(Shards, OnlyStreamsAndLargeUncountedJobsAreDealtOut) {
   ShardSource local(pattern_, {});
   EXPECT_EQ(lanes(local, 8), 1);
   EXPECT_EQ(lanes(local, 32), 2);
-  const Spread here = [](int64_t count, const auto& work) {
-    std::vector<int64_t> results(count);
-    for (int64_t i = 0; i < count; ++i) results[i] = work(i);
-    return results;
-  };
-  scratch_.write("__len__", "60");
-  EXPECT_EQ(local.count(here), 60);
+  scratch_.write("__len__", "110");
+  EXPECT_EQ(local.count(here), kSamples);
   EXPECT_EQ(lanes(local, 32), 1);
   EXPECT_EQ(lanes(ShardSource("pipe:cat " + pattern_, {}), 2), 2);
 }
@@ -181,6 +182,33 @@ TEST_F(Shards, FactorsWeighSources) {
   const auto source =
       open_shards(scratch_ / "00.tar::" + scratch_ / "01.tar", {.resampled = true, .upsampling_factors = {1, 3}});
   EXPECT_NEAR(static_cast<double>(std::ranges::count(take(*source->shuffled({}, {}), 2000), "1/0")), 1500, 80);
+}
+
+TEST_F(Shards, AStaleCountIsNotBelieved) {
+  const auto count = [&](const char* shards) { return ShardSource(scratch_ / shards, {}).count(here); };
+  for (const auto& [file, text] : {std::pair{"19_stats.json", R"({"successes": 4})"},
+                                   {"__len__", "13"},
+                                   {"__len__", "110"},
+                                   {"sizes.json", R"({"18.tar": 10, "19.tar": 9})"},
+                                   {"sizes.json", R"({"18.tar": 11, "19.tar": 10})"}}) {
+    scratch_.write(file, text);
+    EXPECT_EQ(count("{18..19}.tar"), 20) << text;
+  }
+  // Other programs count a sample that has no caption, and a shard that breaks off keeps its count.
+  scratch_.write("18.tar", tar_of({{"0.jpg", "image"}, {"0.txt", "text"}, {"1.jpg", "image"}}));
+  scratch_.write("19.tar", read_file(scratch_ / "19.tar").substr(0, 9000));
+  scratch_.write("sizes.json", R"({"18.tar": 2, "19.tar": 10})");
+  EXPECT_EQ(count("{18..19}.tar"), 12);
+}
+
+TEST_F(Shards, OneThatHasGrownIsFoundAmongMany) {
+  std::vector<std::string> entries;
+  for (int i = 0; i < 200; ++i) {
+    scratch_.write(concat("many/", i, ".tar"), read_file(scratch_ / (i == 77 ? "19.tar" : "02.tar")));
+    entries.push_back(concat('"', i, ".tar\": 2"));
+  }
+  scratch_.write("many/sizes.json", concat('{', join(entries), '}'));
+  EXPECT_EQ(ShardSource(scratch_ / "many", {}).count(here), 199 * 2 + 10);
 }
 
 TEST_F(Shards, CountsComeFromFilesBesideThem) {

@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "io/process.h"
 #include "io/stream.h"
 #include "io/text_file.h"
@@ -52,18 +54,37 @@ TEST(TextFile, ReadsByteOrderMarks) {
   EXPECT_EQ(read_text_file(scratch.write("a", "\xEF\xBB\xBFé")), "é");
   EXPECT_EQ(read_text_file(scratch.write("b", "\xFF\xFE\xE9\0\x3D\xD8\x00\xDE"s)), "é😀");
   EXPECT_EQ(read_text_file(scratch.write("c", "\xFE\xFF\0\xE9"s)), "é");
-  EXPECT_EQ(read_text_file(scratch.write("d", "a\0\xE9\0"s)), "aé");
+  EXPECT_EQ(read_text_file(scratch.write("d", "\xFF\xFE\0\0\xE9\0\0\0"s)), "é");
+  EXPECT_EQ(read_text_file(scratch.write("e", "\xEF\xBB\xBFé"), "cp1250"), "é");
 }
 
-TEST(TextFile, ReadsWindows1252UnlessItMayBeAnotherEncoding) {
+TEST(TextFile, NeverGuessesAnEncoding) {
   const Scratch scratch;
-  const auto read = [&](const std::string& bytes) {
-    return std::string(map_text_file(scratch.write("a", bytes)).bytes);
+  const auto read = [&](const std::string& bytes, const std::string& encoding = "") {
+    return read_text_file(scratch.write("a", bytes), encoding);
   };
-  EXPECT_EQ(read("fine\n\x93\x63\x61\x66\xE9\x85\x94\xA0!"), "fine\n“café…”\u00A0!");
-  EXPECT_TRUE(fails_with([&] { read("é\ncaf\xE9"); }, "line 2 is not UTF-8"));
-  EXPECT_TRUE(fails_with([&] { read("fine\n\xEA\xEE\xF8\xEA\xE0"); }, "line 2 is not UTF-8"));  // Windows-1251
+  EXPECT_TRUE(fails_with([&] { read("fine\r\nKo\xE8ka"); }, "line 2 is not UTF-8 text"));
+  EXPECT_TRUE(fails_with([&] { read("a\0\xE9\0"s); }, "--encoding"));
+  EXPECT_EQ(read("Ko\xE8ka", "cp1250"), "Kočka");
+  EXPECT_EQ(read("Ko\xE8ka", "cp1252"), "Koèka");
+  EXPECT_EQ(read("a\0\xE9\0"s, "utf-16le"), "aé");
+  EXPECT_EQ(read("ca", "cp1258"), "ca");  // Its decoder holds the last letter back.
+  EXPECT_EQ(read(std::string(9000, '\xE8'), "cp1250").size(), 18000);
+  EXPECT_TRUE(fails_with([&] { read("\x94\x4C\n\n\x94", "shift_jis"); }, "line 3 is not shift_jis text"));
+  EXPECT_TRUE(fails_with([&] { read("a", "klingon"); }, "no encoding 'klingon'"));
   EXPECT_TRUE(fails_with([&] { read("PK\3\4"); }, "workbook"));
+}
+
+TEST(Process, AStatusThatWasThrownAwayIsNoSuccess) {
+  std::signal(SIGCHLD, SIG_IGN);
+  EXPECT_TRUE(fails_with([] { run_command({"false"}, 60); }, "cannot learn whether false succeeded"));
+  std::signal(SIGCHLD, SIG_DFL);
+}
+
+TEST(Process, InheritsNoIgnoredSignal) {
+  std::signal(SIGTERM, SIG_IGN);
+  EXPECT_EQ(run_command({"sh", "-c", "kill $$"}, 60).status, 128 + SIGTERM);
+  std::signal(SIGTERM, SIG_DFL);
 }
 
 TEST(Pipe, GivesTheOutputAndThenTheStatus) {

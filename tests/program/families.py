@@ -84,6 +84,18 @@ def siglip(tokenizer, **arguments):
     return TINY | top | {"vision_cfg": vision | {"timm_model_args": arguments}, "text_cfg": TEXT | text}
 
 
+def save_clip_model(folder, **text):
+    """A tiny CLIPModel of Transformers, with no processor."""
+    from transformers import CLIPConfig, CLIPModel
+
+    tower = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
+    tower |= {"initializer_range": 0.2}
+    vision = tower | {"image_size": 32, "patch_size": 8}
+    model = CLIPModel(CLIPConfig(vision_config=vision, text_config=tower | text, projection_dim=16)).eval()
+    model.save_pretrained(folder)
+    return model
+
+
 def teach_timm_model_args(patch):
     """timm has no tiny SigLIP, and open_clip passes it no sizes."""
     build = open_clip.model._build_vision_tower

@@ -1,14 +1,11 @@
 import json
-import lzma
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
 import torch
 from helpers import (
     BIN,
-    ROOT,
     TINY,
     assert_same_weights,
     checkpoint,
@@ -19,7 +16,6 @@ from helpers import (
     train_both,
     update_error,
 )
-from jobs import losses, write_data
 
 
 @pytest.fixture
@@ -128,23 +124,10 @@ def test_format_version_2(job, tmp_path):
     place = {"samples": 4, "window": 0, "offset": 4, "other_lanes": [], "pass": 0, "shards_read": []}
     assert own["data"] == {"seed": 9, "epoch_samples": 16, **place, "bad_in_epoch": 0, "bad_samples": 0}
     assert "needs its --seed 9" in error_of(*job, "--resume", "latest")
-    own["format_version"] = 4
-    torch.save(saved, tmp_path / "newer.pt")
-    assert "format version 4" in error_of(*job, "--resume", tmp_path / "newer.pt", "--name", "b")
-
-
-@pytest.mark.parametrize("split", ["--batch-size 2", "--batch-size 1 --nproc 2"])
-def test_a_checkpoint_of_version_1_goes_on_where_it_was(split, tmp_path):
-    """It was written after 7 steps of these flags. At a rate of 0, each loss tells which samples it came from."""
-    (tmp_path / "old.pt").write_bytes(lzma.decompress((ROOT / "tests/fixtures/version_1.pt.xz").read_bytes()))
-    flags = ("--train-data", write_data(tmp_path / "data", [3] * 14), "--accum-freq", 2, "--lr", 0, "--epochs", 1)
-    flags += ("--logs", tmp_path, "--log-every-n-steps", 1, "--report-to", "tensorboard")
-    run("train", *flags, *split.split(), "--resume", tmp_path / "old.pt", "--name", "resumed")
-    run("train", *flags, "--batch-size", 2, "--pretrained", tmp_path / "old.pt", "--name", "unbroken")
-    unbroken = losses(tmp_path / "unbroken")
-    assert np.diff(sorted(unbroken)).min() > 1e-4
-    assert losses(tmp_path / "resumed") == pytest.approx(unbroken[7:10], abs=1e-5)  # Its epochs had 10 steps, not 11.
-    assert checkpoint(tmp_path / "resumed", 1)["optimizer"]["state"][0]["step"] == 10
+    for version in [1, 4]:
+        own["format_version"] = version
+        torch.save(saved, tmp_path / "other.pt")
+        assert f"format version {version}" in error_of(*job, "--resume", tmp_path / "other.pt", "--name", "b")
 
 
 @pytest.mark.parametrize(

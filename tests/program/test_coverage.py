@@ -131,6 +131,8 @@ def test_every_flag_works_or_says_why_not(tiny, tiny_rn, tiny_coca, pairs, shard
         if done.returncode == 2 and done.stderr == f"error: {flag}: this flag is not built yet\n":
             return "Refused"
         assert done.returncode == 0 and "Saved" in done.stderr and "no effect" not in done.stderr, (flag, done.stderr)
+        if re.search(rf"{flag} (\w+ )?differs from open_clip: \w", done.stderr):
+            return "Differs"
         return "Not needed" if re.search(rf"{flag} (\w+ )?is not needed: \w", done.stderr) else "Works"
 
     flags = ["--" + key.replace("_", "-") for key in vars(parse_args([]))]

@@ -60,7 +60,7 @@ pytest.raises(AssertionError, attend, range(1, 1026), torch.ones(1025, 1, 8).to(
 def test_a_step_that_does_not_log_never_waits_for_the_device(flags, npu, small, shards):
     def train(steps, *more):
         data = ("--train-data", shards / "{0..2}.tar", "--train-num-samples", 8 * steps, "--epochs", 1)
-        sizes = ("--batch-size", 2 if flags else 4, "--accum-freq", 2, "--grad-checkpointing")
+        sizes = ("--batch-size", 2 if flags else 4, "--accum-freq", 2, "--grad-checkpointing", "--precision", "amp")
         log = npu.run("train", *small.flags, *data, *sizes, "--logs", "none", *flags.split(), *more).stderr
         assert f"Device npu:0, precision {'amp_bf16' if flags else 'amp'}\n" in log
         return sorted(npu.counts(), key=lambda counts: "work on npu:1" in counts)
@@ -112,7 +112,7 @@ def test_the_evaluation_command_of_an_open_clip_user(npu, small, pairs, tmp_path
     model = ("--model", small.config, "--pretrained", "./open_clip_pytorch_model.bin")
     job = ("train", *model, "--seed", 0, "--imagenet-val", "./val")
     run(*job, "--name", "cpu", cwd=tmp_path)
-    assert "Device npu:0, precision amp" in npu.run(*job, "--name", "npu", cwd=tmp_path).stderr
+    assert "Device npu:0, precision amp_bf16" in npu.run(*job, "--name", "npu", cwd=tmp_path).stderr
     expected = [{"imagenet-zeroshot-val-top1": 0.75, "imagenet-zeroshot-val-top5": 0.75}]
     assert results(tmp_path / "logs/npu") == results(tmp_path / "logs/cpu") == expected
 
@@ -187,7 +187,46 @@ def test_a_named_device_gives_way_to_the_local_rank_unless_told(npu, small, pair
     assert ["work on npu:0" in counts for counts in npu.counts()] == [False, False]
 
 
+def test_the_default_precision_is_bf16_where_there_is_that(npu, small, pairs, tmp_path):
+    job = ("train", *small.flags, "--train-data", pairs.table, "--batch-size", 16, "--logs", tmp_path, "--name", "a")
+    assert "precision amp\n" in npu.run(*job, "--epochs", 1, env={"PRETEND_NPU_FAULT": "has no bf16"}).stderr
+    theirs = {key: value for key, value in checkpoint(tmp_path / "a", 1).items() if key != "diptych"}
+    torch.save(theirs, tmp_path / "open_clip.pt")
+    assert "precision amp\n" in npu.run(*job, "--epochs", 2, "--resume", "latest").stderr
+    assert (
+        "precision amp\n" in npu.run(*job, "--epochs", 1, "--resume", tmp_path / "open_clip.pt", "--name", "b").stderr
+    )
+
+
+def test_ranks_find_their_devices_without_a_local_rank(npu, small, pairs):
+    with ranks(2, "eval", *small.flags, "--val-data", pairs.table, each=lambda rank: npu.options) as jobs:
+        assert "Working alone" not in "".join(job.end(0) for job in jobs)
+    assert sorted("work on npu:1" in counts for counts in npu.counts()) == [False, True]
+
+
+def test_a_resnet_uses_nothing_that_ascend_rounds_or_runs_on_the_cpu(npu, tiny_resnet, animals, fit):
+    npu.run(*fit, *tiny_resnet.flags, "--train-data", animals.folder, "--dropout", 0.1, "--precision", "fp32")
+    (counts,) = npu.counts()
+    assert counts["aten::convolution"] > 0 and counts["aten::__rshift__"] > 0
+    assert "convolutions in HF32" not in counts and "aten::bitwise_right_shift" not in counts
+
+
+@pytest.mark.parametrize(
+    ("operator", "named", "flags"),
+    [
+        ("aminmax", "largest_magnitude", ()),
+        ("index_add_", "add_rows", ()),
+        ("softplus", "sigmoid_loss", ("--siglip",)),
+        ("threshold_backward", None, ()),
+    ],
+)
+def test_a_wrong_operator_stops_only_what_uses_it(operator, named, flags, npu, small, pairs):
+    job = ("train", *small.flags, *steps_on(pairs, 1), "--logs", "none", *flags)
+    log = npu.run(*job, env={"PRETEND_NPU_FAULT": f"spoils {operator}"}, status=1 if named else 0).stderr
+    assert re.findall(r"error: .*?(\w+) fails on npu:0", log) == ([named] if named else [])
+
+
 def test_the_profile_waits_for_each_operator(npu, small):
     report = npu.run("models", "--profile", small.config, "--batch-size", 2).stdout
     calls = int(re.findall(r"the step +(\d+)", report)[0])
-    assert "in amp on npu:0" in report and npu.counts()[0]["wait: device"] == calls + 1
+    assert "in amp_bf16 on npu:0" in report and npu.counts()[0]["wait: device"] == calls + 1

@@ -198,5 +198,6 @@ def test_every_way_to_keep_pairs_trains_alike(pairs, train, tmp_path):
             csv.writer(file, delimiter=separator).writerows([["My photos", ""], ["", ""], ["Title", "FILEPATH"], *body])
     run(*train, "--train-data", pairs.table)
     for source in [folder, tmp_path / "a.jsonl", tmp_path / "b.csv", tmp_path / "c.txt"]:
-        run(*train, "--train-data", source, "--name", f"from {source.name}")
+        encoding = () if source.suffix == ".jsonl" else ("--encoding", "cp1252")  # A byte-order mark wins.
+        run(*train, "--train-data", source, *encoding, "--name", f"from {source.name}")
         assert_same_weights(*(checkpoint(tmp_path / name, 1)["state_dict"] for name in ["run", f"from {source.name}"]))

@@ -1,5 +1,6 @@
 """The package, as `make test` has installed it with pip."""
 
+import functools
 import signal
 
 import numpy as np
@@ -51,15 +52,14 @@ def test_a_plug_in_that_cannot_load_is_one_line(tmp_path):
 
 @pytest.mark.parametrize(("device", "tolerance"), [("cpu", 1e-5), ("npu", 2**-7)])
 def test_embeddings_are_open_clips(device, tolerance, npu, small, pairs, tmp_path):
-    """More inputs than one batch takes. On the NPU, the default precision is fp16."""
+    """More inputs than one batch takes. On an NPU without bf16, the default precision is fp16."""
     script = """
 texts = open(sys.argv[2]).read().split("\\n")
 np.save(sys.argv[1], np.stack([model.encode_images(sys.argv[3:] * 5), model.encode_texts(iter(texts * 5))]))
 """
     (tmp_path / "texts").write_text("\n".join(pairs.captions))
-    run_script(
-        script, small, tmp_path / "rows", tmp_path / "texts", *pairs.images, start=npu.run if device == "npu" else run
-    )
+    start = functools.partial(npu.run, env={"PRETEND_NPU_FAULT": "has no bf16"}) if device == "npu" else run
+    run_script(script, small, tmp_path / "rows", tmp_path / "texts", *pairs.images, start=start)
     with torch.no_grad():
         pixels = torch.stack([small.transform(Image.open(path)) for path in pairs.images])
         expected = torch.stack(small.peer(pixels, small.tokenizer(pairs.captions))[:2]).repeat(1, 5, 1)

@@ -27,7 +27,7 @@ def test_counts_come_from_stats_files_or_a_cached_scan(train, tmp_path):
     write_data(tmp_path / "data", [10, 24, 30])
     assert epoch() == 64
     (tmp_path / "data/000_stats.json").write_text(json.dumps({"count": 10000, "successes": 100, "status_dict": {}}))
-    assert epoch() == 154
+    assert epoch() == 64
 
 
 def test_a_great_many_shards_start_unscanned(train, shards, tmp_path):

@@ -19,6 +19,8 @@ _C.start()
 npu = types.ModuleType("torch.npu")
 npu.is_available = lambda: True
 npu.device_count = lambda: _C.DEVICES
+npu.is_bf16_supported = lambda: os.environ.get("PRETEND_NPU_FAULT") != "has no bf16"
+npu.conv, npu.matmul = types.SimpleNamespace(allow_hf32=True), types.SimpleNamespace(allow_hf32=False)
 torch._register_device_module("npu", npu)
 operators.register(os.environ.get("PRETEND_NPU_FAULT", ""))
 
@@ -35,5 +37,7 @@ dist.Backend.register_backend("hccl", make_hccl, devices=["npu"])
 
 @atexit.register
 def leave_counts():
+    if npu.conv.allow_hf32 and "aten::convolution" in _C.counts():
+        _C.count("convolutions in HF32")
     if (folder := os.environ.get("PRETEND_NPU_COUNTS")) and _C.counts():
         Path(folder, f"{os.getpid()}.json").write_text(json.dumps(_C.counts()))

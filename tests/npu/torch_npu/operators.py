@@ -115,8 +115,30 @@ def on_device(schema, compute, fault):
     return call
 
 
+ATEN = torch.library.Library("aten", "IMPL")
+SPOILED = {
+    "aminmax": lambda x: x.nan_to_num(0, torch.inf, -torch.inf).aminmax(),
+    "index_add_": lambda table, dim, index, rows: table.index_copy_(dim, index, table[index] + rows),
+    "softplus": lambda x: x.relu(),
+    "threshold_backward": lambda dy, y, threshold: dy.clone(),
+}
+
+
+def spoiled(compute):
+    def call(*arguments):
+        results = compute(*(_C.on_host(x) if isinstance(x, torch.Tensor) else x for x in arguments))
+        if isinstance(results, torch.Tensor):
+            return _C.on_device(results, arguments[0].device)
+        return tuple(_C.on_device(x, arguments[0].device) for x in results)
+
+    return call
+
+
 def register(fault):
-    """The faults are "absent", "throws", "hangs" and "ignores the mask", which only the backward pass does."""
+    """The faults are "absent", "throws", "hangs", "ignores the mask", which only the backward pass does, "has no bf16",
+    and "spoils " with the name of an ATen operator in SPOILED."""
+    if fault.startswith("spoils "):
+        ATEN.impl(fault.split()[1], spoiled(SPOILED[fault.split()[1]]), "PrivateUse1")
     for text in SCHEMAS:
         schema = torch._C.parse_schema(text)
         if fault != "absent":

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/table.h"
+#include "io/file.h"
+
+namespace diptych {
+
+// What `--texts` names: a file with a text on each line, or a table with one in each row. Blank ones count, so that
+// the texts of a table stay in step with its images.
+class Texts {
+ public:
+  // A file without a table's ending is a table if it has both the column of images and that of captions, or a column of
+  // captions that the user has named.
+  Texts(const fs::path& path, const TableOptions& table);
+
+  int64_t size() const { return size_; }
+
+  // As UTF-8. Empty for a table.
+  std::string_view lines() const { return file_.bytes; }
+
+  // Gives each in turn. It must not outlive the texts.
+  class Reader {
+   public:
+    explicit Reader(const Texts& texts) : texts_(texts), rest_(texts.lines()) {}
+    bool has_more() const { return given_ < texts_.size_; }
+    std::string_view next();
+
+   private:
+    const Texts& texts_;
+    std::string_view rest_;
+    int64_t given_ = 0;
+  };
+
+ private:
+  MappedFile file_;
+  std::vector<std::string> captions_;
+  int64_t size_ = 0;
+};
+
+}  // namespace diptych

@@ -1,0 +1,96 @@
+#include "text/clip_tokenizer_files.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "text/bpe.h"
+#include "text/tokenizer.h"
+
+namespace diptych {
+namespace {
+
+constexpr int32_t kFirstMerge = 512;
+constexpr std::string_view kStart = "<|startoftext|>", kEnd = "<|endoftext|>";
+
+std::string content_of(const UnorderedJson& token) {
+  return (token.is_object() ? token.at("content") : token).get<std::string>();
+}
+
+void check_not_added(const std::string& token) {
+  if (token != kStart && token != kEnd) fail("it has the added token '", token, "'");
+}
+
+void check_settings(const UnorderedJson& settings) {
+  const auto setting = [&](const char* key) { return settings.value(key, UnorderedJson()); };
+  const auto require = [&](bool holds, const char* key) {
+    if (!holds) fail("it has ", key, " = ", setting(key).dump());
+  };
+  const UnorderedJson kind = setting("tokenizer_class");
+  require(kind.is_null() || kind == "CLIPTokenizer" || kind == "CLIPTokenizerFast", "tokenizer_class");
+  for (const char* key : {"padding_side", "truncation_side"}) require(setting(key) != "left", key);
+  for (const auto& [key, usual] : {std::pair{"bos_token", kStart}, {"eos_token", kEnd}})
+    require(setting(key).is_null() || content_of(setting(key)) == usual, key);
+  // Any special token is split off wherever a text spells it.
+  for (const char* key : {"pad_token", "unk_token", "sep_token", "cls_token", "mask_token"}) {
+    if (!setting(key).is_null()) check_not_added(content_of(setting(key)));
+  }
+  for (const char* key : {"added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"}) {
+    for (const UnorderedJson& token : setting(key)) check_not_added(content_of(token));
+  }
+}
+
+void check_vocabulary(const UnorderedJson& ids) {
+  for (int32_t id = 0; id < Tokenizer::kVocabularySize; ++id) {
+    const std::string token(id < Tokenizer::kStartOfText    ? clip_encoder().name(id)
+                            : id == Tokenizer::kStartOfText ? kStart
+                                                            : kEnd);
+    const auto found = ids.find(token);
+    if (found == ids.end() || *found != id) fail("it has another vocabulary, in which '", token, "' is not ", id);
+  }
+}
+
+void check_merges(const std::vector<std::string>& merges) {
+  bool is_same = std::ssize(merges) == Tokenizer::kStartOfText - kFirstMerge;
+  for (int32_t i = 0; is_same && i < std::ssize(merges); ++i)
+    is_same = merges[i] == clip_encoder().name(kFirstMerge + i, " ");
+  if (!is_same) fail("it has other merges");
+}
+
+void check_whole(const UnorderedJson& tokenizer) {
+  for (const UnorderedJson& token : tokenizer.at("added_tokens")) check_not_added(content_of(token));
+  check_vocabulary(tokenizer.at("model").at("vocab"));
+  std::vector<std::string> merges;
+  for (const UnorderedJson& merge : tokenizer.at("model").at("merges"))
+    merges.push_back(merge.is_array() ? join(merge.get<std::vector<std::string>>(), " ") : merge.get<std::string>());
+  check_merges(merges);
+}
+
+void check_merges_file(const std::string& text) {
+  std::vector<std::string> merges;
+  for (const std::string_view line : split_lines(text)) {
+    if (!line.empty() && !line.starts_with("#version")) merges.emplace_back(line);
+  }
+  check_merges(merges);
+}
+
+}  // namespace
+
+void check_is_clip_tokenizer(const ReadFile& read) {
+  const auto check = [&](const char* name, void (*check_json)(const UnorderedJson&)) {
+    const std::optional<std::string> text = read(name);
+    if (text) in_context(name, [&] { check_json(parse_unordered_json(*text)); });
+    return text.has_value();
+  };
+  check("tokenizer_config.json", check_settings);
+  check("special_tokens_map.json", check_settings);
+  check("added_tokens.json", [](const UnorderedJson& ids) {
+    for (const auto& token : ids.items()) check_not_added(token.key());
+  });
+  if (check("tokenizer.json", check_whole)) return;
+  check("vocab.json", check_vocabulary);
+  if (const std::optional<std::string> text = read("merges.txt"))
+    in_context("merges.txt", [&] { check_merges_file(*text); });
+}
+
+}  // namespace diptych
