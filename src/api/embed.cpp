@@ -48,7 +48,7 @@ Part make_part(const at::Tensor& rows, std::span<const std::string> names, std::
   std::vector<int64_t> digests(names.size());
   for (size_t i = 0; i < names.size(); ++i) digests[i] = digest_of_input(names[i], images.empty() ? 0 : images[i]);
   std::string lines;
-  for (const std::string& name : names) lines += replace_all(replace_all(name, "\n", "\\n"), "\r", "\\r") + '\n';
+  for (const std::string& name : names) lines += as_name_line(name) + '\n';
   at::Tensor bytes = at::empty({std::ssize(lines)}, at::kByte);
   std::ranges::copy(lines, bytes.data_ptr<uint8_t>());
   return {finite_on_host(rows), bytes, to_device(digests, at::kCPU)};
@@ -71,7 +71,7 @@ class EmbedJob {
       embed_after({});
     }
     on_lead([&] {
-      check_outputs_replaceable(options_, texts_.get());  // Days may have passed.
+      check_outputs_replaceable(options_, sources_, texts_.get());  // Days may have passed.
       writer_->commit();
     });
   }
@@ -83,14 +83,15 @@ class EmbedJob {
     sources_ = open_images(options_.images, options_.table);
     if (!options_.texts.empty()) texts_ = std::make_unique<Texts>(options_.texts, options_.table);
     if (texts_ && texts_->size() == 0) fail(options_.texts, " is empty");
-    if (group_.is_lead()) check_outputs_replaceable(options_, texts_.get());
+    if (group_.is_lead()) check_outputs_replaceable(options_, sources_, texts_.get());
     const InferenceOptions& inference = options_.inference;
     const Runtime runtime = start_runtime(inference.runtime, group_.local_rank());
     const ResolvedModel resolved = resolve_model(inference.model);
     const int64_t digest = digest_of_model(resolved, runtime, inference.loader.pixel_mode);
     model_ = load_clip(resolved, runtime);
     if (group_.is_lead())
-      writer_ = std::make_unique<EmbeddingWriter>(options_.output, model_->config().embed_dim, digest, options_.texts);
+      writer_ =
+          std::make_unique<EmbeddingWriter>(options_.output, model_->config().embed_dim, digest, options_.texts_file());
   }
 
   void on_lead(const std::function<void()>& work) const {

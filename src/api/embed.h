@@ -12,6 +12,8 @@ struct EmbedOptions {
   std::string texts;  // A file of lines or a table, in the place of images.
   fs::path output;
   std::string backend;
+
+  fs::path texts_file() const { return texts == "-" ? "/dev/stdin" : texts; }
 };
 
 // A quick digest of the output's path and of the inputs. It differs between ranks that have the same flags, but other

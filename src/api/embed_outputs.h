@@ -1,13 +1,17 @@
 #pragma once
 
 #include "api/embed.h"
+#include "data/source.h"
 #include "data/texts.h"
-#include "io/file.h"
 
 namespace diptych {
 
-// Fails unless what `embed` would replace is an earlier output of it: X.npy and X.txt. `texts` is null
-// for images.
-void check_outputs_replaceable(const EmbedOptions& options, const Texts* texts);
+// How X.txt spells an input, without the line's end.
+std::string as_name_line(std::string_view name);
+
+// Fails unless the X.npy and the X.txt that `embed` would replace are earlier outputs of it. `texts` is null for
+// images.
+void check_outputs_replaceable(const EmbedOptions& options, const std::vector<std::unique_ptr<Source>>& images,
+                               const Texts* texts);
 
 }  // namespace diptych

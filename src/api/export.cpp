@@ -66,8 +66,7 @@ Folder clip_folder(const ExportOptions& options) {
   if (!open_clip_can_build(description))
     log::warning("Only diptych loads it: open_clip has no config for this image tower");
   Files files = description.tokenizer_files ? *description.tokenizer_files : Files();
-  Json config{{"model_cfg", description.model_cfg}, {"preprocess_cfg", preprocess_json(description.preprocess)}};
-  config["preprocess_cfg"].erase(kCropRoundsDown);  // open_clip has no such setting.
+  const Json config{{"model_cfg", description.model_cfg}, {"preprocess_cfg", preprocess_json(description.preprocess)}};
   files["open_clip_config.json"] = config.dump(2) + "\n";
   return {files, "open_clip_model.safetensors", state};
 }

@@ -17,10 +17,17 @@ constexpr std::string_view kPipe = "pipe:", kHidden = "***";
 constexpr size_t kNone = std::string_view::npos;
 
 constexpr auto kPlainWords = std::to_array<std::string_view>(
-    {"-",      "|",       "||",     "&&",    ";",  "aws",  "s3",  "cp",     "cat", "curl", "wget", "gsutil",
-     "gcloud", "storage", "rclone", "s5cmd", "mc", "hdfs", "dfs", "azcopy", "ssh", "gzip", "zstd", "true"});
+    {"aws",    "cat", "curl", "wget", "gsutil", "gcloud", "storage", "rclone",  "s5cmd", "hdfs",   "dfs",
+     "azcopy", "ssh", "gzip", "zstd", "true",   "bash",   "python",  "python3", "sleep", "timeout"});
 
-// Without the user and password, the query and the fragment. A password may hold a slash, as S3's keys do.
+// It may go on with the ending of a compressor, and with the shell's punctuation.
+bool names_shard(std::string_view word) {
+  const std::string end = ascii_lower(word.substr(word.size() - std::min(word.size(), std::size(".tar.zst;"))));
+  return end.find(".tar") != kNone || end.find(".tgz") != kNone;
+}
+
+// Without the user and password, the fragment, and all of the query but what names a shard. A password may hold a
+// slash, as S3's keys do.
 std::string shown_url(std::string_view url) {
   const size_t host = url.find("://") + 3;
   if (url.substr(0, host).ends_with("file://")) return std::string(url);
@@ -30,7 +37,11 @@ std::string shown_url(std::string_view url) {
   const bool has_password = colon != kNone && authority.find_first_not_of("0123456789", colon + 1) != kNone;
   const size_t at = authority.find('@') != kNone ? authority.rfind('@') : has_password ? rest.find('@') : kNone;
   rest.remove_prefix(at == kNone ? 0 : at + 1);
-  return concat(url.substr(0, host), rest.substr(0, rest.find_first_of("?#")));
+  rest = rest.substr(0, rest.find('#'));
+  const size_t query = std::min(rest.find('?'), rest.size());
+  std::vector<std::string_view> kept = split(rest.substr(std::min(query + 1, rest.size())), "&");
+  std::erase_if(kept, [](std::string_view part) { return !names_shard(part) || part.find_first_of(":; ") != kNone; });
+  return concat(url.substr(0, host), rest.substr(0, query), kept.empty() ? "" : "?", join(kept, "&"));
 }
 
 // `-s`, `-sfL` or `--silent`. A longer run of letters may be a value that is joined to its flag.
@@ -45,36 +56,38 @@ bool is_small_number(std::string_view word) {
   return (word.size() <= 5 || is_range) && word.find_first_not_of("0123456789{.};") == kNone;
 }
 
-// It may go on with the ending of a compressor, and with the shell's punctuation.
-bool names_shard(std::string_view word) {
-  const std::string end = ascii_lower(word.substr(word.size() - std::min(word.size(), std::size(".tar.zst;"))));
-  return end.find(".tar") != kNone || end.find(".tgz") != kNone;
-}
-
 std::string shown_word(std::string_view word, bool is_program) {
-  if (is_flag(word) || is_small_number(word) || std::ranges::count(kPlainWords, word) > 0) return std::string(word);
+  const bool is_script = (word.ends_with(".sh") || word.ends_with(".py")) && word.find_first_of("=@:") == kNone;
+  if (word.size() <= 2 || is_script || is_flag(word) || is_small_number(word) ||
+      std::ranges::count(kPlainWords, word) > 0)
+    return std::string(word);
   std::string bare = replace_all(replace_all(word, "'", ""), "\"", "");
   const std::string whole = bare;
-  if (bare.find("://") != kNone) bare = shown_url(bare);
-  if (!names_shard(bare) && !is_program) return std::string(kHidden);
-  // Such as `TOKEN=x`, `user:password@host:a.tar`, and rclone's `:s3,key=x:bucket/a.tar`.
-  if (const size_t sign = bare.find_last_of("=@"); sign != kNone) {
-    const size_t slash = bare.rfind('/');
-    return concat(kHidden, names_shard(bare) && slash != kNone && slash > sign ? bare.substr(slash) : "");
-  }
+  const size_t scheme = bare.find("://");
+  if (scheme != kNone) bare = shown_url(bare);
+  const std::string_view head = std::string_view(bare).substr(0, scheme);
+  if (!names_shard(bare) && (!is_program || head.find('=') != kNone)) return std::string(kHidden);
+  // Such as `user:password@host:a.tar`, and rclone's `:s3,key=x:bucket/a.tar`.
+  if (head.find('@') != kNone || (head.find('=') != kNone && head.find_first_of(":,") != kNone))
+    return concat(kHidden, '/', bare.substr(bare.find_last_of("/:=@") + 1));
   return bare == whole ? std::string(word) : bare;
 }
 
-std::string shown_command(std::string_view command) {
+std::string shown_command(std::string_view command, bool has_program = true) {
   std::vector<std::string> shown;
   bool has_changed = false;
   std::istringstream words{std::string(command)};
   for (std::string word; words >> word;) {
-    std::string plain = shown_word(word, shown.empty());
+    std::string plain = shown_word(word, has_program && shown.empty());
     has_changed |= plain != word;
     if (plain != kHidden || shown.empty() || shown.back() != kHidden) shown.push_back(std::move(plain));
   }
   return has_changed ? join(shown, " ") : std::string(command);
+}
+
+// A command that was given without `pipe:` is quoted in an error.
+bool lacks_its_prefix(std::string_view part) {
+  return part.find(" -") != kNone && std::ranges::count(kPlainWords, part.substr(0, part.find(' '))) > 0;
 }
 
 std::string with_urls_shown(std::string_view text) {
@@ -88,14 +101,14 @@ std::string with_urls_shown(std::string_view text) {
   return out += text;
 }
 
-// Longest first, so that a command is not cut apart by one that it starts with.
-struct KnownCommands {
+// Longest first, so that an address is not cut apart by one that it starts with.
+struct KnownAddresses {
   std::mutex mutex;
   std::map<std::string, std::string, std::greater<>> shown;
 };
 
-KnownCommands& known_commands() {
-  static KnownCommands instance;
+KnownAddresses& known_addresses() {
+  static KnownAddresses instance;
   return instance;
 }
 
@@ -108,29 +121,33 @@ std::string shown_address(std::string_view address) {
     if (const size_t at = part.find(kPipe); at == 0 || (at != kNone && part[at - 1] == '=')) {
       is_command = true;
       parts.push_back(concat(part.substr(0, at), kPipe, shown_command(part.substr(at + kPipe.size()))));
+    } else if (part.find("://") < part.find(' ')) {
+      parts.push_back(shown_url(part));
+    } else if (is_command || lacks_its_prefix(part)) {
+      parts.push_back(shown_command(part, /*has_program=*/false));  // What follows `::` may be the rest of the command.
     } else {
-      // What follows `::` may be the rest of that command.
-      parts.push_back(is_command && part.find(' ') != kNone ? shown_command(part) : with_urls_shown(part));
+      parts.push_back(with_urls_shown(part));
     }
   }
   return join(parts, "::");
 }
 
 void keep_out_of_messages(std::string_view argument) {
-  if (argument.find(kPipe) == kNone) return;
-  const std::string_view address = argument.substr(argument.find(kPipe));
-  std::vector<std::string_view> forms = split(address, "::");
-  forms.push_back(address);
-  const std::scoped_lock lock(known_commands().mutex);
-  for (const std::string_view form : forms) {
-    if (form.starts_with(kPipe)) known_commands().shown.emplace(form, shown_address(form));
+  if (argument.starts_with("--")) argument.remove_prefix(argument.find('=') + 1);
+  const std::string whole = shown_address(argument);
+  if (whole == argument) return;
+  const std::vector<std::string_view> parts = split(argument, "::"), shown = split(whole, "::");
+  const std::scoped_lock lock(known_addresses().mutex);
+  known_addresses().shown.emplace(argument, whole);
+  for (size_t i = 0; i < std::min(parts.size(), shown.size()); ++i) {
+    if (parts[i] != shown[i]) known_addresses().shown.emplace(parts[i], shown[i]);
   }
 }
 
 std::string without_secrets(std::string_view text) {
   std::string out(text);
-  const std::scoped_lock lock(known_commands().mutex);
-  for (const auto& [command, shown] : known_commands().shown) out = replace_all(out, command, shown);
+  const std::scoped_lock lock(known_addresses().mutex);
+  for (const auto& [address, shown] : known_addresses().shown) out = replace_all(out, address, shown);
   return with_urls_shown(out);
 }
 

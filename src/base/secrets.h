@@ -12,10 +12,10 @@ namespace diptych {
 // and the names of its shards. The result stays the same when a token is renewed.
 std::string shown_address(std::string_view address);
 
-// If `argument` holds a `pipe:` command, `without_secrets` recognises that from now on.
+// If `argument` holds an address with secrets, `without_secrets` recognises that from now on.
 void keep_out_of_messages(std::string_view argument);
 
-// Any text, with its URLs and those commands as `shown_address` gives them. Every log line passes through this.
+// Any text, with its URLs and those addresses as `shown_address` gives them. Every log line passes through this.
 std::string without_secrets(std::string_view text);
 
 }  // namespace diptych

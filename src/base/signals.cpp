@@ -50,18 +50,21 @@ bool is_ignored(int signal) {
 }
 
 // The next file to be opened would take a closed stream's number, and with it the log. Standard output is opened for
-// reading, so that a result with nowhere to go is still an error.
-void fill_standard_streams() {
+// reading, so that a result with nowhere to go is still an error. A stream that does not block would lose what a slow
+// reader has no room for.
+void mend_standard_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(stream, F_GETFD) >= 0) continue;
-    if (open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY) < 0) fail_system("cannot open /dev/null");
+    const int flags = fcntl(stream, F_GETFL);
+    if (flags >= 0 && (flags & O_NONBLOCK) != 0) fcntl(stream, F_SETFL, flags & ~O_NONBLOCK);
+    if (flags < 0 && open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY) < 0)
+      fail_system("cannot open /dev/null");
   }
 }
 
 }  // namespace
 
 void set_up_process() {
-  fill_standard_streams();
+  mend_standard_streams();
   install(SIGCHLD, SIG_DFL);  // While it is ignored, the kernel throws exit statuses away.
   for (const int signal : {SIGPIPE, SIGXFSZ})
     install(signal, [](int /*signal*/) {});  // Children would inherit SIG_IGN.

@@ -9,8 +9,8 @@ namespace diptych {
 // The signals that ask a job to stop.
 inline constexpr std::array kStopSignals{SIGTERM, SIGINT, SIGUSR1, SIGHUP};
 
-// Undoes what a parent may have left behind: closed standard streams, blocked signals and an ignored SIGCHLD. From now
-// on a broken pipe and a file-size limit are errors of the write.
+// Undoes what a parent may have left behind: closed or non-blocking standard streams, blocked signals and an ignored
+// SIGCHLD. From now on a broken pipe and a file-size limit are errors of the write.
 void set_up_process();
 
 // Whether the reader of standard output has gone, as `head` does once it has enough.

@@ -16,7 +16,11 @@ char parse_separator(const std::string& word) {
 }
 
 void add_caption_flag(Flags& flags, TableOptions& table) {
-  flags.add("--csv-caption-key", table.caption_column, "The column of captions");
+  const auto set = [&table](const Words& words) {
+    table.caption_column = words[0];
+    table.names_caption_column = true;
+  };
+  flags.add_custom("--csv-caption-key", Flags::Arity::kOne, set, table.caption_column, "The column of captions");
 }
 
 }  // namespace

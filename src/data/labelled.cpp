@@ -61,7 +61,7 @@ void warn_of_twins(const std::string& address, const Strings& names) {
   std::map<std::string, std::string_view> seen;
   Strings twins;
   for (const std::string& name : names) {
-    const auto [first, is_new] = seen.emplace(loosely(name), name);
+    const auto [first, is_new] = seen.emplace(loosely(name.substr(0, name.find_last_not_of(".,;") + 1)), name);
     if (!is_new) twins.push_back(concat("'", first->second, "' and '", name, "'"));
   }
   if (!twins.empty()) log::warning(address, " may write one class in two ways: ", join_some(twins, 5));

@@ -30,6 +30,13 @@ std::optional<size_t> find_column(const Fields& header, const std::string& name)
 
 std::string_view without_mark(std::string_view field) { return field.substr(field.starts_with("\uFEFF") ? 3 : 0); }
 
+// A table that was copied from a chat or a README. The first line's end stays, so that lines keep their numbers.
+std::string_view without_fence(std::string_view text) {
+  const size_t first_end = text.find_first_of("\r\n"), last = text.rfind("```");
+  if (!text.starts_with("```") || !trim(text).ends_with("```") || last < first_end) return text;
+  return text.substr(first_end, last - first_end);
+}
+
 struct Header {
   Fields titles;
   CsvReader rest;
@@ -135,16 +142,14 @@ std::string plain_title(std::string_view title) {
 }
 
 bool has_columns(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns) try {
-  if (!trim(text).starts_with('{')) return likeliest_header(text, separator, columns).has_columns;
-  text = trim(text);
-  read_json_lines(take_line(text), columns, [](int64_t /*line*/, const Fields& /*fields*/) {});
-  return true;
+  return likeliest_header(text, separator, columns).has_columns;
 } catch (const Error&) {
   return false;
 }
 
 void read_records(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns,
                   const Take& take) {
+  text = without_fence(text);
   if (trim(text).starts_with('[') && trim(trim(text).substr(1)).starts_with('{'))
     fail("this is a JSON array. Save it as JSON Lines, with one object a line.");
   if (trim(text).starts_with('{')) {

@@ -20,7 +20,7 @@ struct Column {
 void read_records(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns,
                   const std::function<void(int64_t line, Fields fields)>& take);
 
-// Whether `text` starts with a header, or a JSON object, that has all the `columns`.
+// Whether `text` starts with a header that has all the `columns`.
 bool has_columns(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns);
 
 // A column's name as it is compared where no exact match is found: without case, spaces, hyphens and underscores.

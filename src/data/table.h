@@ -10,8 +10,9 @@ struct TableOptions {
   std::string image_column = "filepath";
   std::string caption_column = "title";
   std::string label_column = "label";
-  std::string encoding;            // Of the table, or of a folder's caption files. See `read_text_file`.
-  bool keeps_flawed_rows = false;  // Those with no caption or no file, for a caller that reports them itself.
+  bool names_caption_column = false;  // A flag has, and so says that there is a table.
+  std::string encoding;               // Of the table, or of a folder's caption files. See `read_text_file`.
+  bool keeps_flawed_rows = false;     // Those with no caption or no file, for a caller that reports them itself.
 };
 
 // .csv, .tsv, .jsonl or .ndjson. A .txt file may be a table too.

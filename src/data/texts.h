@@ -12,19 +12,15 @@ namespace diptych {
 // the texts of a table stay in step with its images.
 class Texts {
  public:
-  // A file without a table's ending is a table if it has both the column of images and that of captions, or a column of
-  // captions that the user has named.
+  // A file without a table's ending is a table if it starts as one, or if the user has named its column of captions.
   Texts(const fs::path& path, const TableOptions& table);
 
   int64_t size() const { return size_; }
 
-  // As UTF-8. Empty for a table.
-  std::string_view lines() const { return file_.bytes; }
-
   // Gives each in turn. It must not outlive the texts.
   class Reader {
    public:
-    explicit Reader(const Texts& texts) : texts_(texts), rest_(texts.lines()) {}
+    explicit Reader(const Texts& texts) : texts_(texts), rest_(texts.file_.bytes) {}
     bool has_more() const { return given_ < texts_.size_; }
     std::string_view next();
 

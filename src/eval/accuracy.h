@@ -12,7 +12,9 @@ class Validator {
   Validator(const PairsSpec& spec, const ClassifierConfig& model, LoaderOptions loader, Group group);
 
   // top1, top5, loss and num_samples. The work is spread over the ranks, and each gets the whole result.
-  const Source& images() const { return *images_; }
+  // On rank 0: changes with the data.
+  int64_t digest_of_data() const { return images_->fingerprint().digest ^ first_image_; }
+
   Json operator()(const Classifier& model) const;
 
  private:
@@ -20,6 +22,7 @@ class Validator {
   int64_t expected_;
   LoaderOptions loader_;
   Group group_;
+  int64_t first_image_ = 0;
 };
 
 // That result as a line for the log.

@@ -23,16 +23,16 @@ Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group gr
   }
   if (sets.has_pairs()) {
     pairs_ = open_pairs(sets.pairs);
-    if (group_.is_lead()) check_readable(*pairs_, loader);
+    if (group_.is_lead()) first_pair_ = check_readable(*pairs_, loader);
     expected_pairs_ = sets.pairs.num_samples ? *sets.pairs.num_samples : pairs_->size().value_or(0);
   }
 }
 
-const Source& Evaluator::data_behind(const std::string& key) const {
+int64_t Evaluator::digest_of_data(const std::string& key) const {
   for (const ZeroShotSet& set : zero_shot_sets_) {
-    if (key.starts_with(set.key)) return *set.classes.images;
+    if (key.starts_with(set.key)) return set.classes.images->fingerprint().digest;
   }
-  return *pairs_;
+  return pairs_->fingerprint().digest ^ first_pair_;
 }
 
 Json Evaluator::zero_shot(const Clip& model) const {

@@ -16,8 +16,8 @@ class Evaluator {
   bool has_zero_shot() const { return !zero_shot_sets_.empty(); }
   bool has_pairs() const { return pairs_ != nullptr; }
 
-  // The set that a key of the results is measured on.
-  const Source& data_behind(const std::string& key) const;
+  // On rank 0: changes with the set that a key of the results is measured on.
+  int64_t digest_of_data(const std::string& key) const;
 
   Json zero_shot(const Clip& model) const;
   Json retrieval(const Clip& model, int64_t epoch) const;
@@ -35,6 +35,7 @@ class Evaluator {
   std::vector<ZeroShotSet> zero_shot_sets_;
   std::unique_ptr<Source> pairs_;
   int64_t expected_pairs_ = 0;
+  int64_t first_pair_ = 0;
 };
 
 }  // namespace diptych

@@ -2,12 +2,16 @@
 
 #include "base/signals.h"
 #include "dist/agreement.h"
+#include "io/digest.h"
 
 namespace diptych {
 
-void check_readable(const Source& source, LoaderOptions loader) {
+int64_t check_readable(const Source& source, LoaderOptions loader) {
   loader.batch_size = loader.workers = 1;
-  Loader(source, loader).next();
+  const Batch first = Loader(source, loader).next().value_or(Batch());
+  const std::span<uint8_t> pixels = first.pixels.bytes;
+  return digest_of(
+      {{reinterpret_cast<const char*>(pixels.data()), pixels.size()}, join(first.tokens.ids), join(first.labels)});
 }
 
 void for_each_batch(const Group& group, const Source& source, LoaderOptions options,

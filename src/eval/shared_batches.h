@@ -5,8 +5,9 @@
 
 namespace diptych {
 
-// Reads one sample, so that shards that cannot be read fail at the start, and not after an epoch.
-void check_readable(const Source& source, LoaderOptions loader);
+// Reads one sample, so that shards that cannot be read fail at the start, and not after an epoch. Returns its
+// digest, which tells two streams apart where their addresses do not.
+int64_t check_readable(const Source& source, LoaderOptions loader);
 
 // Goes through a data set in rounds. In each, rank r gives the r-th of the next batches to `work`, so the batches are
 // those that one rank would have. `work` returns tensors with the shapes of `empty`, but for their rows; `take` then

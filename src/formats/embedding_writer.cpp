@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "formats/npy.h"
+#include "io/digest.h"
 #include "io/outputs.h"
 
 namespace diptych {
@@ -20,7 +21,10 @@ constexpr const char* kNames = "names";
 constexpr const char* kState = "state.json";
 constexpr const char* kLock = "lock";
 
-fs::path unfinished_folder(const fs::path& path) { return path.string() + ".unfinished"; }
+fs::file_time_type marked(fs::file_time_type time, std::string_view lines) {
+  const auto mark = static_cast<uint64_t>(digest_of({lines})) % 999'999 + 1;
+  return std::chrono::floor<std::chrono::seconds>(time) + std::chrono::microseconds(mark);
+}
 
 // The folder is removed at the end.
 void check_holds_nothing_else(const fs::path& folder) {
@@ -42,7 +46,7 @@ void InputsSeen::add(int64_t digest_of_input) {
 EmbeddingWriter::EmbeddingWriter(fs::path path, int64_t columns, int64_t model, fs::path input)
     : path_(std::move(path)),
       input_(std::move(input)),
-      folder_(unfinished_folder(path_)),
+      folder_(path_.string() + ".unfinished"),
       columns_(columns),
       model_(model) {
   make_directories(folder_);
@@ -57,7 +61,10 @@ EmbeddingWriter::EmbeddingWriter(fs::path path, int64_t columns, int64_t model, 
   open_files();
 }
 
-fs::path EmbeddingWriter::unfinished_rows(const fs::path& path) { return unfinished_folder(path) / kRows; }
+bool EmbeddingWriter::is_marked(const fs::path& names, std::string_view lines) {
+  const fs::file_time_type time = fs::last_write_time(names);
+  return time == marked(time, lines);
+}
 
 EmbeddingWriter::~EmbeddingWriter() {
   try {
@@ -130,8 +137,8 @@ void EmbeddingWriter::commit() {
   save_state();
   if (const fs::path names = names_beside(path_); !is_same_file(names, input_)) {
     std::error_code ignored;  // Some mounts of object stores cannot set times.
-    const auto now = fs::last_write_time(folder_ / kRows);
-    for (const char* file : {kRows, kNames}) fs::last_write_time(folder_ / file, now, ignored);
+    const fs::file_time_type past = fs::last_write_time(folder_ / kRows) - std::chrono::seconds(1);
+    fs::last_write_time(folder_ / kNames, marked(past, map_file(folder_ / kNames).bytes), ignored);
     fs::rename(folder_ / kNames, names);
   }
   fs::rename(folder_ / kRows, path_);

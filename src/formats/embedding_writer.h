@@ -27,11 +27,12 @@ class EmbeddingWriter {
   EmbeddingWriter(const EmbeddingWriter&) = delete;
   EmbeddingWriter& operator=(const EmbeddingWriter&) = delete;
 
-  // X.txt. `commit` gives it the time of X.npy, by which a later job knows that nobody else has written it.
+  // X.txt.
   static fs::path names_beside(const fs::path& path) { return fs::path(path).replace_extension(".txt"); }
 
-  // Where the rows are if a job was killed between its two files.
-  static fs::path unfinished_rows(const fs::path& path);
+  // Whether `commit` has written this file of names, and nobody has changed it since. It marks the file by making the
+  // microseconds of its time a digest of its `lines`, so a copy, or a file system with coarse times, loses the mark.
+  static bool is_marked(const fs::path& names, std::string_view lines);
 
   const InputsSeen& done() const { return done_; }
   void start_again();

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <deque>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/bytes.h"
 #include "base/unicode.h"
@@ -297,6 +298,15 @@ class Unpickler {
       add_members(object, "", depth + 1, state);
       return state.empty() ? unread(object) : state;
     }
+    // The containers of a config library may hold their parents.
+    const bool is_subclass = object.leaf.is<std::string>();
+    if (is_subclass && !open_subclasses_.insert(&object).second) return unread(object);
+    Value container = items_of(object, depth);
+    open_subclasses_.erase(&object);
+    return container;
+  }
+
+  Value items_of(const Object& object, int depth) {
     if (object.kind == Kind::kDict) {
       Value::Dict dict;
       for (size_t i = 0; i < object.items.size(); i += 2) {
@@ -321,6 +331,7 @@ class Unpickler {
   std::vector<Object*> stack_;
   std::vector<size_t> marks_;
   std::unordered_map<size_t, Object*> memo_;
+  std::unordered_set<const Object*> open_subclasses_;
   size_t spent_ = 0;
 };
 

@@ -21,7 +21,11 @@ bool is_state_dict(const Value& value) {
 
 // Null if there is none.
 const Value* state_dict_in(const Value& content) {
-  if (!content.is<Value::Dict>() || is_state_dict(content)) return content.is<Value::Dict>() ? &content : nullptr;
+  if (content.is<Value::List>()) {  // As in `torch.save((model.state_dict(), epoch), path)`.
+    const std::vector<Value>& items = content.as<Value::List>().items;
+    return std::ranges::count_if(items, is_state_dict) == 1 ? &*std::ranges::find_if(items, is_state_dict) : nullptr;
+  }
+  if (!content.is<Value::Dict>()) return nullptr;
   // timm's train.py saves both, and timm then loads the average.
   if (const Value* average = content.find("state_dict_ema"); average != nullptr && content.find("arch") != nullptr) {
     if (is_state_dict(*average)) return average;
@@ -30,6 +34,7 @@ const Value* state_dict_in(const Value& content) {
     const Value* entry = content.find(key);
     if (const Value* found = entry != nullptr ? state_dict_in(*entry) : nullptr) return found;
   }
+  if (is_state_dict(content)) return &content;
   std::vector<std::string> keys;
   const Value* found = nullptr;
   for (const auto& [key, value] : content.as<Value::Dict>()) {

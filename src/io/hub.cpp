@@ -55,6 +55,7 @@ std::optional<fs::path> HubRepo::fetch(const std::string& filename) {
 std::optional<fs::path> HubRepo::fetch_at_commit(const std::string& filename) {
   std::optional<fs::path> cached = find_cached(filename);
   if (!offline_reason_.empty() || (cached && !commit_.empty())) return cached;
+  if (!commit_.empty() && is_marked_absent(filename)) return std::nullopt;
   std::optional<RemoteFile> remote;
   try {
     remote = look_up(filename, cached ? 0 : hub::kRetries);
@@ -72,7 +73,11 @@ std::optional<fs::path> HubRepo::fetch_at_commit(const std::string& filename) {
 }
 
 bool HubRepo::is_known_absent(const std::string& filename) const {
-  return offline_reason_.empty() || fs::exists(folder_ / ".no_exist" / cached_commit() / filename);
+  return offline_reason_.empty() || is_marked_absent(filename);
+}
+
+bool HubRepo::is_marked_absent(const std::string& filename) const {
+  return is_file(folder_ / ".no_exist" / cached_commit() / filename);
 }
 
 std::optional<HubRepo::RemoteFile> HubRepo::look_up(const std::string& filename, int retries) {

@@ -30,6 +30,7 @@ class HubRepo {
   std::optional<fs::path> fetch_at_commit(const std::string& filename);
   std::optional<RemoteFile> look_up(const std::string& filename, int retries);
   void pin(const std::string& commit);
+  bool is_marked_absent(const std::string& filename) const;
   void note_absent(const std::string& filename) const;
   fs::path store(const std::string& filename, const RemoteFile& remote) const;
   std::string cached_commit() const;

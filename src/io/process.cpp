@@ -9,7 +9,6 @@
 
 #include <array>
 #include <csignal>
-#include <functional>
 
 #include "base/error.h"
 #include "base/patience.h"
@@ -22,8 +21,8 @@ using Ends = std::array<int, 2>;
 // The child's standard streams. -1 is /dev/null.
 using Streams = std::array<int, 3>;
 
-// A `group` of 0 is a new one. The child inherits no blocked or ignored signal. Returns an errno value.
-int spawn(std::vector<std::string> arguments, const Streams& streams, pid_t group, pid_t& child) {
+// In a session of its own, and with no blocked or ignored signal. Returns an errno value.
+int spawn(std::vector<std::string> arguments, const Streams& streams, pid_t& child) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   for (int stream = 0; stream < std::ssize(streams); ++stream) {
@@ -35,8 +34,7 @@ int spawn(std::vector<std::string> arguments, const Streams& streams, pid_t grou
   }
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-  posix_spawnattr_setpgroup(&attributes, group);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
   sigset_t signals;
   sigemptyset(&signals);
   posix_spawnattr_setsigmask(&attributes, &signals);
@@ -52,13 +50,16 @@ int spawn(std::vector<std::string> arguments, const Streams& streams, pid_t grou
 }
 
 // Takes over both `ends`: the second goes to the child, and the first is returned.
-int spawn_linked(const std::string& program, const Ends& ends, const std::function<int()>& start) {
-  const int error = start();
+int spawn_linked(std::vector<std::string> arguments, const Ends& ends, const Streams& streams, pid_t& child) {
+  const std::string program = arguments.at(0);
+  const int error = spawn(std::move(arguments), streams, child);
   close(ends[1]);
   if (error == 0) return ends[0];
   close(ends[0]);
   fail("cannot start ", program, ": ", std::generic_category().message(error));
 }
+
+void reap(pid_t child) { TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0)); }
 
 void check_not_cancelled(const std::stop_token& stop) {
   if (stop.stop_requested()) fail("reading was cancelled");
@@ -66,57 +67,60 @@ void check_not_cancelled(const std::stop_token& stop) {
 
 }  // namespace
 
-// Leads a process group, and kills it when its input ends. Only this process holds the other end of that pipe, so the
-// group goes with it however it ends, even by SIGKILL. Slurm sends a job's stop signals to the guard too.
+// A shell that kills a session when its input ends. Only this process holds the other end of that pipe, so the session
+// goes with it however it ends, even by SIGKILL. pkill finds what has left the first group, as `timeout` does. Slurm
+// sends a job's stop signals to the guard too.
 class Process::Guard {
  public:
-  explicit Guard(const std::string& program) {
+  explicit Guard(pid_t session) {
     Ends ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_system("cannot start ", program);
-    std::swap(ends[0], ends[1]);
-    lifeline_ = spawn_linked(program, ends, [&] {
-      return spawn({"/bin/sh", "-c", "trap '' HUP INT TERM USR1; read line; kill -s KILL 0"}, {ends[1], -1, -1}, 0,
-                   group_);
-    });
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_system("cannot make a pipe");
+    const char* script = "trap '' HUP INT TERM USR1; read line; kill -s KILL -- -$0; pkill -KILL -s $0";
+    lifeline_ =
+        spawn_linked({"/bin/sh", "-c", script, std::to_string(session)}, {ends[1], ends[0]}, {ends[0], -1, -1}, shell_);
   }
 
-  // It is not reaped before, so the group's id cannot have gone to a stranger.
   ~Guard() {
-    kill(-group_, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(group_, nullptr, 0));
     close(lifeline_);
+    reap(shell_);
   }
   Guard(const Guard&) = delete;
   Guard& operator=(const Guard&) = delete;
 
-  pid_t group() const { return group_; }
+  // It then leaves the session alone.
+  void dismiss() const { kill(shell_, SIGKILL); }
 
  private:
-  pid_t group_ = 0;
+  pid_t shell_ = 0;
   int lifeline_ = -1;
 };
 
 Process::Process(std::vector<std::string> arguments, Link link, double silent_seconds)
     : program_(arguments.at(0)), silent_seconds_(silent_seconds) {
   const bool has_input = link == Link::kInputAndOutput;
-  if (!has_input) guard_ = std::make_unique<Guard>(program_);
   Ends ends{};
   // Only a socket can be written to without waiting or SIGPIPE; but only a pipe can be opened as /dev/stdout.
   const int made =
       has_input ? socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) : pipe2(ends.data(), O_CLOEXEC);
   if (made != 0) fail_system("cannot start ", program_);
   const Streams streams{has_input ? ends[1] : -1, ends[1], link == Link::kOutputAndErrors ? ends[1] : STDERR_FILENO};
-  descriptor_ = spawn_linked(
-      program_, ends, [&] { return spawn(std::move(arguments), streams, guard_ ? guard_->group() : 0, child_); });
+  descriptor_ = spawn_linked(std::move(arguments), ends, streams, child_);
+  try {
+    if (!has_input) guard_ = std::make_unique<Guard>(child_);
+  } catch (const Error&) {
+    end();
+    throw;
+  }
 }
 
-Process::~Process() {
-  guard_.reset();
+Process::~Process() { end(); }
+
+// The child is reaped last, so that its session's id cannot have gone to a stranger.
+void Process::end() {
   if (!status_) {
-    // It may lead a group by now, as `timeout` does.
     kill(-child_, SIGKILL);
-    kill(child_, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(child_, nullptr, 0));
+    guard_.reset();
+    reap(child_);
   }
   close(descriptor_);
 }
@@ -141,13 +145,14 @@ void Process::close_input() const { shutdown(descriptor_, SHUT_WR); }
 
 std::optional<int> Process::status() {
   if (status_) return status_;
-  int raw = 0;
-  const pid_t ended = waitpid(child_, &raw, WNOHANG);
-  if (ended < 0) {
-    status_ = 1;  // It has been reaped, so its id must not be signalled.
-    fail_system("cannot learn whether ", program_, " succeeded");
-  }
-  if (ended > 0) status_ = WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw);
+  siginfo_t ended{};
+  const int error = waitid(P_PID, child_, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 ? 0 : errno;
+  if (error == 0 && ended.si_pid == 0) return std::nullopt;
+  if (guard_) guard_->dismiss();
+  status_ = ended.si_code == CLD_EXITED ? ended.si_status : 128 + ended.si_status;
+  if (error != 0) fail("cannot learn whether ", program_, " succeeded: ", std::generic_category().message(error));
+  if (guard_) kill(-child_, SIGKILL);  // What it has left in the background.
+  reap(child_);
   return status_;
 }
 

@@ -11,7 +11,7 @@
 
 namespace diptych {
 
-// A child process, in a process group of its own so that a whole pipeline can be ended. Dropping it ends the group, and
+// A child process, in a session of its own so that all that it starts can be ended. Dropping it ends the session, and
 // so does the death of this process, unless the child has an input whose end tells it of that.
 class Process {
  public:
@@ -41,6 +41,7 @@ class Process {
 
  private:
   class Guard;
+  void end();
 
   std::unique_ptr<Guard> guard_;
   std::string program_;

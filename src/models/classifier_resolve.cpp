@@ -33,8 +33,8 @@ std::optional<std::string> hub_id(const std::string& name) {
   return name;
 }
 
-Place in_repository(const std::string& name, Repository repository) {
-  std::optional<ClassifierConfig> config = repository.classifier_config();
+Place in_repository(const std::string& name, Repository repository, bool with_processor = true) {
+  std::optional<ClassifierConfig> config = repository.classifier_config(with_processor);
   const bool is_clip = !config;
   return {.name = name, .config = std::move(config), .repository = std::move(repository), .is_clip = is_clip};
 }
@@ -67,19 +67,20 @@ Place find_weights(const std::string& name, const std::string& cache_dir) {
   return {.is_clip = true};  // A tag, or nothing: CLIP's resolver says which.
 }
 
-Place find_model(const std::string& name, const std::string& cache_dir) {
+// Weights that describe themselves bring their own pixels.
+Place find_model(const std::string& name, const std::string& cache_dir, bool with_processor = true) {
   if (name.empty()) return {};
   if (auto config = named_classifier(name)) return {.name = name, .config = std::move(config)};
-  if (name.starts_with("local-dir:")) return in_repository(name, Repository(name.substr(10)));
+  if (name.starts_with("local-dir:")) return in_repository(name, Repository(name.substr(10)), with_processor);
   if (name.ends_with(".json")) {
     const Json json = read_json(name);
     if (!describes_classifier(json)) return {.is_clip = true};
     if (std::optional<Repository> folder = Repository::around_config(name))
-      return {.name = name, .config = folder->classifier_config()};
+      return {.name = name, .config = folder->classifier_config(with_processor)};
     return {.name = name, .config = in_context(name, [&] { return parse_classifier_config(json, {}); })};
   }
   if (std::error_code ignored; name.find('/') != std::string::npos && fs::is_directory(name, ignored)) {
-    return in_repository(name, Repository(name));
+    return in_repository(name, Repository(name), with_processor);
   }
   if (const auto id = hub_id(name)) return in_repository("hf-hub:" + *id, Repository(*id, cache_dir));
   return {.is_clip = true};
@@ -140,7 +141,7 @@ ResolvedClassifier as_stored(const ModelRequest& request, const std::optional<fs
   // Weights that describe themselves need no download.
   Place model = weights.config && hub_id(request.model) && !request.model.ends_with(".json")
                     ? Place()
-                    : find_model(request.model, request.cache_dir);
+                    : find_model(request.model, request.cache_dir, /*with_processor=*/!weights.config);
   if (!weights.config && (weights.is_clip || !model.config)) {
     ModelRequest clip = request;
     if (model.repository) clip.model = model.name;

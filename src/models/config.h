@@ -126,7 +126,7 @@ constexpr const char* kIsClassifier =
 // Reads open_clip's `model_cfg`. A key that is unknown, or that asks for something not built, fails by name.
 ClipConfig parse_clip_config(const Json& model_cfg);
 
-// diptych's own key of `preprocess_cfg` and of timm's `pretrained_cfg`, for a model that came from Transformers.
+// diptych's own key of `preprocess_cfg`, of timm's `pretrained_cfg` and of Transformers' image settings.
 constexpr const char* kCropRoundsDown = "crop_rounds_down";
 
 // Reads open_clip's `preprocess_cfg` over the defaults. The size always comes from the model.

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "models/classifier_config.h"
 #include "models/transformers_config.h"
 #include "models/transformers_processor.h"
@@ -90,18 +92,19 @@ StoredConfig Repository::config(bool with_processor) {
   StoredConfig config = read_config_file(*path);
   const Json json = read_json(*path);
   if (!json.contains("model_type")) return config;
-  if (json["model_type"] == "clip") clip_model_config_ = json;
+  transformers_config_ = json;
   if (const std::optional<Processor> processor = with_processor ? find_processor() : std::nullopt)
     config.preprocess_cfg =
         in_context(processor->file, [&] { return preprocess_cfg_from_transformers(processor->settings, json); });
   return config;
 }
 
-std::optional<ClassifierConfig> Repository::classifier_config() {
+std::optional<ClassifierConfig> Repository::classifier_config(bool with_processor) {
   const std::optional<fs::path> path = find_config();
   const Json config = path ? read_json(*path) : Json();
   if (!describes_classifier(config)) return std::nullopt;
-  const std::optional<Processor> processor = config.contains("model_type") ? find_processor() : std::nullopt;
+  const std::optional<Processor> processor =
+      with_processor && config.contains("model_type") ? find_processor() : std::nullopt;
   return in_context(name_, [&] { return parse_classifier_config(config, processor ? processor->settings : Json()); });
 }
 
@@ -151,16 +154,34 @@ std::optional<Repository::Processor> Repository::find_processor() {
   return std::nullopt;
 }
 
-void Repository::check_clip_tokenizer() {
-  if (clip_model_config_.is_null()) return;
-  // Transformers takes the highest id for 2, which old configs have, and otherwise the first of this one.
-  const Json end = tower_settings(clip_model_config_, "text_config", {{"eos_token_id", 2}})["eos_token_id"];
-  in_context(concat("the tokenizer of ", name_, " is not CLIP's own, so only its images can be embedded"), [&] {
-    check_is_clip_tokenizer([&](const std::string& name) {
-      const std::optional<fs::path> path = find(name);
-      return path ? std::optional(read_file(*path)) : std::nullopt;
-    });
-    if (end != 2 && end != Tokenizer::kEndOfText) fail("config.json has eos_token_id = ", end.dump());
+void Repository::check_tokenizer(bool is_needed) {
+  if (transformers_config_.is_null()) return;
+  const bool is_clip = transformers_config_["model_type"] == "clip";
+  // They are fetched even if they are not needed now, so that they can be checked offline.
+  std::map<std::string, fs::path> files;
+  bool is_known = true;
+  for (const char* name : std::span(kClipTokenizerFiles).first(is_clip ? kClipTokenizerFiles.size() : 1)) {
+    const std::optional<fs::path> path = find(name);
+    if (path) files[name] = *path;
+    is_known &= path || !hub_ || hub_->is_known_absent(subfolder_ + name);
+  }
+  if (!is_needed) return;
+  if (files.empty() && !is_known)
+    log::warning("The tokenizer of ", name_, " is not in the cache, and is taken to be CLIP's");
+  // For an end token of 2, which old configs have, Transformers takes the highest id.
+  const Json text = tower_settings(transformers_config_, "text_config",
+                                   {{"eos_token_id", 2}, {"max_position_embeddings", is_clip ? 77 : 64}});
+  in_context(concat("the tokenizer of ", name_, " cannot be followed, so only images can be embedded"), [&] {
+    if (const auto settings = files.find(SentencePieces::kSettingsFile); settings != files.end()) {
+      const Json length = read_json(settings->second).value("model_max_length", Json());
+      if (length.is_number() && length < text["max_position_embeddings"])
+        fail("its model_max_length is ", length.dump(), ", and the model has ", text["max_position_embeddings"].dump(),
+             " positions");
+    }
+    if (!is_clip) return;
+    check_is_clip_tokenizer(files);
+    if (text["eos_token_id"] != 2 && text["eos_token_id"] != Tokenizer::kEndOfText)
+      fail("config.json has eos_token_id = ", text["eos_token_id"].dump());
   });
 }
 

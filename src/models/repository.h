@@ -45,11 +45,11 @@ class Repository {
   StoredConfig config(bool with_processor = true);
   std::vector<fs::path> weight_files();
 
-  // After `config`. Fails if it holds a CLIPModel whose tokenizer gives other ids than CLIP's.
-  void check_clip_tokenizer();
+  // After `config`. Fails if Transformers' tokenizer would give other ids than diptych's, and it `is_needed`.
+  void check_tokenizer(bool is_needed);
 
   // Empty unless it holds a classifier.
-  std::optional<ClassifierConfig> classifier_config();
+  std::optional<ClassifierConfig> classifier_config(bool with_processor = true);
 
   // Whether `file` has a name under which a repository keeps its weights, and has a config beside it.
   static bool is_weight_file(const fs::path& file);
@@ -72,7 +72,7 @@ class Repository {
   std::string subfolder_;  // With its slash.
   bool has_entered_ = false;
   bool ignores_open_clip_ = false;
-  Json clip_model_config_;
+  Json transformers_config_;
 };
 
 }  // namespace diptych

@@ -1,7 +1,6 @@
 #include "models/resolve.h"
 
 #include <cmath>
-#include <span>
 
 #include "base/log.h"
 #include "base/suggest.h"
@@ -68,11 +67,8 @@ class Resolver {
 
   ModelDescription with_tokenizer() {
     ModelDescription model = description();
-    if (model.config.tokenizer.empty()) {
-      for (Repository& folder : request_.needs_text ? std::span(folders_) : std::span<Repository>())
-        folder.check_clip_tokenizer();
-      return model;
-    }
+    for (Repository& folder : folders_) folder.check_tokenizer(request_.needs_text);
+    if (model.config.tokenizer.empty()) return model;
     model.checks_tokenizer = request_.needs_text && !tokenizer_files_;
     if (!tokenizer_files_) tokenizer_files_ = std::make_shared<TokenizerFiles>(fetch_tokenizer(model.config.tokenizer));
     model.tokenizer_files = tokenizer_files_;
@@ -150,7 +146,10 @@ class Resolver {
   // OpenAI's archives say nothing of themselves but the classes of their parts.
   void take_activation_of_module(const std::string& file) {
     const Value content = read_tensor_file(file, Verify::kAllButTensors);
-    if (in_context(file, [&] { return has_module_of_class(content, "QuickGELU"); })) take_activation(true, file);
+    if (in_context(file, [&] {
+          return has_module_of_class(content, "QuickGELU") || has_module_of_class(content, "QuickGELUActivation");
+        }))
+      take_activation(true, file);
   }
 
   bool read_own_record(const fs::path& file) {

@@ -55,7 +55,8 @@ Json processor_config(const PreprocessConfig& pixels) {
           {"crop_size", {{"height", side}, {"width", side}}},
           {"do_normalize", true},
           {"image_mean", pixels.mean},
-          {"image_std", pixels.std}};
+          {"image_std", pixels.std},
+          {kCropRoundsDown, pixels.crop_rounds_down}};
 }
 
 Files tokenizer_files(int64_t context_length) {

@@ -39,6 +39,7 @@ Json defaults_of(const std::string& family, const Json& side) {
                    {"resample", family == "vit" ? kPillowBilinear : kPillowBicubic},
                    {"do_center_crop", is_clip || family == "deit"},
                    {"crop_size", side},
+                   {"default_to_square", family == "vit" || family == "deit"},
                    {"image_mean", is_clip ? Json(openai.mean) : Json(0.5)},
                    {"image_std", is_clip ? Json(openai.std) : Json(0.5)}});
   return defaults;
@@ -72,7 +73,8 @@ Json preprocess_cfg_from_transformers(const Json& processor, const Json& config)
   const std::string family = family_of(processor, model_type);
   Json settings = defaults_of(family, side);
   for (const auto& entry : processor.items()) {
-    if (!entry.value().is_null()) settings[entry.key()] = entry.value();
+    if (!entry.value().is_null() || entry.key().starts_with("do_"))
+      settings[entry.key()] = entry.value();  // Null is off.
   }
   const auto require = [&](bool holds, const char* key, const std::string& reason = "") {
     if (!holds) fail(key, " = ", settings[key].dump(), " is not supported", reason);
@@ -82,7 +84,7 @@ Json preprocess_cfg_from_transformers(const Json& processor, const Json& config)
   for (const char* key : {"do_pad", "use_square_size"}) require(settings[key] != true, key);
   require(settings["rescale_factor"].is_number() && settings["rescale_factor"] > 0, "rescale_factor");
 
-  const Json size = as_size(settings["size"], /*number_is_square=*/family == "vit" || family == "deit");
+  const Json size = as_size(settings["size"], settings["default_to_square"] == true);
   const bool squashes = size.contains("height"), crops = settings["do_center_crop"] == true;
   const Json resized = size.value(squashes ? "height" : "shortest_edge", Json());
   const Json result = crops ? as_size(settings["crop_size"], /*number_is_square=*/true) : size;
@@ -98,7 +100,8 @@ Json preprocess_cfg_from_transformers(const Json& processor, const Json& config)
               {"resize_mode", squashes ? "squash" : "shortest"},
               {"mean", divided(normalizes ? settings["image_mean"] : Json(0), scale)},
               {"std", divided(normalizes ? settings["image_std"] : Json(1), scale)}};
-  if (!squashes || shrinks) pixels[kCropRoundsDown] = true;
+  // Only an export of diptych says otherwise, so that it gives the numbers of its source.
+  if ((!squashes || shrinks) && settings[kCropRoundsDown] != false) pixels[kCropRoundsDown] = true;
   if (shrinks)
     pixels["crop_pct"] = side.get<double>() / (resized.get<double>() + 0.5);  // The size is rounded down again.
   return pixels;

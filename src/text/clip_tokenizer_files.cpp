@@ -76,11 +76,10 @@ void check_merges_file(const std::string& text) {
 
 }  // namespace
 
-void check_is_clip_tokenizer(const ReadFile& read) {
+void check_is_clip_tokenizer(const std::map<std::string, fs::path>& files) {
   const auto check = [&](const char* name, void (*check_json)(const UnorderedJson&)) {
-    const std::optional<std::string> text = read(name);
-    if (text) in_context(name, [&] { check_json(parse_unordered_json(*text)); });
-    return text.has_value();
+    if (files.contains(name)) in_context(name, [&] { check_json(parse_unordered_json(read_file(files.at(name)))); });
+    return files.contains(name);
   };
   check("tokenizer_config.json", check_settings);
   check("special_tokens_map.json", check_settings);
@@ -89,8 +88,8 @@ void check_is_clip_tokenizer(const ReadFile& read) {
   });
   if (check("tokenizer.json", check_whole)) return;
   check("vocab.json", check_vocabulary);
-  if (const std::optional<std::string> text = read("merges.txt"))
-    in_context("merges.txt", [&] { check_merges_file(*text); });
+  if (files.contains("merges.txt"))
+    in_context("merges.txt", [&] { check_merges_file(read_file(files.at("merges.txt"))); });
 }
 
 }  // namespace diptych

@@ -1,15 +1,22 @@
 #pragma once
 
-#include <functional>
-#include <optional>
+#include <array>
+#include <map>
 #include <string>
+
+#include "io/file.h"
 
 namespace diptych {
 
-// The bytes of a file of a model's folder. Empty if it has none of that name.
-using ReadFile = std::function<std::optional<std::string>(const std::string& name)>;
+// Where Transformers may keep a CLIPTokenizer. The first is that of any tokenizer's settings.
+inline constexpr std::array kClipTokenizerFiles{"tokenizer_config.json",
+                                                "special_tokens_map.json",
+                                                "added_tokens.json",
+                                                "tokenizer.json",
+                                                "vocab.json",
+                                                "merges.txt"};
 
-// Fails, naming the file and the difference, unless the tokenizer that Transformers has saved there is CLIP's own.
-void check_is_clip_tokenizer(const ReadFile& read);
+// `files` has those that are there, by name. Fails, naming the file and the difference, unless they are CLIP's own.
+void check_is_clip_tokenizer(const std::map<std::string, fs::path>& files);
 
 }  // namespace diptych

@@ -95,6 +95,18 @@ std::optional<Reference> read_terminated_reference(std::u32string_view text) {
   return reference;
 }
 
+// Text that was escaped many times, as `&amp;amp;lt;`, is unescaped until nothing changes. One layer in each pass would
+// take quadratic time.
+std::optional<Reference> read_nested_reference(std::u32string_view text) {
+  std::optional<Reference> reference = read_terminated_reference(text);
+  while (reference && reference->meaning == U"&") {
+    const std::optional<Reference> inner = read_terminated_reference(text.substr(reference->length));
+    if (!inner) break;
+    reference = {reference->length + inner->length, inner->meaning};
+  }
+  return reference;
+}
+
 std::u32string replace_references(std::u32string_view text, std::optional<Reference> (*read)(std::u32string_view)) {
   std::u32string out;
   for (size_t at = text.find('&'); at != std::u32string_view::npos; at = text.find('&')) {
@@ -112,7 +124,7 @@ std::u32string replace_references(std::u32string_view text, std::optional<Refere
 std::u32string unescape_html(std::u32string_view text) { return replace_references(text, read_reference); }
 
 std::u32string unescape_terminated_html(std::u32string_view text) {
-  return replace_references(text, read_terminated_reference);
+  return replace_references(text, read_nested_reference);
 }
 
 }  // namespace diptych

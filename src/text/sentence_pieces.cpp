@@ -25,6 +25,18 @@ std::string class_in(const Json& settings) {
   return name;
 }
 
+// Empty if there is nothing. Gemma's classes pad on the left, and add no end token, unless they are told to.
+std::string unfollowed_in(const Json& settings, const TokenizerExtras& extras) {
+  if (settings.value("truncation_side", Json()) == "left") return "truncation_side = \"left\"";
+  const std::string kind = class_in(settings);
+  const bool is_gemmas = kind == "GemmaTokenizer" || kind == "Siglip2Tokenizer";
+  if (!settings.contains("padding_side") && extras.pads_left.value_or(is_gemmas))
+    return "padding on the left, which it has without padding_side = \"right\",";
+  if (is_gemmas && !settings.contains("add_eos_token") && !extras.adds_only_an_end)
+    return "a text that does not get just an end token, as it does with add_eos_token = true,";
+  return {};
+}
+
 }  // namespace
 
 std::vector<std::string> SentencePieces::vocabulary_files(const std::string& settings) {
@@ -40,10 +52,11 @@ SentencePieces::SentencePieces(const TokenizerFiles& files, const Cleaning& clea
   const std::vector<std::string> names = vocabulary_files(files.at(kSettingsFile));
   const auto name = std::ranges::find_if(names, [&](const std::string& one) { return files.contains(one); });
   if (name == names.end()) fail("there is none of ", join(names));
+  TokenizerExtras extras;
   in_context(*name, [&] {
     const std::string& bytes = files.at(*name);
     const auto status =
-        processor_->LoadFromSerializedProto(name->ends_with(".json") ? to_sentencepiece(bytes, added_tokens_) : bytes);
+        processor_->LoadFromSerializedProto(name->ends_with(".json") ? to_sentencepiece(bytes, extras) : bytes);
     if (!status.ok()) fail("it is not a SentencePiece model: ", status.message());
   });
 
@@ -58,8 +71,9 @@ SentencePieces::SentencePieces(const TokenizerFiles& files, const Cleaning& clea
     };
     const Json added = settings.value("added_tokens_decoder", Json::object());
     for (const auto& token : added.items())
-      added_tokens_[parse_int(token.key()).value_or(0)] = token.value().at("content").get<std::string>();
-    truncates_left_ = settings.value("truncation_side", Json()) == "left";
+      extras.added_tokens[parse_int(token.key()).value_or(0)] = token.value().at("content").get<std::string>();
+    added_tokens_ = extras.added_tokens;
+    unfollowed_ = unfollowed_in(settings, extras);
     end_id_ = id_of("eos_token");
     padding_id_ = id_of("pad_token");
     const std::string kind = class_in(settings);
@@ -78,7 +92,7 @@ int32_t SentencePieces::highest_id() const {
 }
 
 void SentencePieces::check_is_followed(int64_t rows) const {
-  if (truncates_left_) fail("truncation_side = \"left\" is not built yet");
+  if (!unfollowed_.empty()) fail(unfollowed_, " is not built yet");
   const auto added = added_tokens_.lower_bound(processor_->GetPieceSize());
   if (added != added_tokens_.end() && added->first < rows)
     fail("it has the added token '", added->second, "', and those are not built yet");

@@ -48,7 +48,7 @@ class SentencePieces {
   int32_t end_id_ = 0;
   int32_t padding_id_ = 0;
   std::map<int64_t, std::string> added_tokens_;
-  bool truncates_left_ = false;
+  std::string unfollowed_;
 };
 
 }  // namespace diptych

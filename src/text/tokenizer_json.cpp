@@ -67,6 +67,17 @@ void mark_types(std::vector<Piece>& pieces, const UnorderedJson& tokenizer) {
     first[byte] = {.text = string_printf("<0x%02X>", byte), .type = PieceType::kByte};
 }
 
+TokenizerExtras extras_of(const UnorderedJson& tokenizer) {
+  TokenizerExtras extras;
+  for (const UnorderedJson& token : tokenizer.at("added_tokens"))
+    extras.added_tokens[token.at("id").get<int64_t>()] = token.at("content").get<std::string>();
+  if (const UnorderedJson padding = tokenizer.value("padding", UnorderedJson()); padding.contains("direction"))
+    extras.pads_left = padding["direction"] == "Left";
+  if (const UnorderedJson last = tokenizer.value("post_processor", UnorderedJson()); last.contains("single"))
+    extras.adds_only_an_end = last["single"].size() == 2 && last["single"][1].contains("SpecialToken");
+  return extras;
+}
+
 std::string character_map(const UnorderedJson& normalizer) {
   if (normalizer.is_null()) return {};
   for (const UnorderedJson& step : normalizer.value("normalizers", UnorderedJson::array({normalizer}))) {
@@ -77,15 +88,14 @@ std::string character_map(const UnorderedJson& normalizer) {
 
 }  // namespace
 
-std::string to_sentencepiece(std::string_view tokenizer_json, std::map<int64_t, std::string>& added) {
+std::string to_sentencepiece(std::string_view tokenizer_json, TokenizerExtras& extras) {
   const UnorderedJson tokenizer = parse_unordered_json(tokenizer_json);
   const UnorderedJson& model = tokenizer.at("model");
   const bool is_unigram = model.at("type") == "Unigram";
   if (!is_unigram && model.at("type") != "BPE") fail("a ", model.at("type").dump(), " model is not built yet");
   std::vector<Piece> pieces = pieces_of(model.at("vocab"));
   mark_types(pieces, tokenizer);
-  for (const UnorderedJson& token : tokenizer.at("added_tokens"))
-    added[token.at("id").get<int64_t>()] = token.at("content").get<std::string>();
+  extras = extras_of(tokenizer);
   std::string proto;
   for (const Piece& piece : pieces) {
     proto += bytes_field(

@@ -74,7 +74,7 @@ class ClassificationSetup : public Setup {
     return {resolved_.weights_name};
   }
   Source* training_data() const override { return source_.get(); }
-  const Source& data_behind(const std::string& /*metric*/) const override { return validator_->images(); }
+  int64_t digest_of_data(const std::string& /*metric*/) const override { return validator_->digest_of_data(); }
 
   ParameterStore& load(const Runtime& runtime) override {
     model_ = load_classifier(resolved_, runtime, source_ ? std::optional(options_.seed) : std::nullopt);

@@ -36,7 +36,7 @@ class ContrastiveSetup : public Setup {
   }
   bool has_weights() const override { return !resolved_.weight_files.empty(); }
   Source* training_data() const override { return source_.get(); }
-  const Source& data_behind(const std::string& metric) const override { return evaluator_.data_behind(metric); }
+  int64_t digest_of_data(const std::string& metric) const override { return evaluator_.digest_of_data(metric); }
 
   std::vector<fs::path> weight_files() const override {
     std::vector<fs::path> files = resolved_.weight_files;

@@ -17,7 +17,8 @@ bool is_checkpoint(const fs::path& file) try {
 // By its place, since replacing a hard link to it loses nothing.
 void check_is_not_read(const fs::path& output, const std::vector<fs::path>& weights, const char* flag) {
   for (const fs::path& input : weights) {
-    if (fs::weakly_canonical(input) != fs::weakly_canonical(output)) continue;
+    if (std::error_code gone; !is_same_file(input, output) || fs::canonical(input, gone) != fs::canonical(output))
+      continue;
     fail_usage(output.string(),
                " would be replaced, and this run reads its weights. Copy it elsewhere, or choose another ", flag, ".");
   }

@@ -183,6 +183,8 @@ void keep_settings(const TrainingState& resumed, TrainOptions& options) {
   options.runtime.prefers_fp16 = resumed.scaler.is<Value::Dict>();
   // open_clip does not record its loss, and there it is the softmax unless --siglip is given.
   if (!options.contrastive.sigmoid_loss) options.contrastive.sigmoid_loss = had.sigmoid_loss.value_or(false);
+  if (!options.optimizer.lr && !had.lr && options.has_training_data())
+    log::info("The checkpoint does not record its --lr and --warmup. Unless they were the defaults, give them again.");
   if (!options.optimizer.lr) options.optimizer.lr = had.lr;
   if (!options.schedule.is_warmup_chosen) options.schedule.warmup = had.warmup_steps.value_or(options.schedule.warmup);
   const Value* groups = resumed.optimizer.find("param_groups");

@@ -14,10 +14,10 @@ class Setup {
   virtual const std::string& model_name() const = 0;
   virtual std::string model_settings() const = 0;  // Which all ranks must agree on.
   virtual bool has_weights() const = 0;
-  virtual std::vector<fs::path> weight_files() const = 0;  // All that are read, with a teacher's.
-  virtual bool is_vit_clip() const { return false; }       // As open_clip's defaults for Adam mean it.
-  virtual Source* training_data() const = 0;               // Null if there is none.
-  virtual const Source& data_behind(const std::string& metric) const = 0;
+  virtual std::vector<fs::path> weight_files() const = 0;               // All that are read, with a teacher's.
+  virtual bool is_vit_clip() const { return false; }                    // As open_clip's defaults for Adam mean it.
+  virtual Source* training_data() const = 0;                            // Null if there is none.
+  virtual int64_t digest_of_data(const std::string& metric) const = 0;  // That it is measured on.
 
   // The rest needs the model, which this builds.
   virtual ParameterStore& load(const Runtime& runtime) = 0;

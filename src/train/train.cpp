@@ -103,7 +103,7 @@ class Run {
   void identify_data() {
     fingerprint_ = setup_->training_data()->fingerprint();
     if (checkpoint_) in_context("cannot resume " + resumed_name(), [&] { check_same_data(resumed_, fingerprint_); });
-    if (!options_.best_metric.empty()) scored_data_ = setup_->data_behind(options_.best_metric).fingerprint().digest;
+    if (!options_.best_metric.empty()) scored_data_ = setup_->digest_of_data(options_.best_metric);
   }
 
   // A run that goes on under a new default name is still the same run; one that is given a name is the run of that

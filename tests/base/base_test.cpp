@@ -19,11 +19,17 @@ TEST(Secrets, AreTakenOutOfAddresses) {
             "pipe:curl -sL -H *** https://h/0.tar"},
            {"pipe:TOKEN=KEY fetch -pKEYKEY --key=KEY --key KEY 0.tar.gz", "pipe:*** --key *** 0.tar.gz"},
            {"pipe:rclone cat :s3,secret=KEY:bucket/0.tar", "pipe:rclone cat ***/0.tar"},
+           {"pipe:rclone cat :s3,secret=a/KEY:0.tar", "pipe:rclone cat ***/0.tar"},
+           {"pipe:curl -u me:KEY::KEY 0.tar", "pipe:curl -u ***::*** 0.tar"},
+           {"curl -H 'Key: KEY' https://h/0.tar", "curl -H *** https://h/0.tar"},
+           {"https://h/my shard.tar?as=attachment; name=a.tar&sig=KEY", "https://h/my shard.tar"},
+           {"https://h/get?sig=KEY&file=val/0.tar", "https://h/get?file=val/0.tar"},
            {"pipe:curl https://h/KEY/download", "pipe:curl ***"}}) {
     EXPECT_EQ(shown_address(given), shown);
   }
   for (const char* plain : {"pipe:aws  s3 cp s3://b/{0..9}.tar -", "pipe:cat 'a/0.tar' | zstd -d", "file:///a#1/0.tar",
-                            "what?/me@home/0.tar", "https://huggingface.co/a@b/0.tar"}) {
+                            "what?/me@home/0.tar", "pipe:cat lang=en/0.tar::b/1.tar", "pipe:fetch --shard 17",
+                            "https://huggingface.co/a@b/0.tar"}) {
     EXPECT_EQ(shown_address(plain), plain);
   }
 }

@@ -66,7 +66,8 @@ TEST(TextFile, NeverGuessesAnEncoding) {
   EXPECT_TRUE(fails_with([&] { read("fine\r\nKo\xE8ka"); }, "line 2 is not UTF-8 text"));
   EXPECT_TRUE(fails_with([&] { read("a\0\xE9\0"s); }, "--encoding"));
   EXPECT_EQ(read("Ko\xE8ka", "cp1250"), "Kočka");
-  EXPECT_EQ(read("Ko\xE8ka", "cp1252"), "Koèka");
+  EXPECT_EQ(read("Ko\xE8ka", "latin-1"), "Koèka");
+  EXPECT_EQ(read("Kočka", "utf8"), "Kočka");
   EXPECT_EQ(read("a\0\xE9\0"s, "utf-16le"), "aé");
   EXPECT_EQ(read("ca", "cp1258"), "ca");  // Its decoder holds the last letter back.
   EXPECT_EQ(read(std::string(9000, '\xE8'), "cp1250").size(), 18000);

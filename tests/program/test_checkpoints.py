@@ -115,12 +115,10 @@ def test_format_version_2(job, tmp_path):
     saved = checkpoint(tmp_path / "run", "latest")
     assert list(saved) == ["epoch", "name", "state_dict", "optimizer", "diptych"] and saved["epoch"] == 1
     own = saved["diptych"]
-    assert list(own)[:6] == ["format_version", "model", "model_cfg", "preprocess_cfg", "precision", "step"]
-    assert (own["format_version"], own["model_cfg"], own["step"]) == (2, TINY, 5)
-    assert list(own)[6:] == ["data", "run_id", "results_before"] and (own["run_id"], own["results_before"]) == (
-        "run",
-        None,
-    )
+    model = ["format_version", "model", "model_cfg", "preprocess_cfg", "loss", "precision"]
+    assert list(own) == [*model, "step", "data", "run_id", "results_before", "schedule", "training_data"]
+    assert (own["format_version"], own["model_cfg"], own["step"], own["loss"]) == (2, TINY, 5, "softmax")
+    assert (own["run_id"], own["results_before"], list(own["schedule"])) == ("run", None, ["lr", "warmup"])
     place = {"samples": 4, "window": 0, "offset": 4, "other_lanes": [], "pass": 0, "shards_read": []}
     assert own["data"] == {"seed": 9, "epoch_samples": 16, **place, "bad_in_epoch": 0, "bad_samples": 0}
     assert "needs its --seed 9" in error_of(*job, "--resume", "latest")

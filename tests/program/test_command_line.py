@@ -187,7 +187,7 @@ def test_flags_are_read_as_argparse_does(mistakes, tmp_path):
     assert re.fullmatch(r"\d{4}_\d\d_\d\d-\d\d_\d\d_\d\d-model_tiny.json-lr_0.0005-b_4-j_4-p_fp32", folder.name)
     params = set((folder / "params.txt").read_text().splitlines())
     assert {"epochs: 1", "warmup: 10", "seed: -3", "image_mean: [0.5]", "local_loss: True"} <= params
-    assert "--local-loss is not needed" in log and (folder / "out.log").read_text() == log
+    assert "--local-loss differs from open_clip" in log and (folder / "out.log").read_text() == log
 
 
 def test_every_command_has_an_example_with_its_own_flags():

@@ -106,6 +106,13 @@ def test_a_place_in_an_epoch_belongs_to_its_data(form, train, tmp_path):
     run(*train, "--resume", "latest", "--epochs", 2, "--train-data", tmp_path / "other" / form)
 
 
+def test_streams_are_told_apart_by_what_they_give(train, pairs, shards):
+    job = (*train, "--train-data", pairs.table, "--keep-best", "--resume", "latest", "--val-data", "pipe:cat $SHARD")
+    for epochs, (shard, is_other) in enumerate([(0, False), (0, False), (1, True)], 1):
+        log = run(*job, "--epochs", epochs, env={"SHARD": f"{shards}/{shard}.tar"}).stderr
+        assert ("chosen on other data" in log) == is_other
+
+
 @pytest.mark.parametrize("is_old", [False, True])
 def test_scores_from_other_data_are_not_compared(is_old, train, pairs, make_pairs, tmp_path):
     job = (*train, "--train-data", pairs.table, "--keep-best", "--resume", "latest")

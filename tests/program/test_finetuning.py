@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import ANY
 
 import open_clip
 import pytest
@@ -63,6 +64,7 @@ def test_a_best_that_cannot_be_compared_is_kept_aside(tune, tmp_path):
     assert best(folder)["diptych"]["score"] == {
         "measure": "clip_val_loss at batch 4",
         "value": results(folder)[2]["clip_val_loss"],
+        "data": ANY,
     }
     assert "not chosen by clip_val_loss at batch 2" in run(*job, "--batch-size", 2, "--accum-freq", 2).stderr
     epoch = best(folder)["epoch"]

@@ -152,6 +152,9 @@ def test_a_file_that_could_not_be_asked_for_is_not_taken_for_absent(hub, tmp_pat
     assert "cannot find preprocessor_config.json" in error_of(*hub.embed, env=offline, input=b"a")
     for env in [hub.env, offline]:
         run(*hub.embed, env=env, input=b"a")
+    hub.requests.clear()
+    run(*hub.embed, env=hub.env, input=b"a")
+    assert len(hub.requests) == 1  # The commit is the same, so the cache knows the rest.
 
 
 def test_downloads_do_not_mix_where_locks_do_nothing(hub, tiny, tmp_path):

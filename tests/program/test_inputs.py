@@ -57,6 +57,7 @@ def test_lists_in_another_encoding(tiny, tmp_path):
     [
         ("a.csv", 'filepath,title\n0.jpg,"a dog, running"\n1.jpg,\n2.jpg,a cat\n', ()),
         ("a.txt", "My photos\n\nTitle\tFilepath\na dog, running\t0.jpg\n\t1.jpg\na cat\t2.jpg\n", ()),
+        ("a.tsv", "```tsv\nfilepath\ttitle\n0.jpg\ta dog, running\n1.jpg\n2.jpg\ta cat\n```\n", ()),
         ("a.jsonl", '{"title": "a dog, running"}\n{"title": null}\n{"title": "a cat"}\n', ()),
         ("-", "id;text\n1;a dog, running\n2;\n3;a cat\n", ("--csv-caption-key", "text")),
     ],
@@ -65,13 +66,20 @@ def test_the_texts_of_a_table_are_its_captions(name, table, flags, tiny, tmp_pat
     (tmp_path / name).write_text(table)
     (tmp_path / "lines").write_text("a dog, running\n\na cat\n")
     for source, output in [((name, *flags), "got.npy"), (("lines",), "wanted.npy")]:
-        run("embed", *tiny.flags, "--texts", *source, "--output", output, input=table.encode())
+        log = run("embed", *tiny.flags, "--texts", *source, "--output", output, input=table.encode()).stderr
+        assert "1 of the 3 texts are blank" in log
     assert np.array_equal(np.load("got.npy"), np.load("wanted.npy"))
     assert (tmp_path / "got.txt").read_text() == (tmp_path / "lines").read_text()
     assert (
         run("tokenize", "--texts", name, *flags, input=table.encode()).stdout
         == run("tokenize", "--texts", "lines").stdout
     )
+
+
+def test_a_table_with_other_columns_is_not_taken_for_texts():
+    for table in [b"image\tcaption\n0.jpg\ta dog\n", b'{"text": "a dog"}\n']:
+        assert "--csv-caption-key" in error_of("tokenize", "--texts", "-", input=table)
+    assert len(run("tokenize", "--texts", "-", input=b"title, by me\na dog, as in a.jpg\n").stdout.splitlines()) == 2
 
 
 def test_thumbnails_and_bins_are_not_photos(tmp_path):
@@ -95,4 +103,7 @@ def test_a_named_pipe_hangs_nothing(tiny, shards, tmp_path):
             json.loads(run("data", "check", source, "--json", status=status, timeout=60).stdout)["samples"] == samples
         )
     assert len(run("search", *tiny.flags, "photos", "a", timeout=60).stdout.splitlines()) == 2
+    assert (
+        "p.jpg is not a regular" in run("search", *tiny.flags, "photos/0.jpg", "photos/p.jpg", "a", timeout=60).stderr
+    )
     assert "not a regular file" in error_of("search", "--pretrained", "model", "photos", "a", timeout=60)

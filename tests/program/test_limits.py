@@ -8,6 +8,7 @@ import tarfile
 import zipfile
 import zlib
 
+import numpy as np
 import open_clip
 import pytest
 from helpers import PROGRAM, error_of, run
@@ -89,12 +90,15 @@ def test_only_the_start_of_a_huge_caption_is_read(tmp_path):
     assert huge == short
 
 
-def test_long_words_are_cheap(tmp_path):
-    """Looking through a word again for each merge would take these several minutes."""
-    word = "".join(random.choices("abcdefghijklmnopqrstuvwxyz", k=16000))
+@pytest.mark.parametrize("kind", ["letters", "entities"])
+def test_long_words_are_cheap(kind, tmp_path):
+    """Looking through a word again for each merge, or for each layer of escapes, would take these several minutes."""
+    word = (
+        "".join(random.choices("abcdefghijklmnopqrstuvwxyz", k=16000)) if kind == "letters" else f"&{'amp;' * 4000}lt;"
+    )
     (tmp_path / "texts").write_text(f"{word}\n" * 2000)
     rows = set(run("tokenize", "--texts", tmp_path / "texts", program=CAPPED).stdout.splitlines())
-    assert [json.loads(row) for row in rows] == open_clip.tokenize(word).tolist()
+    assert [json.loads(row) for row in rows] == [np.trim_zeros(open_clip.tokenize(word)[0].numpy(), "b").tolist()]
 
 
 def test_the_names_in_a_shard_are_never_paths(tiny, tmp_path):

@@ -8,7 +8,7 @@ import open_clip
 import pytest
 import torch
 import transformers
-from families import save_clip_model, write_tokenizer
+from families import save_clip_model, sentencepiece_model, write_tokenizer
 from helpers import checkpoint, error_of, run
 from jobs import picture
 from torch.nn.functional import normalize
@@ -58,6 +58,7 @@ def assert_same_image(clip, processor, model=("--pretrained", "hf")):
         ("CLIP", {"size": 32, "crop_size": 32, "image_mean": [0.1, 0.2, 0.3]}),
         ("CLIP", {"size": 32, "crop_size": 32, "rescale_factor": 1 / 127.5, "resample": 2}),
         ("CLIP", {"size": {"height": 32, "width": 32}, "do_center_crop": False, "do_normalize": False}),
+        ("CLIP", {"size": 32, "crop_size": 32, "default_to_square": True, "do_normalize": None}),
         ("ViT", {"size": 32}),
         ("Siglip", {"size": {"height": 32, "width": 32}}),
     ],
@@ -73,6 +74,13 @@ def test_image_settings_are_followed(kind, settings, clip, tmp_path):
     assert_same_image(
         clip, processor, ("--model", "hf/config.json", "--pretrained", shutil.copy("hf/model.safetensors", "w"))
     )
+
+
+def test_an_export_keeps_its_sources_crop(clip, tiny):
+    transformers.CLIPImageProcessorPil(size=32, crop_size=32).save_pretrained("hf")
+    for source, kind in [(("--pretrained", "hf"), "open_clip"), (tiny.flags, "transformers")]:
+        run("export", *source, "--format", kind, "--output", kind)
+        assert np.array_equal(*(embed("--images", "photo.png", model) for model in [source, ("--pretrained", kind)]))
 
 
 def test_a_run_keeps_the_folders_pixels(clip, pairs, tmp_path):
@@ -147,6 +155,7 @@ def swap_ids(vocabulary, merges):
         (lambda: clip_tokenizer(extra_special_tokens=["<my-toy>"]).save_pretrained("hf"), "added token '<my-toy>'"),
         (lambda: clip_tokenizer(pad_token="!").save_pretrained("hf"), "added token '!'"),
         (lambda: clip_tokenizer(padding_side="left").save_pretrained("hf"), "padding_side"),
+        (lambda: clip_tokenizer(model_max_length=12).save_pretrained("hf"), "model_max_length is 12"),
         (lambda: clip_tokenizer(swap_ids).save_pretrained("hf"), "another vocabulary"),
         (lambda: clip_tokenizer(lambda _, merges: merges.reverse()).save_pretrained("hf"), "other merges"),
         (lambda: clip_tokenizer(swap_ids).backend_tokenizer.model.save("hf"), "vocab.json"),
@@ -169,6 +178,21 @@ def test_a_token_that_was_added_to_siglips_is_refused(tiny_siglip, tmp_path):
     config["text_cfg"] |= {"hf_tokenizer_name": str(tmp_path), "vocab_size": len(tokenizer)}
     (tmp_path / "model.json").write_text(json.dumps(config))
     assert "added token" in error_of("tokenize", "--model", tmp_path / "model.json", "--texts", "-", input=b"a")
+
+
+def test_the_defaults_of_gemmas_tokenizer_are_refused(tiny_siglip, tmp_path):
+    config = json.loads(tiny_siglip.config.read_text())
+    config["text_cfg"]["hf_tokenizer_name"] = str(tmp_path)
+    (tmp_path / "model.json").write_text(json.dumps(config))
+    (tmp_path / "tokenizer.model").write_bytes(sentencepiece_model(vocab_size=50))
+    settings = {"tokenizer_class": "GemmaTokenizer", "eos_token": "</s>", "pad_token": "<pad>"}
+    job = ("tokenize", "--model", tmp_path / "model.json", "--texts", "-")
+    for key, value in [("padding_side", "right"), ("add_eos_token", True)]:
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+        assert key in error_of(*job, input=b"a")
+        settings[key] = value
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    run(*job, input=b"a")
 
 
 def test_the_layout_of_sentence_transformers(clip, tmp_path):

@@ -76,6 +76,7 @@ def test_initial_weights_are_distributed_as_open_clips(family, tokenizer_folder,
     }[family]
     (tmp_path / "m.json").write_text(json.dumps(config))
     data = ("--dataset-type", "synthetic", "--train-num-samples", 2, "--batch-size", 2)
+    data += ("--no-siglip",)  # That loss starts the scale lower, as --siglip does in open_clip.
     run("train", "--model", tmp_path / "m.json", *data, "--lr", 0, "--epochs", 1, "--logs", tmp_path, "--name", "a")
     ours = checkpoint(tmp_path / "a", 1)["state_dict"]
     torch.manual_seed(1)

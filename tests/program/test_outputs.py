@@ -1,6 +1,7 @@
 """No command replaces a file that it reads, or that is not an earlier output of its kind."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -21,7 +22,7 @@ def assert_kept(path, *command):
     assert path.read_bytes() == before
 
 
-def test_embed(tiny, pairs, tmp_path):
+def test_embed(tiny, pairs, shards, tmp_path):
     images = ("embed", *tiny.flags, "--output", "a.npy", "--images", pairs.images[0])
     texts = ("embed", *tiny.flags, "--output", "a.npy", "--texts")
     names, rows = tmp_path / "a.txt", tmp_path / "a.npy"
@@ -29,15 +30,21 @@ def test_embed(tiny, pairs, tmp_path):
     assert_kept(names, *images)
     assert [path.name for path in tmp_path.iterdir()] == ["a.txt"]
     run(*texts, "a.txt")  # It now has a line for each row, and is still the user's.
-    (tmp_path / "b.txt").write_text("another\n")
+    (tmp_path / "b.txt").write_bytes(b"another.png\r\n")
+    for file in [names, rows]:
+        os.utime(file, (0, 0))
+    with names.open() as source:
+        run(*texts, "-", stdin=source)
+    assert names.stat().st_mtime == 0
     assert_kept(names, *images)
     assert_kept(names, *texts, "b.txt")
 
     names.unlink()
-    for command in [images, images, (*texts, "b.txt"), (*texts, "b.txt"), images]:
+    for command in [(*texts, "b.txt"), (*images, shards / "0.tar", pairs.table.parent), images]:
         run(*command)
-    for file in [names, rows]:  # A copy has new times.
-        file.write_bytes(file.read_bytes())
+        names.write_bytes(names.read_bytes())  # As in a copy, it has a new time.
+        run(*command)
+    rows.unlink()
     run(*images)
     names.write_text("my caption\n")
     assert_kept(names, *images)

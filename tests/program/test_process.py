@@ -3,7 +3,9 @@
 import functools
 import http.server
 import os
+import re
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -46,6 +48,16 @@ def test_a_reader_that_has_enough_ends_the_output_quietly(tmp_path):
         assert job.end(128 + signal.SIGPIPE) == ""
 
 
+def test_streams_that_are_sockets_and_do_not_block():
+    ours, theirs = socket.socketpair()
+    theirs.setblocking(False)
+    with ours, theirs, Job("tokenize", "--texts", "-", stdin=theirs, stdout=theirs) as job:
+        theirs.close()
+        ours.sendall(b"a dog\n" * 100_000)
+        ours.shutdown(socket.SHUT_WR)
+        assert len(ours.makefile().readlines()) == 100_000 and job.end(0) == ""
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_statuses_and_signals_arrive_under_a_careless_parent(ranks, train, shards, tmp_path):
     job = (*train, "--nproc", ranks, "--train-num-samples", 10**6, "--data-retries", 1)
@@ -73,10 +85,11 @@ def test_a_run_saves_after_its_log_has_lost_its_reader(ranks, number, train, tmp
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize("command", ["embed", "data check"])
 def test_no_command_is_left_behind(command, number, tiny, tmp_path):
-    source = f"pipe:sleep 1000 & echo $$ $! > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pids; wait"
+    inner = "echo $0 $1 $$ > new; mv new pids; exec sleep 1000"
+    source = f"pipe:cd {tmp_path}; sleep 1000 & timeout 1000 sh -c '{inner}' $$ $!; true"
     flags = (*tiny.flags, "--output", tmp_path / "a.npy", "--images") if command == "embed" else ()
     with Job(*command.split(), *flags, source) as job:
-        wait_until((tmp_path / "pids").exists)
+        wait_until(lambda: (tmp_path / "pids").exists() and len(job.children()) == 2)  # The command, and its guard.
         job.signal(number)
         wait_until(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split())), seconds=30)
 
@@ -122,7 +135,7 @@ def test_no_secret_is_written(secret_source, tiny, train, tmp_path):
         run(*train, source, status=2),
     ]
     assert "WARNING" not in outputs[1].stderr  # The new token is for the same data.
-    assert "0.tar/é000.jpg" in (tmp_path / "a.txt").read_text().replace(" ***", "").replace(" -H", "")
+    assert re.fullmatch(r".*/0\.tar.*/é000\.jpg", (tmp_path / "a.txt").read_text().splitlines()[0])
     assert [output.args for output in outputs if SECRET in output.stdout + output.stderr] == []
     files = [path for path in tmp_path.rglob("*") if path.is_file() and path.parent.name != "in"]
     assert [path for path in files if SECRET.encode() in path.read_bytes()] == []

@@ -169,7 +169,8 @@ def test_an_evaluation_that_finds_no_other_rank_works_alone(tiny, pairs):
 def test_the_log_is_that_of_the_whole_job(train, pairs, tmp_path):
     flags = ("--nproc", 2, "--batch-size", 4, "--horovod", "--ddp-static-graph", "--local-loss", "--gather-with-grad")
     log = run(*train, "--train-data", pairs.table, *flags, "--dist-backend", "gloo").stderr
-    assert re.findall(r"\[ ?(\d+)/16 ", log) == ["8", "16"] and log.count("is not needed") == 4
+    assert re.findall(r"\[ ?(\d+)/16 ", log) == ["8", "16"] and log.count("is not needed") == 1
+    assert log.count("differs from open_clip") == 3
     assert (
         log == (tmp_path / "run/out.log").read_text() and "world_size: 2\n" in (tmp_path / "run/params.txt").read_text()
     )

@@ -22,7 +22,7 @@ class Settings(dict):
 
     def __init__(self):
         super().__init__(lr=0.1)
-        self.parent = self
+        self.parent = self["root"] = self
 
 
 class Runs:
@@ -40,7 +40,7 @@ def clutter():
         "hyper_parameters": Settings(),
         "random": (random.getstate(), np.random.get_state(), generator, generator.bit_generator.state),
         "others": [{1, 2}, frozenset("a"), collections.defaultdict(list, a=[1]), np.int32(1), range(3), 1j],
-        "loss": torch.tensor(0.3),
+        "val/acc@0.5": torch.tensor(0.3),
         "complex": torch.ones(2, dtype=torch.complex64),
     }
 
@@ -55,6 +55,7 @@ FORMS = {
     "deepspeed": lambda state: {"module": prefixed("_forward_module.", state)},
     "average beside": lambda state: {"ema": {name: 0 * tensor for name, tensor in state.items()}, "model": state},
     "any key": lambda state: {"my weights": prefixed("clip_", state)},
+    "tuple": lambda state: (state, {"epoch": 1}),
     "flat": lambda state: {**state, "args": argparse.Namespace(), "epoch": 1},
     "compiled tower": lambda state: {name.replace("visual.", "visual._orig_mod."): x for name, x in state.items()},
 }

@@ -56,7 +56,7 @@ def test_eval_and_embed_log_their_rates(tiny, pairs, tmp_path):
     commands = {
         "16 samples": ("eval", "--val-data", pairs.table),
         "16 images": ("embed", "--images", pairs.table, "--output", tmp_path / "a.npy"),
-        "17 texts": ("embed", "--texts", pairs.table, "--output", tmp_path / "a.npy"),
+        "16 texts": ("embed", "--texts", pairs.table, "--output", tmp_path / "a.npy"),
     }
     for done, command in commands.items():
         assert re.search(rf": {done} in [\d.]+ s, [\d.]+ samples/s per device", run(*command, *tiny.flags).stderr)

@@ -44,9 +44,9 @@ def test_optimizer_and_schedule_flags(flags, tiny, pairs, tmp_path):
 )
 def test_config_options(top, vision, text, make_model, pairs, tmp_path):
     config = TINY | top | {"vision_cfg": TINY["vision_cfg"] | vision, "text_cfg": TINY["text_cfg"] | text}
-    model = make_model(config, name="other")  # No "vit" in the name: the other defaults of Adam.
+    model = make_model(config, name="ViT-other")
     assert_same_gradients(*train_both(tmp_path / "one", *model.flags, *steps_on(pairs, 1)))
-    assert_same_steps(model, tmp_path / "ten", (*steps_on(pairs, 10), "--eps", 1e-6))
+    assert_same_steps(model, tmp_path / "ten", (*steps_on(pairs, 10), "--beta2", 0.999))
 
 
 def test_accumulation_gives_the_gradient_of_the_whole_batch(tiny, pairs, tmp_path):
