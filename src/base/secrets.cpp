@@ -87,7 +87,7 @@ std::string shown_command(std::string_view command, bool has_program = true) {
 
 // A command that was given without `pipe:` is quoted in an error.
 bool lacks_its_prefix(std::string_view part) {
-  return part.find(" -") != kNone && std::ranges::count(kPlainWords, part.substr(0, part.find(' '))) > 0;
+  return part.find("://") != kNone && std::ranges::count(kPlainWords, part.substr(0, part.find(' '))) > 0;
 }
 
 std::string with_urls_shown(std::string_view text) {

@@ -23,6 +23,26 @@ bool is_commit(std::string_view revision) {
   return revision.size() == 40 && revision.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
+// A large file redirects to its store and is described by X-Linked headers. Other redirects lead to the Hub again.
+bool is_linked(const HttpResponse& response) { return !response.header("X-Linked-Size").empty(); }
+
+// The Hub's description of a file, or its 404.
+std::unique_ptr<HttpResponse> ask_about(std::string url, int retries) {
+  for (int redirects = 0; redirects < kMaxRedirects; ++redirects) {
+    std::unique_ptr<HttpResponse> response = hub::send({.url = url, .head_only = true}, retries);
+    const int status = response->status();
+    if (status == 401 || status == 403) {
+      throw NetworkError(concat("access to ", shown_address(url), " was refused (HTTP status ", status,
+                                "); check the name, and set HF_TOKEN for a private or gated repository"));
+    }
+    if (status >= 400 && status != 404)
+      throw NetworkError(concat("cannot read ", shown_address(url), ": HTTP status ", status));
+    if (is_linked(*response) || response->redirect_url().empty()) return response;
+    url = response->redirect_url();
+  }
+  throw NetworkError(concat("cannot read ", shown_address(url), ": too many redirects"));
+}
+
 }  // namespace
 
 struct HubRepo::RemoteFile {
@@ -81,43 +101,28 @@ bool HubRepo::is_marked_absent(const std::string& filename) const {
 }
 
 std::optional<HubRepo::RemoteFile> HubRepo::look_up(const std::string& filename, int retries) {
-  std::string url = concat(hub::endpoint(), "/", id_, "/resolve/",
-                           commit_.empty() ? replace_all(revision_, "/", "%2F") : commit_, "/", filename);
-  for (int redirects = 0; redirects < kMaxRedirects; ++redirects) {
-    const std::unique_ptr<HttpResponse> response = hub::send({.url = url, .head_only = true}, retries);
-    const int status = response->status();
-    const std::string shown = shown_address(url), commit = response->header("X-Repo-Commit");
-    if (response->header("X-Error-Code") == "RevisionNotFound") fail(id_, " has no revision '", revision_, "'");
-    if (status == 404) {
-      if (is_plain_name(commit)) pin(commit);
-      if (!commit_.empty()) note_absent(filename);
-      return std::nullopt;
-    }
-    if (status == 401 || status == 403) {
-      throw NetworkError(concat("access to ", shown, " was refused (HTTP status ", status,
-                                "); check the name, and set HF_TOKEN for a private or gated repository"));
-    }
-    if (status >= 400) throw NetworkError(concat("cannot read ", shown, ": HTTP status ", status));
-    // A large file redirects to its store and is described by X-Linked headers. Other redirects lead to the Hub again.
-    const bool linked = !response->header("X-Linked-Size").empty();
-    if (!linked && !response->redirect_url().empty()) {
-      url = response->redirect_url();
-      continue;
-    }
-    const std::string etag =
-        replace_all(replace_all(response->header(linked ? "X-Linked-Etag" : "ETag"), "W/", ""), "\"", "");
-    const int64_t size = parse_int(response->header(linked ? "X-Linked-Size" : "Content-Length")).value_or(-1);
-    if (!is_plain_name(etag) || !is_plain_name(commit) || size < 0) {
-      throw NetworkError(
-          concat(shown, " did not answer as the Hugging Face Hub does; check HF_ENDPOINT and any proxy"));
-    }
-    // The branch may move before the download starts.
-    if (commit_.empty())
-      url = replace_all(url, concat("/resolve/", replace_all(revision_, "/", "%2F"), "/"), "/resolve/" + commit + "/");
-    pin(commit);
-    return RemoteFile{.url = url, .etag = etag, .size = static_cast<uint64_t>(size)};
+  const auto url_at = [&](const std::string& revision) {
+    return concat(hub::endpoint(), "/", id_, "/resolve/", replace_all(revision, "/", "%2F"), "/", filename);
+  };
+  const std::string url = url_at(commit_.empty() ? revision_ : commit_);
+  const std::unique_ptr<HttpResponse> response = ask_about(url, retries);
+  const std::string commit = response->header("X-Repo-Commit");
+  if (response->header("X-Error-Code") == "RevisionNotFound") fail(id_, " has no revision '", revision_, "'");
+  if (response->status() == 404) {
+    if (is_plain_name(commit)) pin(commit);
+    if (!commit_.empty()) note_absent(filename);
+    return std::nullopt;
   }
-  throw NetworkError(concat("cannot read ", shown_address(url), ": too many redirects"));
+  const bool linked = is_linked(*response);
+  const std::string etag =
+      replace_all(replace_all(response->header(linked ? "X-Linked-Etag" : "ETag"), "W/", ""), "\"", "");
+  const int64_t size = parse_int(response->header(linked ? "X-Linked-Size" : "Content-Length")).value_or(-1);
+  if (!is_plain_name(etag) || !is_plain_name(commit) || size < 0) {
+    throw NetworkError(
+        concat(shown_address(url), " did not answer as the Hugging Face Hub does; check HF_ENDPOINT and any proxy"));
+  }
+  pin(commit);
+  return RemoteFile{.url = url_at(commit_), .etag = etag, .size = static_cast<uint64_t>(size)};  // A branch may move.
 }
 
 void HubRepo::pin(const std::string& commit) {

@@ -26,7 +26,7 @@ constexpr std::array kWeightNames{"open_clip_model.safetensors", "open_clip_pyto
                                   "pytorch_model.bin",           "pytorch_model.bin.index.json",
                                   "pytorch_model.pth",           "model.pth"};
 
-const std::string& plain_name(const std::string& name) {
+std::string plain_name(std::string name) {
   if (name.find('/') != std::string::npos || name.starts_with('.')) fail("'", name, "' is not a plain file name");
   return name;
 }

@@ -102,8 +102,8 @@ class Resolver {
       config_ = repository_.emplace(model.substr(7), request_.cache_dir).config(with_processor);
     } else if (model.starts_with("local-dir:")) {
       config_ = repository_.emplace(model.substr(10)).config(with_processor);
-    } else if ((home_ = Repository::around_config(model))) {
-      config_ = home_->config(with_processor);
+    } else if (std::optional<Repository> folder = Repository::around_config(model)) {
+      config_ = home_.emplace(std::move(*folder)).config(with_processor);
     } else if (model.ends_with(".json")) {
       config_ = read_config_file(model);
       // Any other config may lie beside a tokenizer that is not its own.

@@ -1,6 +1,7 @@
 #include "models/transformers_processor.h"
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "models/config.h"
