@@ -46,6 +46,14 @@ Json defaults_of(const std::string& family, const Json& side) {
   return defaults;
 }
 
+// Null leaves a default as it is, but turns a step off.
+Json over(Json defaults, const Json& given) {
+  for (const auto& entry : given.items()) {
+    if (!entry.value().is_null() || entry.key().starts_with("do_")) defaults[entry.key()] = entry.value();
+  }
+  return defaults;
+}
+
 // From a number, [height, width], or an object with unset keys in it.
 Json as_size(Json size, bool number_is_square) {
   if (size.is_number()) return number_is_square ? square(size) : Json{{"shortest_edge", size}};
@@ -71,12 +79,7 @@ Json preprocess_cfg_from_transformers(const Json& processor, const Json& config)
   const auto model_type = config.at("model_type").get<std::string>();
   const Json tower = model_type == "vit" ? config : tower_settings(config, "vision_config", Json::object());
   const Json side = tower.value("image_size", Json(224));
-  const std::string family = family_of(processor, model_type);
-  Json settings = defaults_of(family, side);
-  for (const auto& entry : processor.items()) {
-    if (!entry.value().is_null() || entry.key().starts_with("do_"))
-      settings[entry.key()] = entry.value();  // Null is off.
-  }
+  Json settings = over(defaults_of(family_of(processor, model_type), side), processor);
   const auto require = [&](bool holds, const char* key, const std::string& reason = "") {
     if (!holds) fail(key, " = ", settings[key].dump(), " is not supported", reason);
   };
