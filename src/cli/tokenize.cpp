@@ -21,8 +21,7 @@ void run_tokenize(std::span<const std::string> arguments) {
   if (texts.empty()) fail_usage("give --texts");
   const Tokenizer tokenizer = tokenizer_for(model);
   const Texts all(texts, table);
-  for (Texts::Reader reader(all); reader.has_more();)
-    print_line(concat('[', join(tokenizer.encode(reader.next())), ']'));
+  for (Texts::Reader reader(all); reader.has_more();) print_line('[' + join(tokenizer.encode(reader.next())) + ']');
 }
 
 }  // namespace diptych::cli

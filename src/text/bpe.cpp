@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <span>
 #include <unordered_map>
 
 #include "base/bytes.h"
@@ -16,6 +17,7 @@ namespace diptych {
 namespace {
 
 constexpr int32_t kEndOfWord = 256;
+constexpr int32_t kLongestWordWithoutHeap = 32;
 constexpr int kTableBits = 17;  // 37% full, and 1 MB, so that it stays in the L2 cache.
 
 uint32_t pair_key(int32_t left, int32_t right) { return static_cast<uint32_t>(left) << 16 | right; }
@@ -73,37 +75,47 @@ size_t BytePairEncoder::slot_of(int32_t left, int32_t right) const {
   return slot;
 }
 
-// The symbols are a linked list, and the merges that are open to them a heap, so a word of n bytes costs n log n.
+// The symbols are a linked list. The merges that are open to them are kept in a heap, so that a word of n bytes costs
+// n log n, unless the word is so short that looking through them is quicker.
 void BytePairEncoder::encode(std::string_view word, std::vector<int32_t>& ids) const {
   struct Symbol {
     int32_t id, previous, next;
     int32_t merged;  // What it and the next would become.
   };
-  thread_local std::vector<Symbol> symbols;
+  thread_local std::vector<Symbol> storage;
   thread_local std::vector<int64_t> heap;  // A merged id above the place of its left symbol: the leftmost goes first.
   const auto size = static_cast<int32_t>(word.size());
-  symbols.resize(size);
+  if (storage.size() < word.size()) storage.resize(word.size());
+  const std::span<Symbol> symbols(storage.data(), word.size());
   for (int32_t i = 0; i < size; ++i)
     symbols[i] = {byte_ids_[static_cast<unsigned char>(word[i])], i - 1, i + 1, kNoMerge};
   symbols.back().id += kEndOfWord;
 
+  const bool has_heap = size > kLongestWordWithoutHeap;
   const auto refresh = [&](int32_t i) {
     Symbol& symbol = symbols[i];
     symbol.merged = symbol.next == size ? kNoMerge : merged_id(symbol.id, symbols[symbol.next].id);
-    if (symbol.merged == kNoMerge) return;
+    if (!has_heap || symbol.merged == kNoMerge) return;
     heap.push_back(int64_t{symbol.merged} << 32 | i);
     std::ranges::push_heap(heap, std::greater());
   };
+  // Where the next merge is. If there is none, the symbol there says so.
+  const auto first_merge = [&]() -> int32_t {
+    if (!has_heap) return std::ranges::min_element(symbols, {}, &Symbol::merged) - symbols.begin();
+    while (!heap.empty()) {
+      std::ranges::pop_heap(heap, std::greater());
+      const auto merged = static_cast<int32_t>(heap.back() >> 32), i = static_cast<int32_t>(heap.back());
+      heap.pop_back();
+      if (symbols[i].merged == merged) return i;  // Otherwise one of the two has changed since.
+    }
+    return 0;
+  };
   for (int32_t i = 0; i < size; ++i) refresh(i);
-  while (!heap.empty()) {
-    std::ranges::pop_heap(heap, std::greater());
-    const auto merged = static_cast<int32_t>(heap.back() >> 32), i = static_cast<int32_t>(heap.back());
-    heap.pop_back();
+  for (int32_t i = first_merge(); symbols[i].merged != kNoMerge; i = first_merge()) {
     Symbol& left = symbols[i];
-    if (left.merged != merged) continue;  // One of the two has changed since.
     Symbol& right = symbols[left.next];
     right.merged = kNoMerge;
-    left.id = merged;
+    left.id = left.merged;
     left.next = right.next;
     if (left.next < size) symbols[left.next].previous = i;
     if (left.previous >= 0) refresh(left.previous);

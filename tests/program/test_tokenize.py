@@ -57,6 +57,13 @@ def test_random_ascii_and_entities(tmp_path):
     assert disagreements(["".join(generator.choices(pieces, k=20)) for _ in range(3000)], tmp_path) == []
 
 
+def test_words_of_every_length(tmp_path):
+    """Long ones are merged in another way. Few letters give many equal pairs, some of them overlapping."""
+    generator = random.Random(0)
+    words = ["".join(generator.choices(letters, k=k)) for letters in ["a", "ab", "aeinrst"] for k in range(1, 120)]
+    assert disagreements(words, tmp_path) == []
+
+
 def test_the_model_gives_the_context_length(tiny):
     ids = json.loads(run("tokenize", "--model", tiny.config, "--texts", "-", input=b"word " * 50).stdout)
     assert ids == tiny.tokenizer(["word " * 50])[0].tolist()
