@@ -106,6 +106,7 @@ recipes:
     pretrained: ./output/ckpt-in1k-pretrain/step_11399
 
   finetune:
+    precision: auto
     lr: 1.0e-5
     wd: 0.1
     epochs: 5

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "device/cuda/context.h"
 #include "device/devices.h"
+#include "device/matrix_units.h"
 #include "losses/trials.h"
 #include "ops/self_check.h"
 
@@ -28,6 +29,22 @@ std::string describe_device(c10::Device device) {
   return concat(hwy::TargetName(hwy::SupportedAndGeneratedTargets()[0]), ", ", at::get_num_threads(), " threads");
 }
 
+void print_matrix_units(std::ostream& out) {
+  const MatrixUnits& units = matrix_units();
+  const auto in_use = [](std::string_view name) {
+    return name.empty() ? std::string("none") : concat(name, ", through oneDNN");
+  };
+  out << "\nThe CPU's matrix units\n"
+      << "  bf16          " << in_use(units.bf16) << "\n"
+      << "  int8          " << in_use(units.int8) << "\n"
+      << "  auto          " << to_name(kPrecisionNames, choose_runtime({"cpu", Precision::kAuto}).precision) << "\n";
+  if (units.is_amx_refused) {
+    out << "  This processor has AMX, but the system refuses it to programs. It needs Linux 5.16 or newer, and a "
+           "hypervisor or\n"
+           "  sandbox that passes it on.\n";
+  }
+}
+
 void print_build(std::ostream& out) {
   out << "diptych " DIPTYCH_VERSION "\n"
       << "  Compiler      " << __VERSION__ << "\n"
@@ -36,6 +53,7 @@ void print_build(std::ostream& out) {
   for (const c10::Device device : present_devices()) {
     out << "  " << trim(string_printf("%-14s%s", device.str().c_str(), describe_device(device).c_str())) << '\n';
   }
+  print_matrix_units(out);
   out << "\nEach operator against its plain form in fp64 on the CPU: the largest error, as a share of the largest "
          "value\n"
       << string_printf("  %-8s%-10s%-19s%-7s%10s%10s\n", "Device", "Precision", "Operator", "Form", "Forward",
@@ -55,7 +73,7 @@ void print_checkup(std::ostream& out, const std::optional<std::string>& device) 
   for (const c10::Device place : devices) {
     start_runtime({.device = place.str(), .precision = Precision::kFloat32});
     for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16, Precision::kFloat16}) {
-      if (place.is_cpu() && precision != Precision::kFloat32) continue;  // There those are the plain forms anyway.
+      if (place.is_cpu() && precision == Precision::kFloat16) continue;  // There that takes the plain forms anyway.
       for (const ops::Trial& trial : trials) {
         const ops::Finding finding = ops::check(trial, {place, precision}, ops::Depth::kThorough);
         ++checks;

@@ -90,8 +90,10 @@ void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loa
   flags.section("Execution");
   flags.add("--device", runtime.device,
             "cpu, cuda[:N], npu[:N] or another of PyTorch's; by default the best one present");
-  flags.add_choice("--precision", runtime.precision, kPrecisionNames,
-                   "By default fp32 on a CPU, and amp_bf16 on an accelerator, or amp if it has no bf16");
+  flags.add_choice(
+      "--precision", runtime.precision, kPrecisionNames,
+      "auto is amp_bf16 where the device has units for it, and else fp32 on a CPU or amp on an accelerator. "
+      "By default fp32 on a CPU, and auto on an accelerator");
   flags.add("--batch-size", loader.batch_size, "Samples in a batch", {1, 1 << 24});
   flags.add("--threads", runtime.threads, "Threads that compute; by default one for each of the rank's cores",
             kThreads);

@@ -13,6 +13,7 @@ namespace diptych {
 struct Runtime {
   c10::Device device = c10::kCPU;
   Precision precision = Precision::kFloat32;
+  bool cpu_has_bf16 = false;  // Whether the device is a CPU with units for it.
 
   c10::ScalarType compute_type() const;
 };

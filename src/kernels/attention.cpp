@@ -1,12 +1,12 @@
-#include <cmath>
-#include <limits>
+#include "kernels/attention.h"
 
-#include "kernels/kernels.h"
+#include <cmath>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/softmax-inl.h"
 #include "kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -50,7 +50,7 @@ class Panel {
   int64_t stride() const { return stride_; }
 
  private:
-  Scratch memory_;
+  Scratch<float> memory_;
   float* values_ = nullptr;
   int64_t stride_ = 0;
 };
@@ -90,51 +90,24 @@ Panels& scratch() {
   return panels;
 }
 
-int64_t visible_keys(const AttentionHead& h, int64_t query) {
-  return h.causal ? h.keys - (h.queries - 1 - query) : h.keys;
-}
-
-float score_scale(const AttentionHead& h) { return 1 / std::sqrt(static_cast<float>(h.head_width)); }
-
-// Calls `body(index, keep)` for each vector of a panel's row; `keep` is true in the lanes before `visible`.
-template <class Body>
-HWY_INLINE void for_keys(int64_t keys, int64_t visible, const Body& body) {
-  for (int64_t j = 0; j < keys; j += lanes()) {
-    body(Whole{j}, hn::FirstN(Floats(), std::clamp<int64_t>(visible - j, 0, lanes())));
-  }
-}
-
 // Turns scores into probabilities, and returns the logarithm of the sum of their exponentials.
 float softmax(float* scores, int64_t keys, int64_t visible) {
-  const Vec lowest = splat(std::numeric_limits<float>::lowest());
-  Vec peaks = lowest;
-  for_keys(keys, visible, [&](Whole at, auto keep) HWY_ATTR {
-    peaks = hn::Max(peaks, hn::IfThenElse(keep, at.load(scores), lowest));
-  });
-  const float peak = max_of(peaks);
-  Vec totals = splat(0);
-  for_keys(keys, visible, [&](Whole at, auto keep) HWY_ATTR {
-    const Vec shifted = hn::IfThenElse(keep, hn::Sub(at.load(scores), splat(peak)), lowest);
-    const Vec weight = exp_of_negative(shifted);
-    totals = hn::Add(totals, weight);
-    at.store(weight, scores);
-  });
-  const float total = sum_of(totals);
+  const auto [peak, total] = exponentiate(scores, keys, visible, 1, scores);
   const Vec share = splat(1 / total);
   for_keys(keys, visible, [&](Whole at, auto /*keep*/) HWY_ATTR { at.store(hn::Mul(at.load(scores), share), scores); });
   return peak + std::log(total);
 }
 
-void attention(const AttentionHead& h, Rows<float> out, Rows<float> lse) {
+void attention(const AttentionHead<float>& h, Rows<float> out, Rows<float> lse) {
   Panels& s = scratch();
   s.k_transposed.assign_transposed(h.k, h.keys, h.head_width);
   s.v.assign(h.v, h.keys, h.head_width);
   for (int64_t first = 0; first < h.queries; first += kQueryTile) {
     const int64_t rows = std::min(kQueryTile, h.queries - first);
-    const int64_t keys = visible_keys(h, first + rows - 1);
-    s.q.assign(h.q.from(first), rows, h.head_width, score_scale(h));
+    const int64_t keys = h.keys_seen_by(first + rows - 1);
+    s.q.assign(h.q.from(first), rows, h.head_width, score_scale(h.head_width));
     multiply(plain(s.q), s.k_transposed, {rows, h.head_width, keys}, false, s.scores);
-    for (int64_t i = 0; i < rows; ++i) *lse[first + i] = softmax(s.scores[i], keys, visible_keys(h, first + i));
+    for (int64_t i = 0; i < rows; ++i) *lse[first + i] = softmax(s.scores[i], keys, h.keys_seen_by(first + i));
     multiply(plain(s.scores), s.v, {rows, keys, h.head_width}, false, s.out);
     s.out.copy_to(out.from(first), rows, h.head_width);
   }
@@ -147,21 +120,21 @@ float dot(const float* a, const float* b, int64_t length) {
 }
 
 // With p = softmax(scores): dv = p' dout, dscores = p * (dout v' - dout . out), dq = dscores k, dk = dscores' q.
-void attention_backward(const AttentionHead& h, const AttentionGradients& g) {
+void attention_backward(const AttentionHead<float>& h, const AttentionGradients<float>& g) {
   Panels& s = scratch();
   s.k.assign(h.k, h.keys, h.head_width);
   s.k_transposed.assign_transposed(h.k, h.keys, h.head_width);
   s.v.assign_transposed(h.v, h.keys, h.head_width);
   for (int64_t first = 0; first < h.queries; first += kQueryTile) {
     const int64_t rows = std::min(kQueryTile, h.queries - first);
-    s.q.assign(h.q.from(first), rows, h.head_width, score_scale(h));
+    s.q.assign(h.q.from(first), rows, h.head_width, score_scale(h.head_width));
     s.dout.assign(g.dout.from(first), rows, h.head_width);
     multiply(plain(s.q), s.k_transposed, {rows, h.head_width, h.keys}, false, s.scores);
     multiply(plain(s.dout), s.v, {rows, h.head_width, h.keys}, false, s.dscores);
     for (int64_t i = 0; i < rows; ++i) {
       const Vec lse = splat(*g.lse[first + i]);
       const Vec expected = splat(dot(g.dout[first + i], g.out[first + i], h.head_width));
-      for_keys(h.keys, visible_keys(h, first + i), [&](Whole at, auto keep) HWY_ATTR {
+      for_keys(h.keys, h.keys_seen_by(first + i), [&](Whole at, auto keep) HWY_ATTR {
         const Vec p = hn::IfThenElseZero(keep, exp_of_negative(hn::Sub(at.load(s.scores[i]), lse)));
         at.store(p, s.scores[i]);
         at.store(hn::Mul(p, hn::Sub(at.load(s.dscores[i]), expected)), s.dscores[i]);
@@ -170,7 +143,7 @@ void attention_backward(const AttentionHead& h, const AttentionGradients& g) {
     multiply(transposed(s.scores), s.dout, {h.keys, rows, h.head_width}, first > 0, s.dv);
     multiply(transposed(s.dscores), s.q, {h.keys, rows, h.head_width}, first > 0, s.dk);
     multiply(plain(s.dscores), s.k, {rows, h.keys, h.head_width}, false, s.out);
-    s.out.copy_to(g.dq.from(first), rows, h.head_width, score_scale(h));
+    s.out.copy_to(g.dq.from(first), rows, h.head_width, score_scale(h.head_width));
   }
   s.dk.copy_to(g.dk, h.keys, h.head_width);
   s.dv.copy_to(g.dv, h.keys, h.head_width);
@@ -186,11 +159,11 @@ namespace diptych::kernels {
 HWY_EXPORT(attention);
 HWY_EXPORT(attention_backward);
 
-void attention(const AttentionHead& head, Rows<float> out, Rows<float> lse) {
+void attention(const AttentionHead<float>& head, Rows<float> out, Rows<float> lse) {
   HWY_DYNAMIC_DISPATCH(attention)(head, out, lse);
 }
 
-void attention_backward(const AttentionHead& head, const AttentionGradients& args) {
+void attention_backward(const AttentionHead<float>& head, const AttentionGradients<float>& args) {
   HWY_DYNAMIC_DISPATCH(attention_backward)(head, args);
 }
 

@@ -13,8 +13,8 @@ namespace {
 // These loops wait for memory, and the processor's own prefetching stops at the end of each page.
 constexpr int64_t kValuesAhead = 512;
 
-template <class At>
-HWY_INLINE Vec stream(const At& at, const float* row) {
+template <class At, class T>
+HWY_INLINE Vec stream(const At& at, const T* row) {
   prefetch_to_l2(row + at.index + kValuesAhead);
   return at.load(row);
 }
@@ -23,58 +23,86 @@ HWY_INLINE Vec scale_of(const float* row_scales, int64_t row) {
   return splat(row_scales != nullptr ? row_scales[row] : 1);
 }
 
-HWY_FLATTEN void column_spread(const ColumnSpread a) {
+// Rows that are absent have no type of their own.
+template <class T>
+Rows<const T> if_present(const InputRows& rows) {
+  const auto* typed = std::get_if<Rows<const T>>(&rows);
+  return typed != nullptr ? *typed : Rows<const T>{};
+}
+
+template <class T>
+HWY_FLATTEN void spread(const ColumnSpread a, const Rows<T> x) {
+  for_vectors(a.width, [&](auto at) HWY_ATTR { at.store(at.load(x[0]), a.origin); });
   for (int64_t row = 1; row < a.rows; ++row) {
     for_vectors(a.width, [&](auto at) HWY_ATTR {
-      const Vec distance = hn::Sub(stream(at, a.x + row * a.width), at.load(a.x));
+      const Vec distance = hn::Sub(stream(at, x[row]), at.load(a.origin));
       at.store(hn::Add(distance, at.load(a.distances)), a.distances);
       at.store(hn::MulAdd(distance, distance, at.load(a.squares)), a.squares);
     });
   }
 }
 
-HWY_FLATTEN void batch_norm(const BatchNormForward a) {
+template <class T>
+HWY_FLATTEN void forward(const BatchNormForward a, const Rows<T> ys) {
+  const Rows<const T> x = std::get<Rows<const T>>(a.x), shortcut = if_present<T>(a.shortcut);
   for (int64_t row = 0; row < a.rows; ++row) {
-    const int64_t start = row * a.width;
     const Vec scale = scale_of(a.row_scales, row);
     for_vectors(a.width, [&](auto at) HWY_ATTR {
-      prefetch_to_l2(a.y + start + at.index + kValuesAhead);
-      const Vec centred = hn::Sub(stream(at, a.x + start), at.load(a.mean));
+      prefetch_to_l2(ys[row] + at.index + kValuesAhead);
+      const Vec centred = hn::Sub(stream(at, x[row]), at.load(a.mean));
       const Vec normed = hn::MulAdd(centred, at.load(a.gain), at.load(a.beta));
-      const Vec y = hn::MulAdd(normed, scale, a.shortcut != nullptr ? stream(at, a.shortcut + start) : splat(0));
-      at.store(a.relu ? hn::IfThenZeroElse(hn::Lt(y, splat(0)), y) : y, a.y + start);  // NaN stays NaN.
+      const Vec y = hn::MulAdd(normed, scale, shortcut.data != nullptr ? stream(at, shortcut[row]) : splat(0));
+      at.store(a.relu ? hn::IfThenZeroElse(hn::Lt(y, splat(0)), y) : y, ys[row]);  // NaN stays NaN.
     });
   }
 }
 
-HWY_FLATTEN void batch_norm_sums(const BatchNormSums a) {
+template <class T>
+HWY_FLATTEN void backward_sums(const BatchNormSums a, const Rows<T> dys) {
+  const Rows<const T> x = std::get<Rows<const T>>(a.x), y = if_present<T>(a.y);
   for (int64_t row = 0; row < a.rows; ++row) {
-    const int64_t start = row * a.width;
     const Vec scale = scale_of(a.row_scales, row);
     for_vectors(a.width, [&](auto at) HWY_ATTR {
-      Vec dy = stream(at, a.dy + start);
-      if (a.y != nullptr) {
-        dy = hn::IfThenZeroElse(hn::Le(stream(at, a.y + start), splat(0)), dy);
-        at.store(dy, a.dy + start);
+      Vec dy = stream(at, dys[row]);
+      if (y.data != nullptr) {
+        dy = hn::IfThenZeroElse(hn::Le(stream(at, y[row]), splat(0)), dy);
+        at.store(dy, dys[row]);
       }
       const Vec g = hn::Mul(dy, scale);
-      const Vec centred = hn::Sub(stream(at, a.x + start), at.load(a.mean));
+      const Vec centred = hn::Sub(stream(at, x[row]), at.load(a.mean));
       at.store(hn::Add(g, at.load(a.sums)), a.sums);
       at.store(hn::MulAdd(g, centred, at.load(a.products)), a.products);
     });
   }
 }
 
-HWY_FLATTEN void batch_norm_backward(const BatchNormBackward a) {
+template <class T>
+HWY_FLATTEN void backward(const BatchNormBackward a, const Rows<T> x) {
+  const Rows<const T> dy = std::get<Rows<const T>>(a.dy);
   for (int64_t row = 0; row < a.rows; ++row) {
-    const int64_t start = row * a.width;
     const Vec scale = scale_of(a.row_scales, row);
     for_vectors(a.width, [&](auto at) HWY_ATTR {
-      const Vec centred = hn::Sub(stream(at, a.x + start), at.load(a.mean));
+      const Vec centred = hn::Sub(stream(at, x[row]), at.load(a.mean));
       const Vec through_moments = hn::MulAdd(centred, at.load(a.slope), at.load(a.offset));
-      at.store(hn::MulAdd(hn::Mul(stream(at, a.dy + start), scale), at.load(a.gain), through_moments), a.x + start);
+      at.store(hn::MulAdd(hn::Mul(stream(at, dy[row]), scale), at.load(a.gain), through_moments), x[row]);
     });
   }
+}
+
+void column_spread(const ColumnSpread& a) {
+  std::visit([&](auto x) { spread(a, x); }, a.x);
+}
+
+void batch_norm(const BatchNormForward& a) {
+  std::visit([&](auto y) { forward(a, y); }, a.y);
+}
+
+void batch_norm_sums(const BatchNormSums& a) {
+  std::visit([&](auto dy) { backward_sums(a, dy); }, a.dy);
+}
+
+void batch_norm_backward(const BatchNormBackward& a) {
+  std::visit([&](auto x) { backward(a, x); }, a.x);
 }
 
 }  // namespace

@@ -10,7 +10,9 @@ HWY_BEFORE_NAMESPACE();
 namespace diptych::kernels::HWY_NAMESPACE {
 namespace {
 
-void dropout(const DropoutRun a) {
+template <class T>
+void drop(const DropoutRun a, const T* x) {
+  T* y = std::get<Rows<T>>(a.y).data;
   const hn::RebindToUnsigned<Floats> words;
   for_vectors(a.count, [&](auto at) HWY_ATTR {
     const auto counters = hn::Add(hn::Iota(words, 0), hn::Set(words, a.first + static_cast<uint32_t>(at.index)));
@@ -19,8 +21,12 @@ void dropout(const DropoutRun a) {
     hash = hn::Mul(hn::Xor(hash, hn::ShiftRight<15>(hash)), hn::Set(words, kDropoutFactor2));
     hash = hn::Xor(hash, hn::ShiftRight<15>(hash));
     const auto dropped = hn::RebindMask(Floats(), hn::Lt(hash, hn::Set(words, a.threshold)));
-    at.store(hn::IfThenZeroElse(dropped, hn::Mul(at.load(a.x), splat(a.scale))), a.y);
+    at.store(hn::IfThenZeroElse(dropped, hn::Mul(at.load(x), splat(a.scale))), y);
   });
+}
+
+void dropout(const DropoutRun& a) {
+  std::visit([&](auto x) { drop(a, x.data); }, a.x);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "kernels/rows.h"
+
 namespace diptych::kernels {
 
 // Value i of a sample is kept if the hash of (key + i) ^ salt is at least a threshold. The hash is three xor-shifts
@@ -15,8 +17,8 @@ struct DropoutRun {
   uint32_t first;  // key + i, for the first value.
   uint32_t salt, threshold;
   float scale;
-  const float* x;
-  float* y;
+  InputRows x;  // One row of each, in the same type.
+  OutputRows y;
 };
 void dropout(const DropoutRun& args);
 

@@ -1,4 +1,3 @@
-#include <array>
 #include <numbers>
 
 #include "kernels/kernels.h"
@@ -44,38 +43,47 @@ HWY_INLINE Vec gate(Vec x, Vec& slope) {
   return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(one, tail));
 }
 
-template <Gelu kForm>
-void forward(const BiasGeluForward a) {
-  for (int64_t start = 0; start < a.rows * a.width; start += a.width) {
+template <Gelu kForm, class X, class Y>
+void forward(const BiasGeluForward a, const Rows<X> xs, const Rows<Y> ys) {
+  for (int64_t row = 0; row < a.rows; ++row) {
     for_vectors(a.width, [&](auto at) HWY_ATTR {
-      const Vec x = hn::Add(at.load(a.x + start), at.load(a.bias));
+      const Vec x = hn::Add(at.load(xs[row]), at.load(a.bias));
       Vec slope = x;
-      at.store(hn::Mul(x, gate<kForm>(x, slope)), a.y + start);
+      at.store(hn::Mul(x, gate<kForm>(x, slope)), ys[row]);
     });
   }
 }
 
-template <Gelu kForm>
-void backward(const BiasGeluBackward a) {
-  for (int64_t start = 0; start < a.rows * a.width; start += a.width) {
+template <Gelu kForm, class Dy, class X>
+void backward(const BiasGeluBackward a, const Rows<Dy> dys, const Rows<const X> xs) {
+  const Rows<X> dxs = std::get<Rows<X>>(a.dx);
+  for (int64_t row = 0; row < a.rows; ++row) {
     for_vectors(a.width, [&](auto at) HWY_ATTR {
-      const Vec x = hn::Add(at.load(a.x + start), at.load(a.bias));
+      const Vec x = hn::Add(at.load(xs[row]), at.load(a.bias));
       Vec slope = x;
       const Vec open = gate<kForm>(x, slope);
-      const Vec dx = hn::Mul(at.load(a.dy + start), hn::MulAdd(x, slope, open));
-      at.store(dx, a.dx + start);
+      const Vec dx = hn::Mul(at.load(dys[row]), hn::MulAdd(x, slope, open));
+      at.store(dx, dxs[row]);
       at.store(hn::Add(dx, at.load(a.dbias)), a.dbias);
+      if (a.y.data != nullptr) at.store(hn::Mul(x, open), a.y[row]);
     });
   }
 }
 
-void bias_gelu(const BiasGeluForward& args) {
-  std::array{forward<Gelu::kExact>, forward<Gelu::kQuick>, forward<Gelu::kTanh>}[static_cast<size_t>(args.form)](args);
+void bias_gelu(const BiasGeluForward& a) {
+  const auto run = [&](auto x, auto y) {
+    if (a.form == Gelu::kExact) return forward<Gelu::kExact>(a, x, y);
+    return a.form == Gelu::kQuick ? forward<Gelu::kQuick>(a, x, y) : forward<Gelu::kTanh>(a, x, y);
+  };
+  std::visit(run, a.x, a.y);
 }
 
-void bias_gelu_backward(const BiasGeluBackward& args) {
-  std::array{backward<Gelu::kExact>, backward<Gelu::kQuick>,
-             backward<Gelu::kTanh>}[static_cast<size_t>(args.form)](args);
+void bias_gelu_backward(const BiasGeluBackward& a) {
+  const auto run = [&](auto dy, auto x) {
+    if (a.form == Gelu::kExact) return backward<Gelu::kExact>(a, dy, x);
+    return a.form == Gelu::kQuick ? backward<Gelu::kQuick>(a, dy, x) : backward<Gelu::kTanh>(a, dy, x);
+  };
+  std::visit(run, a.dy, a.x);
 }
 
 }  // namespace

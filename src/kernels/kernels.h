@@ -6,24 +6,29 @@
 
 #include "base/multiples.h"
 #include "kernels/gelu_form.h"
+#include "kernels/rows.h"
 
 // The fp32 arithmetic of the fused operators, in Highway, on the best instruction set that the processor has. Each
-// call runs on the calling thread; ops/cpu divides the work. Matrices are [rows, width] and contiguous unless noted.
+// call runs on the calling thread; ops/cpu divides the work. Matrices are [rows, width], and contiguous unless they
+// are given as Rows.
 namespace diptych::kernels {
 
 struct LayerNormForward {
   int64_t rows, width;
   float eps;
-  const float *x, *branch;  // `branch` may be null.
+  const float* x;
+  InputRows branch;  // May be null.
   const float *gamma, *beta;
-  float *sum, *y;      // x + branch, not written without a branch; its normalised form.
+  float* sum;          // x + branch, not written without a branch.
+  OutputRows y;        // Its normalised form.
   float *mean, *rstd;  // [rows]
 };
 void add_layer_norm(const LayerNormForward& args);
 
 struct LayerNormBackward {
   int64_t rows, width;
-  const float *dy, *dsum;  // `dsum`, the gradient that goes round the norm, may be null.
+  InputRows dy;
+  const float* dsum;  // The gradient that goes round the norm. It may be null.
   const float *sum, *mean, *rstd, *gamma;
   float* dx;
   float *dgamma, *dbeta;  // [width], added to.
@@ -33,50 +38,50 @@ void add_layer_norm_backward(const LayerNormBackward& args);
 struct BiasGeluForward {
   int64_t rows, width;
   Gelu form;
-  const float *x, *bias;
-  float* y;
+  InputRows x;
+  const float* bias;
+  OutputRows y;  // May be x.
 };
 void bias_gelu(const BiasGeluForward& args);
 
 struct BiasGeluBackward {
   int64_t rows, width;
   Gelu form;
-  const float *dy, *x, *bias;
-  float* dx;
-  float* dbias;  // [width], added to.
+  InputRows dy, x;
+  const float* bias;
+  OutputRows dx;  // In the type of x.
+  float* dbias;   // [width], added to.
+  Rows<Bf16> y;   // Unless null, gets the forward pass's result again, which is then nearly free.
 };
 void bias_gelu_backward(const BiasGeluBackward& args);
+
+// y = x + start
+struct RowAddition {
+  int64_t rows, width;
+  Rows<const float> x;
+  InputRows start;  // Null for zero. It may be y, or one row with a stride of 0.
+  OutputRows y;
+};
+void add_rows(const RowAddition& args);
+
+struct ColumnSums {
+  int64_t rows, width;
+  InputRows x;
+  Rows<Bf16> rounded;  // Unless null, gets x, and it is these values that are summed.
+  float* sums;         // [width], added to.
+};
+void sum_columns(const ColumnSums& args);
+
+// In fp32, so for at most some thousands of values.
+float sum_of_squares(const float* values, int64_t count);
 
 // One row of patches of one image.
 struct PatchRow {
   int64_t image_width, patch;
   std::array<float, 3> scale, shift;                  // Applied to the values of each channel.
   std::variant<const uint8_t*, const float*> pixels;  // [patch, image_width, 3]
-  float* patches;                                     // [image_width / patch, 3, patch, patch]
+  OutputRows patches;                                 // [image_width / patch, 3 * patch * patch]
 };
 void to_patches(const PatchRow& args);
-
-// Rows that lie `stride` values apart.
-template <class T>
-struct Rows {
-  T* data;
-  int64_t stride;
-  T* operator[](int64_t row) const { return data + row * stride; }
-  Rows from(int64_t row, int64_t column = 0) const { return {data ? (*this)[row] + column : nullptr, stride}; }
-};
-
-// One head of one sequence. When causal, the last query sees every key and each earlier one a key fewer.
-struct AttentionHead {
-  int64_t queries, keys, head_width;
-  bool causal;
-  Rows<const float> q, k, v;
-};
-void attention(const AttentionHead& head, Rows<float> out, Rows<float> lse);
-
-struct AttentionGradients {
-  Rows<const float> dout, out, lse;
-  Rows<float> dq, dk, dv;
-};
-void attention_backward(const AttentionHead& head, const AttentionGradients& args);
 
 }  // namespace diptych::kernels

@@ -1,7 +1,5 @@
 #include "kernels/matmul.h"
 
-#include <utility>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/matmul.cpp"
 #include <hwy/foreach_target.h>
@@ -36,17 +34,6 @@ void pack_panels(const Factor b, int64_t depth, int64_t columns, float* panels) 
   }
 }
 
-// A tile at the right edge, where c and start do not have two whole vectors.
-void multiply_narrow_tile(int64_t rows, int64_t columns, Tile tile) {
-  std::array<float, kTileRows * kMostTileColumns> values{};
-  const Rows<const float> start = std::exchange(tile.start, {});
-  const Rows<float> c = std::exchange(tile.c, {values.data(), kMostTileColumns});
-  multiply_tile(rows, tile);
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) c[i][j] = tile.c[i][j] + (start.data != nullptr ? start[i][j] : 0);
-  }
-}
-
 // For a `b` in panels that fits the L2 cache. If `streaming`, it is fetched from memory just ahead of its use.
 void multiply_block(const Product& p, bool streaming) {
   const int64_t width = tile_columns();
@@ -65,17 +52,13 @@ void multiply_block(const Product& p, bool streaming) {
       } else {
         tile.ahead = p.a.from(i + rows + panel % kTileRows, 0).data;
       }
-      if (j + width <= p.columns) {
-        multiply_tile(rows, tile);
-      } else {
-        multiply_narrow_tile(rows, p.columns - j, tile);
-      }
+      multiply_tile(rows, std::min(width, p.columns - j), tile);
     }
   }
 }
 
 void multiply_blocks(const Product& p) {
-  thread_local Scratch scratch;
+  thread_local Scratch<float> scratch;
   const bool streaming = p.b.packed && p.rows < kFewRows;
   const int64_t block_columns = streaming ? tile_columns() : round_up(kBlockColumns, tile_columns());
   const int64_t block_depth = ceil_div(p.depth, ceil_div(p.depth, kBlockDepth));

@@ -2,8 +2,8 @@
 
 #include "kernels/kernels.h"
 
-// Matrix products in fp32 and in small integers. An element of a result is summed in one order whatever its place, so
-// it does not depend on how the work is divided, or on which other rows there are.
+// Matrix products in fp32. An element of a result is summed in one order whatever its place, so it does not depend on
+// how the work is divided, or on which other rows there are.
 namespace diptych::kernels {
 
 // A product is computed in tiles of up to kTileRows by `panel_columns()`, which is two vectors. That makes 12
@@ -11,16 +11,7 @@ namespace diptych::kernels {
 constexpr int64_t kTileRows = 6;
 int64_t panel_columns();
 
-// A factor of a product. If it is packed, `from` holds only at the edges of its strips or panels.
-struct Factor {
-  const float* data;
-  int64_t row_step, column_step;
-  bool packed = false;
-
-  Factor from(int64_t row, int64_t column) const {
-    return {data + row * row_step + column * column_step, row_step, column_step, packed};
-  }
-};
+using Factor = FactorOf<float>;
 
 // A right factor [depth, columns] as panels [columns / panel_columns(), depth, panel_columns()], padded with zeros.
 // One step of `b` is 1.
@@ -48,27 +39,5 @@ struct Product {
   Rows<float> c;
 };
 void multiply(const Product& args);
-
-// Integers go four to a 32-bit word. Seven bits each let AVX2 add four products in 16 bits without saturating.
-constexpr int32_t kLargestLevel = 63;
-constexpr int32_t kLevelOffset = 64;  // Makes the left factor unsigned, as the instructions want.
-int64_t words_for(int64_t depth);
-
-// Rotates `row` by a fixed orthogonal matrix, which leaves products as they are but spreads an outlier over many
-// values, and then rounds it to levels. Writes level + offset as `words_for(depth)` words, and returns a level's size.
-float quantize(const float* row, int64_t depth, int32_t offset, int32_t* words);
-
-// c[i][j] = (a[i] . b[j] - b_excess[j]) * a_scales[i] * b_scales[j] + bias[j]
-struct IntegerProduct {
-  int64_t rows, words, columns;
-  const int32_t* a;  // [rows, words], with kLevelOffset
-  const float* a_scales;
-  const int32_t* b;  // In panels, without an offset. It and the next two are padded to whole panels.
-  const float* b_scales;
-  const int32_t* b_excess;  // What kLevelOffset adds to each column's products.
-  const float* bias;        // May be null.
-  Rows<float> c;
-};
-void multiply_integers(const IntegerProduct& args);
 
 }  // namespace diptych::kernels

@@ -35,30 +35,27 @@ HWY_INLINE void split_pixels(D d, const PatchRow& a, const T* rgb, int64_t plane
 }
 
 // Whole image rows are converted first, so that vectors stay full with 14-pixel patches too.
-template <class T>
-void cut_row(const PatchRow& a, const T* pixels) {
+template <class T, class Y>
+void cut_row(const PatchRow& a, const T* pixels, Rows<Y> patches) {
   const int64_t width = a.image_width;
   std::vector<float> planes(3 * width);
+  std::vector<Y> stored(planes.size());
   for (int64_t y = 0; y < a.patch; ++y) {
     const T* row = pixels + 3 * y * width;
     int64_t x = 0;
     for (; x + lanes() <= width; x += lanes()) split_pixels(Floats(), a, row + 3 * x, width, &planes[x]);
     for (; x < width; ++x) split_pixels(hn::CappedTag<float, 1>(), a, row + 3 * x, width, &planes[x]);
+    for_vectors(3 * width, [&](auto at) HWY_ATTR { at.store(at.load(planes.data()), stored.data()); });
     for (int64_t column = 0; column < width / a.patch; ++column) {
       for (int64_t c = 0; c < 3; ++c) {
-        std::copy_n(&planes[c * width + column * a.patch], a.patch,
-                    a.patches + ((column * 3 + c) * a.patch + y) * a.patch);
+        std::copy_n(&stored[c * width + column * a.patch], a.patch, patches[column] + (c * a.patch + y) * a.patch);
       }
     }
   }
 }
 
 void to_patches(const PatchRow& a) {
-  if (const auto* bytes = std::get_if<const uint8_t*>(&a.pixels)) {
-    cut_row(a, *bytes);
-  } else {
-    cut_row(a, std::get<const float*>(a.pixels));
-  }
+  std::visit([&](const auto* pixels, auto patches) { cut_row(a, pixels, patches); }, a.pixels, a.patches);
 }
 
 }  // namespace

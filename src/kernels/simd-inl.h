@@ -6,13 +6,14 @@
 #define DIPTYCH_KERNELS_SIMD_INL_H
 #endif
 
-#include <hwy/aligned_allocator.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
 #include <array>
-#include <new>
 #include <numbers>
+
+#include "kernels/rows.h"
+#include "kernels/scratch.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace diptych::kernels::HWY_NAMESPACE {
@@ -20,6 +21,7 @@ namespace diptych::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Vec = hn::Vec<Floats>;
+using Bits = hn::RebindToUnsigned<Floats>;
 
 HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(Floats())); }
 HWY_INLINE Vec splat(float value) { return hn::Set(Floats(), value); }
@@ -32,7 +34,7 @@ HWY_INLINE Vec exp_of_negative(Vec x) {
   constexpr float kShift = 0x1.8p23F + 127;
   const Vec shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kShift));
   const Vec n = hn::Sub(shifted, splat(kShift));
-  const Vec power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
+  const Vec power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Bits(), shifted)));
   constexpr float kCoarseLn2 = 355.0F / 512;  // So few bits that n times it is exact.
   const Vec rest = hn::NegMulAdd(n, splat(std::numbers::ln2 - kCoarseLn2), hn::NegMulAdd(n, splat(kCoarseLn2), x));
   // Fitted on |rest| <= ln(2) / 2, to a relative error of 4e-9.
@@ -47,11 +49,36 @@ HWY_INLINE Vec exp_of_negative(Vec x) {
 constexpr int64_t kWordsPerLine = 16;
 HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+// Each value in the lower half of a lane.
+HWY_INLINE hn::Vec<Bits> load_bits(const Bf16* from) {
+  return hn::PromoteTo(Bits(), hn::LoadU(hn::Rebind<uint16_t, Floats>(), reinterpret_cast<const uint16_t*>(from)));
+}
+
+HWY_INLINE Vec load_vector(const float* from) { return hn::LoadU(Floats(), from); }
+HWY_INLINE Vec load_vector(const Bf16* from) { return hn::BitCast(Floats(), hn::ShiftLeft<16>(load_bits(from))); }
+HWY_INLINE void store_vector(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
+
+// To nearest even, as PyTorch rounds. Highway's own conversion truncates in the versions that Debian 12 has.
+HWY_INLINE void store_vector(Vec v, Bf16* to) {
+  const auto bits = hn::BitCast(Bits(), v);
+  const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Bits(), 1));
+  const auto nearest = hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(Bits(), 0x7fff)), is_odd));
+  const auto kept = hn::IfThenElse(hn::RebindMask(Bits(), hn::IsNaN(v)), hn::Set(Bits(), 0x7fc0), nearest);
+  const hn::Rebind<uint16_t, Floats> halves;
+  hn::StoreU(hn::TruncateTo(halves, kept), halves, reinterpret_cast<uint16_t*>(to));
+}
+
 // A whole vector's worth of each row, starting at `index`.
 struct Whole {
   int64_t index;
-  HWY_INLINE Vec load(const float* row) const { return hn::LoadU(Floats(), row + index); }
-  HWY_INLINE void store(Vec v, float* row) const { hn::StoreU(v, Floats(), row + index); }
+  template <class T>
+  HWY_INLINE Vec load(const T* row) const {
+    return load_vector(row + index);
+  }
+  template <class T>
+  HWY_INLINE void store(Vec v, T* row) const {
+    store_vector(v, row + index);
+  }
   static HWY_INLINE Vec or_else(Vec v, float /*fill*/) { return v; }
 };
 
@@ -59,14 +86,16 @@ struct Whole {
 struct Tail {
   int64_t index;
   int64_t count;
-  HWY_INLINE Vec load(const float* row) const {
-    std::array<float, hn::MaxLanes(Floats())> values{};
+  template <class T>
+  HWY_INLINE Vec load(const T* row) const {
+    std::array<T, hn::MaxLanes(Floats())> values{};
     std::copy_n(row + index, count, values.data());
-    return hn::LoadU(Floats(), values.data());
+    return load_vector(values.data());
   }
-  HWY_INLINE void store(Vec v, float* row) const {
-    std::array<float, hn::MaxLanes(Floats())> values{};
-    hn::StoreU(v, Floats(), values.data());
+  template <class T>
+  HWY_INLINE void store(Vec v, T* row) const {
+    std::array<T, hn::MaxLanes(Floats())> values{};
+    store_vector(v, values.data());
     std::copy_n(values.data(), count, row + index);
   }
   // Puts `fill` in the lanes past the end, ahead of a reduction.
@@ -98,25 +127,6 @@ HWY_INLINE float sum_over(int64_t length, const Term& term) {
   if (index < length) b = hn::Add(b, term(Tail{index, length - index}));
   return sum_of(hn::Add(hn::Add(a, b), hn::Add(c, d)));
 }
-
-// Aligned working memory, which only grows. It starts as zeros, so what is read but not used is never slow.
-class Scratch {
- public:
-  float* reserve(size_t size) {
-    if (size > capacity_) {
-      capacity_ = 0;
-      values_ = hwy::AllocateAligned<float>(size);
-      if (!values_) throw std::bad_alloc();
-      std::fill_n(values_.get(), size, 0.0F);
-      capacity_ = size;
-    }
-    return values_.get();
-  }
-
- private:
-  hwy::AlignedFreeUniquePtr<float[]> values_;
-  size_t capacity_ = 0;
-};
 
 }  // namespace diptych::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -6,6 +6,8 @@
 #define DIPTYCH_KERNELS_TILE_INL_H
 #endif
 
+#include <utility>
+
 #include "kernels/matmul.h"
 #include "kernels/simd-inl.h"
 
@@ -82,6 +84,21 @@ HWY_INLINE void multiply_tile(int64_t rows, const Tile& tile) {
                                       multiply_tile<4>, multiply_tile<5>, multiply_tile<6>};
   static_assert(kByRows.size() == kTileRows);
   kByRows[rows - 1](tile);
+}
+
+// A tile at the right edge, where c and start do not have two whole vectors.
+inline void multiply_narrow_tile(int64_t rows, int64_t columns, Tile tile) {
+  std::array<float, kTileRows * kMostTileColumns> values{};
+  const Rows<const float> start = std::exchange(tile.start, {});
+  const Rows<float> c = std::exchange(tile.c, {values.data(), kMostTileColumns});
+  multiply_tile(rows, tile);
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j) c[i][j] = tile.c[i][j] + (start.data != nullptr ? start[i][j] : 0);
+  }
+}
+
+HWY_INLINE void multiply_tile(int64_t rows, int64_t columns, const Tile& tile) {
+  columns == tile_columns() ? multiply_tile(rows, tile) : multiply_narrow_tile(rows, columns, tile);
 }
 
 // to[j][i] = from[i][j]

@@ -30,11 +30,17 @@ HWY_INLINE Vec advance_moments(const AdamWUpdate& a, At at, Vec grad) {
   return hn::Div(m, hn::MulAdd(hn::Sqrt(v), splat(a.inverse_correction), splat(a.eps)));
 }
 
+template <class Update, class At>
+HWY_INLINE void store_weight(const Update& a, At at, Vec weight) {
+  at.store(weight, a.weight);
+  if (a.rounded != nullptr) at.store(weight, a.rounded);
+}
+
 void adamw(const AdamWUpdate a) {
   for_vectors(a.count, [&](auto at) HWY_ATTR {
     const Vec shrunk = hn::Mul(at.load(a.weight), splat(a.shrink));
     const Vec ratio = advance_moments(a, at, hn::Mul(at.load(a.grad), splat(a.grad_scale)));
-    at.store(hn::NegMulAdd(ratio, splat(a.step_size), shrunk), a.weight);
+    store_weight(a, at, hn::NegMulAdd(ratio, splat(a.step_size), shrunk));
   });
 }
 
@@ -42,7 +48,7 @@ void adam(const AdamWUpdate a, float weight_decay) {
   for_vectors(a.count, [&](auto at) HWY_ATTR {
     const Vec weight = at.load(a.weight);
     const Vec grad = hn::MulAdd(weight, splat(weight_decay), hn::Mul(at.load(a.grad), splat(a.grad_scale)));
-    at.store(hn::NegMulAdd(advance_moments(a, at, grad), splat(a.step_size), weight), a.weight);
+    store_weight(a, at, hn::NegMulAdd(advance_moments(a, at, grad), splat(a.step_size), weight));
   });
 }
 
@@ -62,7 +68,7 @@ void sgd(const SgdUpdate a) {
       step = flush_to_zero(hn::MulAdd(at.load(a.velocity), splat(a.momentum), step));
       at.store(step, a.velocity);
     }
-    at.store(hn::NegMulAdd(step, splat(a.lr), weight), a.weight);
+    store_weight(a, at, hn::NegMulAdd(step, splat(a.lr), weight));
   });
 }
 

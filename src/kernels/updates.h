@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "kernels/rows.h"
+
 // The optimizers' arithmetic, on the terms of kernels.h.
 namespace diptych::kernels {
 
@@ -14,6 +16,7 @@ struct AdamWUpdate {
   float inverse_correction;  // 1 / sqrt(1 - beta2^step)
   const float* grad;
   float *weight, *exp_avg, *exp_avg_sq;
+  Bf16* rounded;  // Unless null, gets the new weights too.
 };
 void adamw(const AdamWUpdate& args);
 
@@ -30,6 +33,7 @@ struct SgdUpdate {
   const float* grad;
   float* weight;
   float* velocity;  // May be null.
+  Bf16* rounded;    // Unless null, gets the new weights too.
 };
 void sgd(const SgdUpdate& args);
 

@@ -19,7 +19,7 @@ constexpr int64_t kGroupTiles = 132;
 template <class Scheme>
 class TileGroup {
  public:
-  TileGroup(const Winograd& args, const TileRange& tiles, Scratch& scratch)
+  TileGroup(const Winograd& args, const TileRange& tiles, Scratch<float>& scratch)
       : a_(args), tiles_(tiles), depth_(args.unknown == Unknown::kX ? args.y.channels : args.x.channels) {
     weights_ = planes(kBlockChannels, tile_columns());
     panel_ = planes(tiles.count, tile_columns());
@@ -119,7 +119,7 @@ class TileGroup {
 };
 
 void winograd(const Winograd& args) {
-  thread_local Scratch scratch;
+  thread_local Scratch<float> scratch;
   TileRange tiles{.down = ceil_div(args.x.height, kWinogradTileSide),
                   .across = ceil_div(args.x.width, kWinogradTileSide)};
   const int64_t all = args.images * tiles.down * tiles.across;

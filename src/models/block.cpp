@@ -4,7 +4,6 @@
 
 #include <utility>
 
-#include "ops/bias_gelu.h"
 #include "ops/dropped_attention.h"
 #include "ops/reductions.h"
 
@@ -45,8 +44,7 @@ Block::Block(const Scope& scope, const TransformerConfig& config, const BlockIni
                       ? std::optional(LayerNorm(scope / "ln_1_kv", config.width, config.norm_eps))
                       : std::nullopt),
       ln_2_(scope / init.names.norm_2, config.width, config.norm_eps),
-      fc_(scope.declare(concat(init.names.fc, "weight"), {config.mlp_width, config.width}, init.fc), nullptr),
-      fc_bias_(scope.declare(concat(init.names.fc, "bias"), {config.mlp_width}, mlp_bias(init, config.width))),
+      fc_(Linear::declare(scope, init.names.fc, config.width, config.mlp_width, init.fc, mlp_bias(init, config.width))),
       proj_(Linear::declare(scope, init.names.proj, config.mlp_width, config.width, init.proj,
                             mlp_bias(init, config.mlp_width))),
       ls_2_(scope / init.names.scale_2, config.width, config.layer_scale),
@@ -62,22 +60,21 @@ Stream Block::forward(const Stream& in, const BlockLayout& layout, Saved& saved,
       dropout.on_branch(out_proj_.forward(saved.attended.out), Site::kAttentionBranch, index_), saved.attention_branch);
 
   saved.norm_2 = ln_2_.forward(picked(saved.norm_1.sum, layout.query_rows), attention);
-  saved.hidden = fc_.forward(std::exchange(saved.norm_2.y, {}));
-  const at::Tensor mlp = dropout.on_branch(proj_.forward(activate(saved.hidden, dropout)), Site::kMlpBranch, index_);
+  const auto [hidden, activated] = fc_.forward_gelu(std::exchange(saved.norm_2.y, {}), gelu_);
+  saved.hidden = hidden;
+  const at::Tensor mlp = dropout.on_branch(
+      proj_.forward(ops::dropout(activated, dropout.mask(Site::kActivation, index_))), Site::kMlpBranch, index_);
   return {saved.norm_2.sum, ls_2_.forward(mlp, saved.mlp_branch)};
 }
 
 at::Tensor Block::backward(const at::Tensor& grad, const BlockLayout& layout, const Saved& saved,
                            at::Tensor& dcontext) const {
   const Dropout& dropout = layout.dropout;
-  at::Tensor dactivated =
-      proj_.backward(dropout.on_branch(ls_2_.backward(grad, saved.mlp_branch), Site::kMlpBranch, index_),
-                     activate(saved.hidden, dropout));
-  dactivated = ops::dropout(dactivated, dropout.mask(Site::kActivation, index_));
-  auto [dhidden, dbias] =
-      ops::bias_gelu_backward(std::exchange(dactivated, {}), saved.hidden, fc_bias_->value(), gelu_);
-  fc_bias_->add_grad(dbias);
-  const at::Tensor dmiddle = ln_2_.backward(fc_.backward(dhidden, ln_2_.output(saved.norm_2)), grad, saved.norm_2);
+  at::Tensor dhidden =
+      fc_.backward_from(proj_, dropout.on_branch(ls_2_.backward(grad, saved.mlp_branch), Site::kMlpBranch, index_),
+                        saved.hidden, gelu_, dropout.mask(Site::kActivation, index_));
+  const at::Tensor dmiddle =
+      ln_2_.backward(fc_.product_backward(dhidden, ln_2_.output(saved.norm_2)), grad, saved.norm_2);
   dhidden.reset();
 
   const at::Tensor dout = out_proj_.backward(
@@ -89,13 +86,9 @@ at::Tensor Block::backward(const at::Tensor& grad, const BlockLayout& layout, co
   return ops::add_rows(ln_1_.backward(dnormed, {}, saved.norm_1), layout.query_rows, dmiddle);
 }
 
-at::Tensor Block::activate(const at::Tensor& hidden, const Dropout& dropout) const {
-  return ops::dropout(ops::bias_gelu(hidden, fc_bias_->value(), gelu_), dropout.mask(Site::kActivation, index_));
-}
-
 ops::Qkv Block::project(const at::Tensor& x, const BlockLayout& layout, at::Tensor* past) const {
   if (projects_at_once(layout) && past == nullptr) return split(in_proj_.forward(x));
-  const int64_t width = x.size(1);
+  const int64_t width = in_proj_.inputs();
   const Linear keys_and_values = in_proj_.outputs(width, 2 * width);
   at::Tensor kv = past != nullptr ? *past : at::Tensor();
   if (!ln_context_) {

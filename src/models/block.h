@@ -62,7 +62,7 @@ class Block {
         Attends attends = Attends::kItself);
 
   bool attends_context() const { return ln_context_.has_value(); }
-  bool is_locked() const { return fc_bias_->is_locked(); }
+  bool is_locked() const { return fc_.is_locked(); }
 
   // `past`, if given, holds the keys and values of earlier calls, side by side. This call's rows come after them.
   Stream forward(const Stream& in, const BlockLayout& layout, Saved& saved, at::Tensor* past = nullptr) const;
@@ -73,7 +73,6 @@ class Block {
                       at::Tensor& dcontext) const;
 
  private:
-  at::Tensor activate(const at::Tensor& hidden, const Dropout& dropout) const;
   ops::Qkv project(const at::Tensor& x, const BlockLayout& layout, at::Tensor* past) const;
   at::Tensor attention_backward(const at::Tensor& dout, const BlockLayout& layout, const Saved& saved,
                                 at::Tensor& dcontext) const;
@@ -89,7 +88,7 @@ class Block {
   std::optional<LayerNorm> ln_context_;
   LayerNorm ln_2_;
   Linear fc_;
-  Parameter* fc_bias_;  // Added by the activation.
+
   Linear proj_;
   LayerScale ls_2_;
   Gelu gelu_;

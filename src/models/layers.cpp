@@ -16,14 +16,28 @@ Linear Linear::outputs(int64_t first, int64_t count) const {
 }
 
 at::Tensor Linear::forward(const at::Tensor& x) const {
-  return weight_->multiply(x, first_, count_,
-                           bias_ != nullptr ? bias_->value().narrow(0, first_, count_) : at::Tensor());
+  if (bias_ == nullptr) return weight_->multiply(x, first_, count_, {});
+  const at::Tensor& bias = bias_->value();
+  return weight_->multiply(x, first_, count_, count_ == bias.size(0) ? bias : bias.narrow(0, first_, count_));
 }
 
 at::Tensor Linear::backward(const at::Tensor& dy, const at::Tensor& x) const {
-  const at::Tensor narrow_dy = dy.to(x.scalar_type());
-  add_grads(narrow_dy, x);
-  return ops::matmul(narrow_dy, weight_->matrix().narrow(0, first_, count_));
+  return product_backward(bias_backward(dy), x);
+}
+
+at::Tensor Linear::backward_from(const Linear& next, const at::Tensor& dy, const at::Tensor& hidden, Gelu form,
+                                 const ops::Mask& mask) const {
+  const at::Tensor dproduct = next.bias_backward(dy);
+  const auto [dhidden, dbias, y] =
+      ops::matmul_gelu_backward(dproduct, next.matrix(), hidden, bias_->value(), form, mask);
+  next.add_weight_grad(dproduct, y);
+  bias_->add_grad(dbias);
+  return dhidden;
+}
+
+at::Tensor Linear::product_backward(const at::Tensor& dproduct, const at::Tensor& x) const {
+  add_weight_grad(dproduct, x);
+  return ops::matmul(dproduct, matrix());
 }
 
 at::Tensor Linear::operator()(const at::Tensor& x) const {
@@ -34,16 +48,19 @@ at::Tensor Linear::operator()(const at::Tensor& x) const {
     if (wants_dx) {
       dx = backward(dy.contiguous(), input);
     } else {
-      add_grads(dy, input);
+      add_weight_grad(bias_backward(dy), input);
     }
     if (count_ == weight_->shape()[0]) finish_grad();
     return dx;
   });
 }
 
-void Linear::add_grads(const at::Tensor& dy, const at::Tensor& x) const {
-  weight_->add_grad_product(dy.t(), x, first_);
-  if (bias_ != nullptr) bias_->grad().narrow(0, first_, count_).add_(dy.sum(0, /*keepdim=*/false, at::kFloat));
+at::Tensor Linear::bias_backward(const at::Tensor& dy) const {
+  const at::ScalarType type = weight_->matrix().scalar_type();
+  if (bias_ == nullptr) return dy.to(type);
+  const auto [dproduct, dbias] = ops::cast_and_sum(dy, type);
+  bias_->grad().narrow(0, first_, count_).add_(dbias);
+  return dproduct;
 }
 
 at::Tensor activated(const at::Tensor& x, Gelu form) {
@@ -70,10 +87,10 @@ LayerNorm::LayerNorm(const Scope& scope, int64_t width, double eps)
     : gamma_(scope.declare("weight", {width}, Init::constant(1))),
       beta_(scope.declare("bias", {width}, Init::constant(0))),
       eps_(eps),
-      compute_type_(scope.runtime().compute_type()) {}
+      output_type_(scope.runtime().precision == Precision::kInt8 ? ops::kLevels : scope.runtime().compute_type()) {}
 
 ops::Normalized LayerNorm::forward(const at::Tensor& x, const at::Tensor& branch) const {
-  return ops::add_layer_norm(x, branch, gamma_->value(), beta_->value(), eps_, compute_type_);
+  return ops::add_layer_norm(x, branch, gamma_->value(), beta_->value(), eps_, output_type_);
 }
 
 at::Tensor LayerNorm::backward(const at::Tensor& dy, const at::Tensor& dsum, const ops::Normalized& forward) const {

@@ -27,11 +27,26 @@ class Linear {
             scope.declare(prefix + "bias", {outputs}, bias)};
   }
 
+  bool is_locked() const { return weight_->is_locked(); }
+  int64_t inputs() const { return weight_->size() / weight_->shape()[0]; }
+
   // The layer that gives only these outputs.
   Linear outputs(int64_t first, int64_t count) const;
 
   at::Tensor forward(const at::Tensor& x) const;
   at::Tensor backward(const at::Tensor& dy, const at::Tensor& x) const;
+
+  // GELU of this layer's output.
+  ops::Activated forward_gelu(const at::Tensor& x, Gelu form) const {
+    return weight_->multiply_gelu(x, bias_->value(), form);
+  }
+
+  // Back through next(dropout(forward_gelu(x))) as far as the product of this layer, whose gradient it returns.
+  at::Tensor backward_from(const Linear& next, const at::Tensor& dy, const at::Tensor& hidden, Gelu form,
+                           const ops::Mask& mask) const;
+
+  // The rest of a backward pass, where `dproduct` is in the compute type and the bias has its gradient.
+  at::Tensor product_backward(const at::Tensor& dproduct, const at::Tensor& x) const;
 
   // See Parameter::finish_grad. Vectors lie at the start of the flat buffer, which goes last anyway.
   void finish_grad() const { weight_->finish_grad(); }
@@ -40,7 +55,12 @@ class Linear {
   at::Tensor operator()(const at::Tensor& x) const;
 
  private:
-  void add_grads(const at::Tensor& dy, const at::Tensor& x) const;
+  // Adds to the gradient of the bias, and returns `dy` in the compute type.
+  at::Tensor bias_backward(const at::Tensor& dy) const;
+  void add_weight_grad(const at::Tensor& dproduct, const at::Tensor& x) const {
+    weight_->add_grad_product(dproduct.t(), x, first_);
+  }
+  at::Tensor matrix() const { return weight_->matrix().narrow(0, first_, count_); }
 
   Parameter* weight_;
   Parameter* bias_;
@@ -89,7 +109,7 @@ class LayerNorm {
   Parameter* gamma_;
   Parameter* beta_;
   double eps_;
-  at::ScalarType compute_type_;
+  at::ScalarType output_type_;
 };
 
 // Multiplies each channel by a learned factor. Without an initial value it has no parameter and does nothing.

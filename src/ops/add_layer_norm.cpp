@@ -37,7 +37,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> plain::add_layer_norm
     double eps, at::ScalarType y_type) {
   const at::Tensor sum = branch ? x.add(*branch) : at::Tensor();
   auto [y, mean, rstd] = at::native_layer_norm(branch ? sum : x, gamma.sizes(), gamma, beta, eps);
-  return {sum, y.to(y_type), mean.flatten(), rstd.flatten()};
+  return {sum, y_type == kLevels ? y : y.to(y_type), mean.flatten(), rstd.flatten()};
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> plain::add_layer_norm_backward(

@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "ops/frozen_linear.h"
+
 namespace diptych::ops {
 
 struct Normalized {
@@ -11,7 +13,8 @@ struct Normalized {
   at::Tensor rstd;  // [rows]
 };
 
-// sum = x + branch and y = LayerNorm(sum), of type `y_type`. `branch` may be undefined.
+// sum = x + branch and y = LayerNorm(sum), of type `y_type`. `branch` may be undefined. With kLevels, y is only for
+// `frozen_linear`.
 Normalized add_layer_norm(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& gamma,
                           const at::Tensor& beta, double eps, at::ScalarType y_type);
 

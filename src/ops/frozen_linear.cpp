@@ -1,5 +1,7 @@
 #include "ops/frozen_linear.h"
 
+#include "kernels/levels.h"
+#include "ops/bias_gelu.h"
 #include "ops/dispatch.h"
 #include "ops/matmul.h"
 
@@ -7,14 +9,20 @@ namespace diptych::ops {
 
 FrozenMatrix freeze(const at::Tensor& weight, bool in_integers) {
   TORCH_CHECK(weight.dim() == 2 && weight.numel() > 0, "freeze expects [outputs, inputs], and got ", weight.sizes());
-  return {weight.size(0), weight.size(1), dispatch<plain::freeze>("diptych::freeze", weight, in_integers)};
+  return {weight.size(0), weight.size(1), weight.scalar_type(),
+          dispatch<plain::freeze>("diptych::freeze", weight, in_integers)};
 }
 
-at::Tensor frozen_linear(const at::Tensor& x, const FrozenMatrix& weight, const at::Tensor& bias) {
-  TORCH_CHECK(x.dim() == 2 && x.size(1) == weight.inputs && (!bias.defined() || bias.sizes().equals({weight.outputs})),
+at::Tensor frozen_linear(const at::Tensor& x, const FrozenMatrix& weight, const at::Tensor& bias,
+                         std::optional<Gelu> gelu) {
+  const bool is_rounded = x.scalar_type() == kLevels && weight.parts[0].scalar_type() == kLevels;
+  TORCH_CHECK(x.dim() == 2 && x.size(1) == (is_rounded ? kernels::left_row_bytes(weight.inputs) : weight.inputs) &&
+                  (bias.defined() ? bias.sizes().equals({weight.outputs}) : !gelu),
               "frozen_linear expects [rows, ", weight.inputs, "] and a bias of [", weight.outputs, "], and got ",
               x.sizes());
-  return dispatch<plain::frozen_linear>("diptych::frozen_linear", x, weight.parts, weight.outputs, if_defined(bias));
+  return dispatch<plain::frozen_linear>("diptych::frozen_linear", x, weight.parts, weight.outputs, weight.type,
+                                        if_defined(bias),
+                                        gelu ? std::optional(static_cast<int64_t>(*gelu)) : std::nullopt);
 }
 
 std::vector<at::Tensor> plain::freeze(const at::Tensor& weight, bool in_integers) {
@@ -22,14 +30,18 @@ std::vector<at::Tensor> plain::freeze(const at::Tensor& weight, bool in_integers
   return {weight.alias()};
 }
 
-at::Tensor plain::frozen_linear(const at::Tensor& x, at::TensorList parts, int64_t /*outputs*/,
-                                const std::optional<at::Tensor>& bias) {
-  return ops::matmul(x, parts[0].t(), bias.value_or(at::Tensor()));
+at::Tensor plain::frozen_linear(const at::Tensor& x, at::TensorList parts, int64_t /*outputs*/, at::ScalarType /*type*/,
+                                const std::optional<at::Tensor>& bias, std::optional<int64_t> gelu) {
+  const at::Tensor added = bias.value_or(at::Tensor());
+  if (gelu) return ops::bias_gelu(ops::matmul(x, parts[0].t()), added, static_cast<Gelu>(*gelu));
+  return ops::matmul(x, parts[0].t(), added);
 }
 
 TORCH_LIBRARY_FRAGMENT(diptych, library) {
   define<plain::freeze>(library, "freeze(Tensor(a -> *) weight, bool in_integers) -> Tensor(a)[]");
-  define<plain::frozen_linear>(library, "frozen_linear(Tensor x, Tensor[] parts, int outputs, Tensor? bias) -> Tensor");
+  define<plain::frozen_linear>(
+      library,
+      "frozen_linear(Tensor x, Tensor[] parts, int outputs, ScalarType type, Tensor? bias, int? gelu) -> Tensor");
 }
 
 }  // namespace diptych::ops

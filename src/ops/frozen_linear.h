@@ -2,7 +2,10 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
 #include <vector>
+
+#include "kernels/gelu_form.h"
 
 namespace diptych::ops {
 
@@ -10,6 +13,7 @@ namespace diptych::ops {
 // device's own affair; the plain one is the matrix itself.
 struct FrozenMatrix {
   int64_t outputs, inputs;
+  at::ScalarType type;  // That of the weight, and of products with it.
   std::vector<at::Tensor> parts;
 };
 
@@ -17,14 +21,19 @@ struct FrozenMatrix {
 // which only a CPU does.
 FrozenMatrix freeze(const at::Tensor& weight, bool in_integers);
 
-// x * weight' + bias. `bias` may be undefined.
-at::Tensor frozen_linear(const at::Tensor& x, const FrozenMatrix& weight, const at::Tensor& bias);
+// Not a type of values: it asks an operator for rows that are already rounded for a matrix in integers, which saves a
+// pass. The operator may give ordinary rows all the same.
+constexpr at::ScalarType kLevels = at::kChar;
+
+// x * weight' + bias, and then GELU if a form is given. Without one, `bias` may be undefined.
+at::Tensor frozen_linear(const at::Tensor& x, const FrozenMatrix& weight, const at::Tensor& bias,
+                         std::optional<Gelu> gelu = {});
 
 namespace plain {
 
 std::vector<at::Tensor> freeze(const at::Tensor& weight, bool in_integers);
-at::Tensor frozen_linear(const at::Tensor& x, at::TensorList parts, int64_t outputs,
-                         const std::optional<at::Tensor>& bias);
+at::Tensor frozen_linear(const at::Tensor& x, at::TensorList parts, int64_t outputs, at::ScalarType type,
+                         const std::optional<at::Tensor>& bias, std::optional<int64_t> gelu);
 
 }  // namespace plain
 }  // namespace diptych::ops

@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "base/multiples.h"
 #include "device/transfer.h"
 #include "ops/adamw.h"
 #include "ops/add_layer_norm.h"
@@ -17,6 +18,7 @@
 #include "ops/dropout.h"
 #include "ops/frozen_linear.h"
 #include "ops/matmul.h"
+#include "ops/matmul_gelu.h"
 #include "ops/reductions.h"
 #include "ops/sgd.h"
 #include "ops/to_patches.h"
@@ -165,6 +167,29 @@ void try_matmul(TrialRun& run) {
   }
 }
 
+void try_matmul_gelu(TrialRun& run) {
+  for (const auto& [rows, inputs, outputs] :
+       run.cases<std::array<int64_t, 3>>(1, {{50, 96, 72}, {1, 7, 5}, {131, 70, 203}})) {
+    const at::Tensor x = run.narrow({rows, inputs}, 1 / std::sqrt(inputs)), bias = run.wide(outputs);
+    const auto [hidden, y] = matmul_gelu(x, run.narrow({outputs, inputs}).t(), bias, Gelu::kExact);
+    const ActivationGradients grads =
+        matmul_gelu_backward(x, run.narrow({inputs, outputs}), run.narrow({rows, outputs}), bias, Gelu::kQuick);
+    run.forward.insert(run.forward.end(), {hidden, y});
+    run.backward.insert(run.backward.end(), {grads.dhidden, grads.dbias.to(run.narrow_type()), grads.y});
+  }
+}
+
+// The values need no rounding, so the sums are as exact as fp32.
+void try_cast_and_sum(TrialRun& run) {
+  for (const Shape& shape : row_shapes(run)) {
+    const at::Tensor x = run.narrow(shape);
+    for (const at::Tensor& given : {x, widened(x)}) {
+      const auto [rows, sums] = cast_and_sum(given, run.narrow_type());
+      run.forward.insert(run.forward.end(), {rows, sums});
+    }
+  }
+}
+
 // Samples of 197 values end inside a pack, and the last key wraps around.
 void try_dropout(TrialRun& run) {
   for (const int64_t width : run.cases<int64_t>(1, {197, 3, 9, 20'000})) {
@@ -177,7 +202,10 @@ void try_dropout(TrialRun& run) {
 void try_frozen_linear(TrialRun& run) {
   for (const Shape& shape : run.cases<Shape>(1, {{72, 96}, {5, 7}})) {
     const at::Tensor weight = run.narrow(shape), bias = run.wide(shape[0]);
-    run.forward.push_back(frozen_linear(run.narrow({13, shape[1]}), freeze(weight, /*in_integers=*/false), bias));
+    const at::Tensor x = run.narrow({13, shape[1]});
+    const FrozenMatrix frozen = freeze(weight, /*in_integers=*/false);
+    run.forward.insert(run.forward.end(),
+                       {frozen_linear(x, frozen, bias), frozen_linear(x, frozen, bias, Gelu::kTanh)});
   }
 }
 
@@ -240,16 +268,18 @@ void try_add_rows(TrialRun& run) {
 }
 
 // The check for overflow rests on one NaN or infinity showing, wherever it lies.
-void try_largest_magnitude(TrialRun& run) {
-  for (const int64_t size : run.cases<int64_t>(1, {70'001, 3, 3'000'000})) {
+template <at::Tensor (*kSize)(const at::Tensor&), int64_t kStep>
+void try_size(TrialRun& run) {
+  for (const int64_t count : run.cases<int64_t>(1, {70'001, 3, 3'000'000})) {
+    const int64_t size = round_up(count, kStep);
     const at::Tensor values = run.wide(size);
-    run.forward.push_back(largest_magnitude(values));
+    run.forward.push_back(kSize(values));
     std::vector<at::Tensor> seen;
     for (const int64_t place : {int64_t{0}, size / 2, size - 1}) {
       for (const float odd : {NAN, INFINITY, -INFINITY}) {
         const at::Tensor spoilt = values.clone();
         spoilt.narrow(0, place, 1).fill_(odd);
-        seen.push_back(largest_magnitude(spoilt).isfinite().logical_not());
+        seen.push_back(kSize(spoilt).isfinite().logical_not());
       }
     }
     run.forward.push_back(at::stack(seen).to(values.scalar_type()));
@@ -288,7 +318,7 @@ at::Tensor TrialRun::bytes(at::IntArrayRef shape) {
 
 // An operator comes after those that its plain form calls.
 std::span<const Trial> trials() {
-  static constexpr std::array<Trial, 14> kTrials{{
+  static constexpr std::array<Trial, 17> kTrials{{
       {"add_layer_norm", try_add_layer_norm, replace<plain::add_layer_norm, plain::add_layer_norm_backward>},
       {"bias_gelu", try_bias_gelu, replace<plain::bias_gelu, plain::bias_gelu_backward>},
       {"attention", try_attention, replace<plain::attention, plain::attention_backward>},
@@ -297,13 +327,16 @@ std::span<const Trial> trials() {
        replace<plain::channel_moments, plain::batch_norm, plain::batch_norm_sums, plain::batch_norm_backward>},
       {"convolution", try_convolution, replace<plain::convolution, plain::convolution_backward>},
       {"matmul", try_matmul, replace<plain::matmul>},
+      {"matmul_gelu", try_matmul_gelu, replace<plain::matmul_gelu, plain::matmul_gelu_backward>},
+      {"cast_and_sum", try_cast_and_sum, replace<plain::cast_and_sum>},
       {"frozen_linear", try_frozen_linear, replace<plain::freeze, plain::frozen_linear>},
       {"dropout", try_dropout, replace<plain::dropout>},
       {"adamw", try_adamw, replace<plain::adamw>},
       {"lamb_direction", try_lamb_direction, replace<plain::lamb_direction>},
       {"sgd", try_sgd, replace<plain::sgd>},
       {"add_rows", try_add_rows, replace<plain::add_rows>},
-      {"largest_magnitude", try_largest_magnitude, replace<plain::largest_magnitude>},
+      {"largest_magnitude", try_size<largest_magnitude, 1>, replace<plain::largest_magnitude>},
+      {"norm", try_size<norm, kNormStep>, replace<plain::norm>},
   }};
   return kTrials;
 }

@@ -12,6 +12,11 @@ at::Tensor Parameter::multiply(const at::Tensor& x, int64_t first, int64_t count
   return ops::frozen_linear(x, frozen(first, count), bias);
 }
 
+ops::Activated Parameter::multiply_gelu(const at::Tensor& x, const at::Tensor& bias, Gelu form) {
+  if (grad_.defined()) return ops::matmul_gelu(x, matrix_.t(), bias, form);
+  return {.y = ops::frozen_linear(x, frozen(0, shape_[0]), bias, form)};
+}
+
 const ops::FrozenMatrix& Parameter::frozen(int64_t first, int64_t count) {
   const std::scoped_lock lock(frozen_mutex_);
   ops::FrozenMatrix& rows = frozen_[{first, count}];

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ops/frozen_linear.h"
+#include "ops/matmul_gelu.h"
 
 namespace diptych {
 
@@ -60,6 +61,9 @@ class Parameter {
   // x * W' + bias, where W is `count` rows of that matrix from `first` on. Unless it is being trained, they are first
   // put in the form that the device multiplies by fastest, once. `bias` may be undefined.
   at::Tensor multiply(const at::Tensor& x, int64_t first, int64_t count, const at::Tensor& bias);
+
+  // GELU(x * W' + bias) for the whole matrix. The product before the bias is kept only if the matrix is being trained.
+  ops::Activated multiply_gelu(const at::Tensor& x, const at::Tensor& bias, Gelu form);
 
   // The value for use in ordinary ATen calls, whose gradient then arrives here by autograd. Once for each pass.
   at::Tensor tracked();

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/multiples.h"
+#include "ops/reductions.h"
 
 namespace diptych {
 namespace {
@@ -152,8 +153,10 @@ void ParameterStore::clear_grads() {
   for (const auto& parameter : parameters_) parameter->grad_is_stale_ = true;
 }
 
-// In two stages, because one fp32 sum over 10^8 values loses digits.
-at::Tensor ParameterStore::grad_norm() { return flat_grads().view({-1, kAlignment}).norm(2, 1).square().sum().sqrt(); }
+at::Tensor ParameterStore::grad_norm() {
+  static_assert(kAlignment % ops::kNormStep == 0);
+  return ops::norm(flat_grads());
+}
 
 void ParameterStore::values_changed() {
   if (flat_rounded_.defined()) flat_rounded_.copy_(flat_values_);

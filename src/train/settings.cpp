@@ -179,7 +179,8 @@ void remark_on_batch_norm(const TrainOptions& options, bool has_batch_norm, int6
 void keep_settings(const TrainingState& resumed, TrainOptions& options) {
   if (!resumed.optimizer.is<Value::Dict>()) return;  // Bare weights start a run.
   const RunSettings& had = resumed.settings;
-  if (!options.runtime.precision) options.runtime.precision = resumed.precision;
+  const bool is_precision_open = options.runtime.precision.value_or(Precision::kAuto) == Precision::kAuto;
+  if (is_precision_open && resumed.precision) options.runtime.precision = resumed.precision;
   options.runtime.prefers_fp16 = resumed.scaler.is<Value::Dict>();
   // open_clip does not record its loss, and there it is the softmax unless --siglip is given.
   if (!options.contrastive.sigmoid_loss) options.contrastive.sigmoid_loss = had.sigmoid_loss.value_or(false);

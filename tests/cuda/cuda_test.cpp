@@ -64,7 +64,8 @@ TEST_P(Cuda, EachOperatorAgreesWithItsPlainForm) {
     EXPECT_EQ(ops::check(trial, {.precision = GetParam()}, ops::Depth::kThorough).fault, "") << trial.name;
     if (kernels_played > before) with_kernels.emplace_back(trial.name);
   }
-  EXPECT_EQ(join(with_kernels), "add_layer_norm, bias_gelu, to_patches, dropout, adamw, lamb_direction, sgd");
+  EXPECT_EQ(join(with_kernels),
+            "add_layer_norm, bias_gelu, to_patches, matmul_gelu, frozen_linear, dropout, adamw, lamb_direction, sgd");
   const bool is_half = GetParam() != Precision::kFloat32;
   for (const char* name : {"aten::_flash_attention_backward", "aten::mm", "aten::addmm"}) {
     EXPECT_EQ(PretendGpu::calls.contains(name), is_half) << name;

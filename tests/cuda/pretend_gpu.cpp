@@ -122,8 +122,8 @@ PretendGpu::PretendGpu(bool is_ampere)
   at::globalContext().setUserEnabledMkldnn(false);  // It needs the usual allocator.
   pretends_ampere = is_ampere;
   calls.clear();
-  for (const c10::OperatorName& name :
-       c10::Dispatcher::singleton().getRegistrationsForDispatchKey(c10::DispatchKey::CUDA)) {
+  // Where there is no CUDA form, that leads to the plain one, as on a GPU.
+  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
     if (name.name.starts_with("diptych::")) {
       operators_.impl(name.name.c_str(), torch::CppFunction::makeFromBoxedFunction<run_cuda_form>());
     }

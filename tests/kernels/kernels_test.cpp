@@ -1,8 +1,10 @@
 #include "kernels/kernels.h"
 
+#include <bit>
 #include <cmath>
 #include <numeric>
 
+#include "kernels/attention.h"
 #include "kernels/updates.h"
 #include "support/instruction_sets.h"
 
@@ -27,16 +29,51 @@ Floats wavy(size_t size) {
 
 float total(const Floats& values) { return std::accumulate(values.begin(), values.end(), 0.0F); }
 
+template <class T>
+kernels::Rows<const T> in(const std::vector<T>& values) {
+  return {values.data(), kWidth};
+}
+
+template <class T>
+kernels::Rows<T> out(std::vector<T>& values) {
+  return {values.data(), kWidth};
+}
+
+using Halves = std::vector<kernels::Bf16>;
+
+Halves narrow(const Floats& values) {
+  Halves rounded(values.size());
+  kernels::add_rows({.rows = 1, .width = std::ssize(values), .x = in(values), .y = out(rounded)});
+  return rounded;
+}
+
+Floats widen(const Halves& values) {
+  Floats wide;
+  for (const kernels::Bf16 value : values)
+    wide.push_back(std::bit_cast<float>(uint32_t{static_cast<uint16_t>(value)} << 16));
+  return wide;
+}
+
 }  // namespace
+
+TEST_P(Kernels, Bf16RoundsToNearestEvenAndKeepsFaults) {
+  const std::vector<std::pair<uint32_t, uint16_t>> cases{
+      {0x3f807fff, 0x3f80}, {0x3f808000, 0x3f80}, {0x3f808001, 0x3f81}, {0x3f818000, 0x3f82}, {0xbf818000, 0xbf82},
+      {0x80000000, 0x8000}, {0x7f7fffff, 0x7f80}, {0xff800000, 0xff80}, {0x7f800001, 0x7fc0}, {0xffffffff, 0x7fc0}};
+  for (const auto& [bits, expected] : cases) {
+    EXPECT_EQ(narrow(Floats(kWidth, std::bit_cast<float>(bits))), Halves(kWidth, kernels::Bf16{expected}))
+        << std::hex << bits;
+  }
+}
 
 TEST_P(Kernels, LayerNormCentresRowsAndTheirGradients) {
   const Floats x = wavy(kSize), ones(kWidth, 1), zeros(kWidth);
   Floats sum(kSize), y(kSize), dx(kSize), mean(kRows), rstd(kRows), dgamma(kWidth), dbeta(kWidth);
-  kernels::add_layer_norm({kRows, kWidth, 0, x.data(), x.data(), ones.data(), zeros.data(), sum.data(), y.data(),
-                           mean.data(), rstd.data()});
+  kernels::add_layer_norm(
+      {kRows, kWidth, 0, x.data(), in(x), ones.data(), zeros.data(), sum.data(), out(y), mean.data(), rstd.data()});
   EXPECT_NEAR(total(y), 0, 1e-4);
   EXPECT_NEAR(std::inner_product(y.begin(), y.end(), y.begin(), 0.0), kSize, 1e-3);
-  kernels::add_layer_norm_backward({kRows, kWidth, x.data(), nullptr, sum.data(), mean.data(), rstd.data(), ones.data(),
+  kernels::add_layer_norm_backward({kRows, kWidth, in(x), nullptr, sum.data(), mean.data(), rstd.data(), ones.data(),
                                     dx.data(), dgamma.data(), dbeta.data()});
   EXPECT_NEAR(total(dx), 0, 1e-4);
   EXPECT_NEAR(total(dbeta), total(x), 1e-4);
@@ -45,40 +82,48 @@ TEST_P(Kernels, LayerNormCentresRowsAndTheirGradients) {
 TEST_P(Kernels, GeluPassesLargeValues) {
   const Floats x = wavy(kSize), bias(kWidth, 100);
   Floats y(kSize), dx(kSize), dbias(kWidth);
-  kernels::bias_gelu({kRows, kWidth, Gelu::kExact, x.data(), bias.data(), y.data()});
+  kernels::bias_gelu({kRows, kWidth, Gelu::kExact, in(x), bias.data(), out(y)});
   EXPECT_EQ(y.back(), x.back() + 100);
-  kernels::bias_gelu_backward({kRows, kWidth, Gelu::kQuick, x.data(), x.data(), bias.data(), dx.data(), dbias.data()});
+  kernels::bias_gelu_backward({kRows, kWidth, Gelu::kQuick, in(x), in(x), bias.data(), out(dx), dbias.data()});
   EXPECT_EQ(dx, x);
 }
 
 TEST_P(Kernels, AttentionAveragesEqualValues) {
   const Floats x = wavy(kSize), ones(kSize, 1);
-  Floats out(kSize), lse(kRows), dq(kSize), dk(kSize), dv(kSize);
-  const kernels::AttentionHead head{
-      kRows, kRows, kWidth, true, {x.data(), kWidth}, {x.data(), kWidth}, {ones.data(), kWidth}};
-  kernels::attention(head, {out.data(), kWidth}, {lse.data(), 1});
-  EXPECT_NEAR(total(out), kSize, 1e-4);
-  kernels::attention_backward(head, {{x.data(), kWidth},
-                                     {out.data(), kWidth},
-                                     {lse.data(), 1},
-                                     {dq.data(), kWidth},
-                                     {dk.data(), kWidth},
-                                     {dv.data(), kWidth}});
+  Floats y(kSize), lse(kRows), dq(kSize), dk(kSize), dv(kSize);
+  const kernels::AttentionHead<float> head{kRows, kRows, kWidth, true, in(x), in(x), in(ones)};
+  kernels::attention(head, out(y), {lse.data(), 1});
+  EXPECT_NEAR(total(y), kSize, 1e-4);
+  kernels::attention_backward(head, {in(x), in(y), {lse.data(), 1}, out(dq), out(dk), out(dv)});
   EXPECT_NEAR(total(dv), total(x), 1e-4);
+}
+
+TEST_P(Kernels, AttentionInBf16AveragesEqualValues) {
+  const Halves x = narrow(wavy(kSize)), ones = narrow(Floats(kSize, 1));
+  Halves y(kSize), dq(kSize), dk(kSize), dv(kSize);
+  Floats lse(kRows);
+  const kernels::AttentionHead<kernels::Bf16> head{kRows, kRows, kWidth, true, in(x), in(x), in(ones)};
+  kernels::attention(head, out(y), {lse.data(), 1}, {});
+  EXPECT_NEAR(total(widen(y)), kSize, kSize * 0x1p-8);
+  kernels::attention_backward(head, {in(ones), in(y), {lse.data(), 1}, out(dq), out(dk), out(dv)}, {});
+  EXPECT_NEAR(total(widen(dv)), kSize, kSize * 0x1p-7);
 }
 
 TEST_P(Kernels, PatchesHoldEveryPixel) {
   const std::vector<uint8_t> pixels(size_t{7} * kWidth * 3, 2);
   Floats patches(pixels.size());
-  kernels::to_patches({kWidth, 7, {1, 2, 3}, {0, 0, 0}, pixels.data(), patches.data()});
+  kernels::to_patches(
+      {kWidth, 7, {1, 2, 3}, {0, 0, 0}, pixels.data(), kernels::Rows<float>{patches.data(), int64_t{3} * 7 * 7}});
   EXPECT_EQ(total(patches), 7 * kWidth * 12);
 }
 
 TEST_P(Kernels, AdamWStepsAgainstTheSign) {
   const Floats grad(kSize, -3);
   Floats weight(kSize), m(kSize), v(kSize);
-  kernels::adamw({kSize, 1, 1, 1, 0, 1, 0, 0.5, 1, grad.data(), weight.data(), m.data(), v.data()});
+  Halves rounded(kSize);
+  kernels::adamw({kSize, 1, 1, 1, 0, 1, 0, 0.5, 1, grad.data(), weight.data(), m.data(), v.data(), rounded.data()});
   EXPECT_EQ(weight, Floats(kSize, 0.5));
+  EXPECT_EQ(widen(rounded), weight);
 }
 
 ON_EACH_INSTRUCTION_SET(Kernels);

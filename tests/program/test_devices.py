@@ -11,7 +11,7 @@ from helpers import ROOT, error_of, need, run
 def test_the_doctor_checks_the_cpu():
     report = run("doctor").stdout
     rows = re.findall(r"^  cpu +fp32 +(\w+) +fused +(\S+) +(\S+)  ok$", report, re.M)
-    assert len(rows) == 12 and all(0 < float(forward) < 2e-5 for _, forward, _ in rows)
+    assert len(rows) == 15 and all(0 < float(forward) < 2e-5 for _, forward, _ in rows)
     assert [name for name, _, backward in rows if backward != "-"] == [
         "add_layer_norm",
         "bias_gelu",
@@ -19,7 +19,9 @@ def test_the_doctor_checks_the_cpu():
         "batch_norm",
         "convolution",
         "matmul",
+        "matmul_gelu",
     ]
+    assert re.findall(r"^  cpu +amp_bf16 +(\w+) +fused .* ok$", report, re.M) == [name for name, _, _ in rows]
 
 
 @pytest.mark.parametrize(

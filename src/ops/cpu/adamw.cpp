@@ -28,10 +28,11 @@ void on_threads(const AdamWTensors& tensors, const AdamWSettings& settings, cons
                                 .grad = tensors.grad.const_data_ptr<float>() + first,
                                 .weight = tensors.weight.data_ptr<float>() + first,
                                 .exp_avg = tensors.exp_avg.data_ptr<float>() + first,
-                                .exp_avg_sq = tensors.exp_avg_sq.data_ptr<float>() + first},
+                                .exp_avg_sq = tensors.exp_avg_sq.data_ptr<float>() + first,
+                                .rounded = bf16_copy(tensors.rounded, first)},
            first);
   });
-  if (tensors.rounded.defined()) tensors.rounded.copy_(tensors.weight);
+  if (tensors.rounded.defined() && !is_bf16(tensors.rounded)) tensors.rounded.copy_(tensors.weight);
 }
 
 void update(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg, const at::Tensor& exp_avg_sq,
@@ -45,7 +46,7 @@ void update(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& 
   const auto kernel = [&](const kernels::AdamWUpdate& share, int64_t /*first*/) {
     decoupled ? kernels::adamw(share) : kernels::adam(share, static_cast<float>(weight_decay));
   };
-  on_threads({weight, grad, exp_avg, exp_avg_sq, rounded.value_or(at::Tensor())},
+  on_threads({weight, grad, exp_avg, exp_avg_sq, or_undefined(rounded)},
              {lr, beta1, beta2, eps, weight_decay, step, grad_scale}, kernel);
 }
 

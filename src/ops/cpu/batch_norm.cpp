@@ -42,19 +42,19 @@ std::vector<float> times(std::vector<float> values, const float* factors) {
 }
 
 std::tuple<at::Tensor, at::Tensor> moments(const at::Tensor& x) {
-  if (!is_dense_float(x)) return plain::channel_moments(x);
+  if (!is_dense(x)) return plain::channel_moments(x);
   const int64_t width = x.size(1);
   const Chunks chunks(x);
-  const at::Tensor partial = x.new_empty({chunks.count(), 3, width});
+  const at::Tensor partial = x.new_empty({chunks.count(), 3, width}, at::kFloat);
   chunks.for_each([&](int64_t chunk, int64_t first, int64_t rows) {
-    float* sums = std::copy_n(row(x, first), width, row(partial, chunk));
+    float* sums = row(partial, chunk) + width;
     std::fill_n(sums, 2 * width, 0.0F);
-    kernels::column_spread({rows, width, row(x, first), sums, sums + width});
+    kernels::column_spread({rows, width, input_from(x, first), row(partial, chunk), sums, sums + width});
   });
 
   // From the distances to a chunk's first row to those to the first row of all.
   std::vector<double> distances(width), squares(width);
-  const float* origin = row(x);
+  const float* origin = row(partial);
   for (int64_t chunk = 0; chunk < chunks.count(); ++chunk) {
     const float* part = row(partial, chunk);
     const auto rows = static_cast<double>(chunks.rows(chunk));
@@ -65,7 +65,7 @@ std::tuple<at::Tensor, at::Tensor> moments(const at::Tensor& x) {
       squares[c] += part[2 * width + c] + shift * (2.0 * part[width + c] + rows * shift);
     }
   }
-  const at::Tensor mean = x.new_empty(width), variance = x.new_empty(width);
+  const at::Tensor mean = partial.new_empty(width), variance = partial.new_empty(width);
   float *const means = row(mean), *const variances = row(variance);
   const double share = 1 / static_cast<double>(x.size(0));
   for (int64_t c = 0; c < width; ++c) {
@@ -79,7 +79,7 @@ std::tuple<at::Tensor, at::Tensor> moments(const at::Tensor& x) {
 at::Tensor forward(const at::Tensor& x, const at::Tensor& mean, const at::Tensor& variance, const at::Tensor& gamma,
                    const at::Tensor& beta, double eps, const std::optional<at::Tensor>& row_scales,
                    const std::optional<at::Tensor>& shortcut, bool relu) {
-  if (!are_dense_floats(x, mean, variance, gamma, beta, row_scales, shortcut)) {
+  if (!are_dense_alike(x, shortcut) || !are_dense_floats(mean, variance, gamma, beta, row_scales)) {
     return plain::batch_norm(x, mean, variance, gamma, beta, eps, row_scales, shortcut, relu);
   }
   const std::vector<float> gain = times(inverse_deviations(variance, eps), row(gamma));
@@ -88,13 +88,13 @@ at::Tensor forward(const at::Tensor& x, const at::Tensor& mean, const at::Tensor
     kernels::batch_norm({.rows = rows,
                          .width = x.size(1),
                          .relu = relu,
-                         .x = row(x, first),
+                         .x = input_from(x, first),
                          .mean = row(mean),
                          .gain = gain.data(),
                          .beta = row(beta),
                          .row_scales = row_if_any(row_scales, first),
-                         .shortcut = row_if_any(shortcut, first),
-                         .y = row(y, first)});
+                         .shortcut = input_from(or_undefined(shortcut), first),
+                         .y = output_from(y, first)});
   });
   return y;
 }
@@ -102,19 +102,19 @@ at::Tensor forward(const at::Tensor& x, const at::Tensor& mean, const at::Tensor
 at::Tensor backward_sums(const at::Tensor& dy, const std::optional<at::Tensor>& y, const at::Tensor& x,
                          const at::Tensor& mean, const at::Tensor& variance, double eps,
                          const std::optional<at::Tensor>& row_scales) {
-  if (!are_dense_floats(dy, y, x, mean, variance, row_scales)) {
+  if (!are_dense_alike(x, dy, y) || !are_dense_floats(mean, variance, row_scales)) {
     return plain::batch_norm_sums(dy, y, x, mean, variance, eps, row_scales);
   }
   const int64_t width = x.size(1);
   const Chunks chunks(x);
-  const at::Tensor partial = x.new_empty({chunks.count(), 2, width});
+  const at::Tensor partial = x.new_empty({chunks.count(), 2, width}, at::kFloat);
   chunks.for_each([&](int64_t chunk, int64_t first, int64_t rows) {
     std::fill_n(row(partial, chunk), 2 * width, 0.0F);
     kernels::batch_norm_sums({.rows = rows,
                               .width = width,
-                              .dy = row(dy, first),
-                              .y = row_if_any(y, first),
-                              .x = row(x, first),
+                              .dy = output_from(dy, first),
+                              .y = input_from(or_undefined(y), first),
+                              .x = input_from(x, first),
                               .mean = row(mean),
                               .row_scales = row_if_any(row_scales, first),
                               .sums = row(partial, chunk) + width,
@@ -128,7 +128,7 @@ at::Tensor backward_sums(const at::Tensor& dy, const std::optional<at::Tensor>& 
 void backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& mean, const at::Tensor& variance,
               const at::Tensor& gamma, double eps, const std::optional<at::Tensor>& row_scales, const at::Tensor& sums,
               int64_t count) {
-  if (!are_dense_floats(dy, x, mean, variance, gamma, row_scales, sums)) {
+  if (!are_dense_alike(x, dy) || !are_dense_floats(mean, variance, gamma, row_scales, sums)) {
     plain::batch_norm_backward(dy, x, mean, variance, gamma, eps, row_scales, sums, count);
     return;
   }
@@ -140,13 +140,13 @@ void backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& mean,
   Chunks(x).for_each([&](int64_t /*chunk*/, int64_t first, int64_t rows) {
     kernels::batch_norm_backward({.rows = rows,
                                   .width = x.size(1),
-                                  .dy = row(dy, first),
+                                  .dy = input_from(dy, first),
                                   .row_scales = row_if_any(row_scales, first),
                                   .mean = row(mean),
                                   .gain = gain.data(),
                                   .slope = slope.data(),
                                   .offset = offset.data(),
-                                  .x = row(x, first)});
+                                  .x = output_from(x, first)});
   });
 }
 

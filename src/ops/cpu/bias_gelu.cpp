@@ -6,31 +6,31 @@ namespace diptych::ops::cpu {
 namespace {
 
 at::Tensor forward(const at::Tensor& x, const at::Tensor& bias, int64_t form) {
-  if (!are_dense_floats(x, bias)) return plain::bias_gelu(x, bias, form);
+  if (!is_dense(x) || !is_dense_float(bias)) return plain::bias_gelu(x, bias, form);
   at::Tensor y = x.new_empty(x.sizes());
   at::parallel_for(0, x.size(0), grain_for(x.size(1)), [&](int64_t first, int64_t end) {
     kernels::bias_gelu({.rows = end - first,
                         .width = x.size(1),
                         .form = static_cast<Gelu>(form),
-                        .x = row(x, first),
+                        .x = input_from(x, first),
                         .bias = row(bias),
-                        .y = row(y, first)});
+                        .y = output_from(y, first)});
   });
   return y;
 }
 
 std::tuple<at::Tensor, at::Tensor> backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& bias,
                                             int64_t form) {
-  if (!are_dense_floats(dy, x, bias)) return plain::bias_gelu_backward(dy, x, bias, form);
+  if (!is_dense(dy) || !is_dense(x) || !is_dense_float(bias)) return plain::bias_gelu_backward(dy, x, bias, form);
   const at::Tensor dx = x.new_empty(x.sizes());
   const at::Tensor totals = sum_over_rows(x, 1, [&](int64_t first, int64_t rows, float* sums) {
     kernels::bias_gelu_backward({.rows = rows,
                                  .width = x.size(1),
                                  .form = static_cast<Gelu>(form),
-                                 .dy = row(dy, first),
-                                 .x = row(x, first),
+                                 .dy = input_from(dy, first),
+                                 .x = input_from(x, first),
                                  .bias = row(bias),
-                                 .dx = row(dx, first),
+                                 .dx = output_from(dx, first),
                                  .dbias = sums});
   });
   return {dx, totals[0]};

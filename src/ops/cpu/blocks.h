@@ -5,43 +5,50 @@
 
 namespace diptych::ops::cpu {
 
-// Part of a product's result. It starts at the edge of a strip and of a panel.
-struct ResultBlock {
-  int64_t row, rows;
-  int64_t column, columns;
+using kernels::ResultBlock;
+
+// How a kind of product may be cut.
+struct Cuts {
+  int64_t row_step, column_step;  // Blocks start at multiples of these.
+  int64_t best_columns;
+  int64_t products_per_task;  // Fewer do not pay for waking a thread.
 };
 
-// Shares the result of a product out among the threads, calling `work(block)` for each part. `packed` tells
-// whether the right factor is in panels.
+// Shares the result of a product out among the threads, calling `work(block)` for each part.
 template <class Work>
-void for_each_block(int64_t rows, int64_t depth, int64_t columns, bool packed, const Work& work) {
-  constexpr int64_t kProductsPerTask = 1 << 19;  // About 10 microseconds; fewer do not pay for waking a thread.
-  constexpr int64_t kTasksPerThread = 8;         // Threads finish at most one task apart.
-  constexpr int64_t kLeastRows = 384;  // Each block fetches its columns anew; this keeps that to a few percent.
+void for_each_block(int64_t rows, int64_t depth, int64_t columns, const Cuts& cuts, const Work& work) {
+  constexpr int64_t kTasksPerThread = 8;  // Threads finish at most one task apart.
+  constexpr int64_t kLeastRows = 384;     // Each block fetches its columns anew; this keeps that to a few percent.
 
   const int64_t threads = at::get_num_threads();
-  const int64_t wanted = std::min(ceil_div(rows * depth * columns, kProductsPerTask), kTasksPerThread * threads);
+  const int64_t wanted = std::min(ceil_div(rows * depth * columns, cuts.products_per_task), kTasksPerThread * threads);
   if (wanted <= 1 || threads == 1) return work(ResultBlock{0, rows, 0, columns});
 
-  const int64_t width = kernels::panel_columns();
-  const int64_t panels = ceil_div(columns, width);
-  const int64_t strips = ceil_div(rows, kernels::kTileRows);
-  int64_t across = packed && rows < kernels::kFewRows ? panels : ceil_div(columns, kernels::kBlockColumns);
+  const int64_t panels = ceil_div(columns, cuts.column_step);
+  const int64_t strips = ceil_div(rows, cuts.row_step);
+  int64_t across = ceil_div(columns, cuts.best_columns);
   int64_t down = std::max<int64_t>(1, std::min(ceil_div(wanted, across), rows / kLeastRows));
   // Where that leaves threads idle, narrower and then lower blocks are the lesser loss.
   across = std::min(round_up(across * down, threads) / down, panels);
   down = std::max(down, std::min(threads / across, strips));
   for_each_task(across * down, [&](int64_t task) {
-    const auto row = [&](int64_t i) { return std::min(rows, strips * i / down * kernels::kTileRows); };
-    const auto column = [&](int64_t j) { return std::min(columns, panels * j / across * width); };
+    const auto row = [&](int64_t i) { return std::min(rows, strips * i / down * cuts.row_step); };
+    const auto column = [&](int64_t j) { return std::min(columns, panels * j / across * cuts.column_step); };
     const int64_t i = task / across;
     const int64_t j = task % across;
     work(ResultBlock{row(i), row(i + 1) - row(i), column(j), column(j + 1) - column(j)});
   });
 }
 
-inline void multiply_on_threads(const kernels::Product& p) {
-  for_each_block(p.rows, p.depth, p.columns, p.b.packed, [&](const ResultBlock& block) {
+// Calls `finish(block)` on each part of the result as soon as it is written.
+template <class Finish>
+void multiply_on_threads(const kernels::Product& p, const Finish& finish) {
+  const int64_t width = kernels::panel_columns();
+  const Cuts cuts{.row_step = kernels::kTileRows,
+                  .column_step = width,
+                  .best_columns = p.b.packed && p.rows < kernels::kFewRows ? width : kernels::kBlockColumns,
+                  .products_per_task = 1 << 19};  // About 10 microseconds.
+  for_each_block(p.rows, p.depth, p.columns, cuts, [&](const ResultBlock& block) {
     kernels::multiply({.rows = block.rows,
                        .depth = p.depth,
                        .columns = block.columns,
@@ -49,9 +56,17 @@ inline void multiply_on_threads(const kernels::Product& p) {
                        .b = p.b.from(0, block.column),
                        .start = p.start.from(block.row, block.column),
                        .c = p.c.from(block.row, block.column)});
+    finish(block);
   });
 }
 
-inline kernels::Factor as_factor(const at::Tensor& x) { return {x.const_data_ptr<float>(), x.stride(0), x.stride(1)}; }
+template <class T = float>
+kernels::FactorOf<T> as_factor(const at::Tensor& x) {
+  return {rows_from<const T>(x).data, x.stride(0), x.stride(1)};
+}
+
+inline bool is_factor(const at::Tensor& x, at::ScalarType type) {
+  return x.scalar_type() == type && x.numel() > 0 && (x.stride(0) == 1 || x.stride(1) == 1);
+}
 
 }  // namespace diptych::ops::cpu

@@ -11,7 +11,7 @@
 #include "base/multiples.h"
 #include "kernels/kernels.h"
 
-// The CPU operators divide fp32 work among threads and hand it to kernels/. Other types take the plain form.
+// The CPU operators divide work in fp32 or bf16 among threads and hand it to kernels/. Other types take the plain form.
 namespace diptych::ops::cpu {
 
 // Below this many values, waking another thread costs more than it saves.
@@ -54,13 +54,52 @@ inline float* row(const at::Tensor& x, int64_t index = 0) {
   return x.defined() ? x.data_ptr<float>() + index * x.stride(0) : nullptr;
 }
 
+// Whether kernels can load and store activations of this type.
+inline bool is_stored_type(at::ScalarType type) { return type == at::kFloat || type == at::kBFloat16; }
+inline bool is_dense(const at::Tensor& x) { return is_stored_type(x.scalar_type()) && x.is_contiguous(); }
+inline bool is_dense(const std::optional<at::Tensor>& x) { return !x || is_dense(*x); }
+
+// All are dense, and of one such type.
+inline bool are_dense_alike(const at::Tensor& x, const std::optional<at::Tensor>& a,
+                            const std::optional<at::Tensor>& b = {}) {
+  const auto is_alike = [&](const auto& other) { return !other || other->scalar_type() == x.scalar_type(); };
+  return is_dense(x) && is_dense(a) && is_dense(b) && is_alike(a) && is_alike(b);
+}
+
+// A matrix from (row, column) on, or a vector as the same row again and again. Null for a tensor that is absent.
+template <class T>
+kernels::Rows<T> rows_from(const at::Tensor& x, int64_t row = 0, int64_t column = 0) {
+  if (!x.defined()) return {};
+  TORCH_INTERNAL_ASSERT(x.element_size() == sizeof(T));
+  return kernels::Rows<T>{static_cast<T*>(x.data_ptr()), x.dim() == 1 ? 0 : x.stride(0)}.from(row, column);
+}
+
+inline bool is_bf16(const at::Tensor& x) { return x.defined() && x.scalar_type() == at::kBFloat16; }
+
+inline kernels::InputRows input_from(const at::Tensor& x, int64_t row = 0, int64_t column = 0) {
+  if (is_bf16(x)) return rows_from<const kernels::Bf16>(x, row, column);
+  return rows_from<const float>(x, row, column);
+}
+
+inline kernels::OutputRows output_from(const at::Tensor& x, int64_t row = 0, int64_t column = 0) {
+  if (is_bf16(x)) return rows_from<kernels::Bf16>(x, row, column);
+  return rows_from<float>(x, row, column);
+}
+
+// An optimizer's kernel writes the copy of the weights itself if it is in bf16, and null is for any other.
+inline kernels::Bf16* bf16_copy(const at::Tensor& rounded, int64_t first) {
+  return is_bf16(rounded) ? static_cast<kernels::Bf16*>(rounded.data_ptr()) + first : nullptr;
+}
+
+inline at::Tensor or_undefined(const std::optional<at::Tensor>& x) { return x.value_or(at::Tensor()); }
+
 // Calls `work(first_row, rows, sums)` on chunks of the rows of `x`, where `sums` is `count` zeroed rows to add to, and
 // returns their totals, [count, width]. The chunks do not depend on the threads, so neither does the rounding.
 template <class Work>
 at::Tensor sum_over_rows(const at::Tensor& x, int64_t count, const Work& work) {
   constexpr int64_t kRowsPerChunk = 32;  // The partial sums then add 1/32 of a pass each.
   const int64_t rows = x.size(0);
-  const at::Tensor partial = x.new_zeros({ceil_div(rows, kRowsPerChunk), count, x.size(1)});
+  const at::Tensor partial = x.new_zeros({ceil_div(rows, kRowsPerChunk), count, x.size(1)}, at::kFloat);
   at::parallel_for(0, partial.size(0), grain_for(kRowsPerChunk * x.size(1)), [&](int64_t begin, int64_t end) {
     for (int64_t chunk = begin; chunk < end; ++chunk) {
       const int64_t first = chunk * kRowsPerChunk;

@@ -1,5 +1,6 @@
 #include "ops/convolution.h"
 
+#include "device/matrix_units.h"
 #include "kernels/matmul.h"
 #include "kernels/winograd.h"
 #include "ops/cpu/common.h"
@@ -59,7 +60,11 @@ void solve(Unknown unknown, const at::Tensor& x, const at::Tensor& y, const at::
   if (partial.size(0) > 0) weight.add_(partial.sum(0).view(weight.sizes()));
 }
 
+// With units for bf16, the plain form runs on them, in oneDNN. Without, it would be many times slower than fp32.
+bool is_widened(const at::Tensor& x) { return is_bf16(x) && matrix_units().bf16.empty(); }
+
 at::Tensor forward(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
+  if (is_widened(x)) return forward(x.to(at::kFloat), weight.to(at::kFloat), stride).to(at::kBFloat16);
   if (!suits_kernels(x, weight, stride)) return plain::convolution(x, weight, stride);
   at::Tensor y = x.new_empty({x.size(0), ceil_div(x.size(1), stride), ceil_div(x.size(2), stride), weight.size(0)});
   solve(Unknown::kY, x, y, weight, stride);
@@ -68,6 +73,11 @@ at::Tensor forward(const at::Tensor& x, const at::Tensor& weight, int64_t stride
 
 at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight, int64_t stride,
                     const at::Tensor& dweight, bool wants_dx) {
+  if (is_widened(x)) {
+    const at::Tensor dx =
+        backward(dy.to(at::kFloat), x.to(at::kFloat), weight.to(at::kFloat), stride, dweight, wants_dx);
+    return wants_dx ? dx.to(at::kBFloat16) : dx;
+  }
   if (!suits_kernels(x, weight, stride) || !are_dense_floats(dy, dweight)) {
     return plain::convolution_backward(dy, x, weight, stride, dweight, wants_dx);
   }

@@ -7,7 +7,7 @@ namespace diptych::ops::cpu {
 namespace {
 
 at::Tensor forward(const at::Tensor& x, const at::Tensor& keys, int64_t salt, int64_t threshold, double scale) {
-  if (!are_dense_floats(x)) return plain::dropout(x, keys, salt, threshold, scale);
+  if (!is_dense(x)) return plain::dropout(x, keys, salt, threshold, scale);
   at::Tensor y = x.new_empty(x.sizes());
   const int64_t width = x.size(1);
   at::parallel_for(0, x.numel(), kValuesPerThread, [&](int64_t first, int64_t end) {
@@ -18,8 +18,8 @@ at::Tensor forward(const at::Tensor& x, const at::Tensor& keys, int64_t salt, in
                         .salt = static_cast<uint32_t>(salt),
                         .threshold = static_cast<uint32_t>(threshold),
                         .scale = static_cast<float>(scale),
-                        .x = row(x) + first,
-                        .y = row(y) + first});
+                        .x = input_from(x, 0, first),
+                        .y = output_from(y, 0, first)});
       first += count;
     }
   });

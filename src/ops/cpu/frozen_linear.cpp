@@ -1,94 +1,129 @@
 #include "ops/frozen_linear.h"
 
+#include <cstring>
 #include <numeric>
 
 #include "ops/cpu/blocks.h"
+#include "ops/cpu/tiled.h"
 
-// In fp32 the parts are {panels}, and in integers {panels, scales, excess}. See kernels/matmul.h.
 namespace diptych::ops::cpu {
 namespace {
 
-at::Tensor empty_panels(const at::Tensor& weight, int64_t depth, at::ScalarType type) {
-  const int64_t width = kernels::panel_columns();
-  return weight.new_empty({ceil_div(weight.size(0), width), depth, width}, type);
-}
+// The parts are {panels}, and in integers {panels, scales, excess}. See kernels/matmul.h, tiles.h and levels.h.
+using kernels::Bf16;
+using kernels::kTileSide;
 
-std::vector<at::Tensor> freeze_floats(const at::Tensor& weight) {
-  const at::Tensor panels = empty_panels(weight, weight.size(1), at::kFloat);
-  const int64_t width = panels.size(2);
+template <class T>
+std::vector<at::Tensor> freeze_values(const at::Tensor& weight, int64_t width, int64_t padded_depth) {
+  const at::Tensor panels = weight.new_empty({ceil_div(weight.size(0), width), padded_depth, width});
+  const kernels::FactorOf<T> factor = as_factor<T>(weight).transposed();
   at::parallel_for(0, panels.size(0), grain_for(panels.stride(0)), [&](int64_t first, int64_t end) {
-    kernels::pack_panels(as_factor(weight.t()).from(0, first * width), weight.size(1),
-                         std::min(end * width, weight.size(0)) - first * width, row(panels, first));
+    kernels::pack_panels(factor.from(0, first * width), weight.size(1),
+                         std::min(end * width, weight.size(0)) - first * width, rows_from<T>(panels, first).data);
   });
   return {panels};
 }
 
 std::vector<at::Tensor> freeze_integers(const at::Tensor& weight) {
-  const int64_t words = kernels::words_for(weight.size(1));
-  const at::Tensor panels = empty_panels(weight, words, at::kInt).zero_();
-  const int64_t width = panels.size(2);
-  const at::Tensor scales = weight.new_zeros(panels.size(0) * width);
-  const at::Tensor excess = panels.new_zeros(scales.sizes());
+  constexpr int64_t kPerWord = 4;
+  const int64_t depth = kernels::levels_for(weight.size(1));
+  const at::Tensor panels = weight.new_zeros({ceil_div(weight.size(0), kTileSide), depth, kTileSide}, kLevels);
+  const at::Tensor scales = weight.new_zeros(panels.size(0) * kTileSide, at::kFloat);
+  const at::Tensor excess = weight.new_zeros(scales.sizes(), at::kInt);
   at::parallel_for(0, weight.size(0), grain_for(weight.size(1)), [&](int64_t first, int64_t end) {
-    std::vector<int32_t> column(words);
-    const auto* levels = reinterpret_cast<const int8_t*>(column.data());
+    std::vector<int8_t> levels(depth);
     for (int64_t j = first; j < end; ++j) {
-      *row(scales, j) = kernels::quantize(row(weight, j), weight.size(1), /*offset=*/0, column.data());
-      excess.data_ptr<int32_t>()[j] = kernels::kLevelOffset * std::accumulate(levels, levels + 4 * words, 0);
-      int32_t* to = panels.data_ptr<int32_t>() + j / width * panels.stride(0) + j % width;
-      for (int64_t k = 0; k < words; ++k) to[k * width] = column[k];
+      *row(scales, j) = kernels::quantize(input_from(weight, j), weight.size(1), /*offset=*/0, levels.data());
+      excess.data_ptr<int32_t>()[j] = kernels::kLevelOffset * std::accumulate(levels.begin(), levels.end(), 0);
+      int8_t* to = rows_from<int8_t>(panels, j / kTileSide, j % kTileSide * kPerWord).data;
+      for (int64_t k = 0; k < depth; k += kPerWord) std::memcpy(to + k * kTileSide, &levels[k], kPerWord);
     }
   });
   return {panels, scales, excess};
 }
 
 std::vector<at::Tensor> freeze(const at::Tensor& weight, bool in_integers) {
-  if (!is_dense_float(weight)) return plain::freeze(weight, in_integers);
-  return in_integers ? freeze_integers(weight) : freeze_floats(weight);
+  if (!is_dense(weight)) return plain::freeze(weight, in_integers);
+  if (in_integers) return freeze_integers(weight);
+  if (is_bf16(weight))
+    return freeze_values<Bf16>(weight, kTileSide, round_up(weight.size(1), kernels::kDepthStep<Bf16>));
+  return freeze_values<float>(weight, kernels::panel_columns(), weight.size(1));
 }
 
-void multiply_integers(const at::Tensor& x, at::TensorList parts, const float* bias, const at::Tensor& y) {
-  const int64_t words = parts[0].size(1);
-  const at::Tensor levels = parts[0].new_empty({x.size(0), words});
-  const at::Tensor scales = x.new_empty(x.size(0));
-  auto* const a = levels.data_ptr<int32_t>();
+at::Tensor to_levels(const at::Tensor& x) {
+  if (x.scalar_type() == kLevels) return x;
+  TORCH_CHECK(is_dense(x), "frozen_linear cannot round rows of ", x.toString(), " to integers");
+  at::Tensor levels = x.new_empty({x.size(0), kernels::left_row_bytes(x.size(1))}, kLevels);
   at::parallel_for(0, x.size(0), grain_for(x.size(1)), [&](int64_t first, int64_t end) {
     for (int64_t i = first; i < end; ++i) {
-      *row(scales, i) = kernels::quantize(row(x, i), x.size(1), kernels::kLevelOffset, a + i * words);
+      kernels::quantize_left_row(input_from(x, i), x.size(1), rows_from<int8_t>(levels, i).data);
     }
   });
-  for_each_block(x.size(0), words, y.size(1), /*packed=*/true, [&](const ResultBlock& block) {
-    kernels::multiply_integers({.rows = block.rows,
-                                .words = words,
-                                .columns = block.columns,
-                                .a = a + block.row * words,
-                                .a_scales = row(scales, block.row),
-                                .b = parts[0].const_data_ptr<int32_t>() + block.column * words,
-                                .b_scales = row(parts[1], block.column),
-                                .b_excess = parts[2].const_data_ptr<int32_t>() + block.column,
-                                .bias = bias != nullptr ? bias + block.column : nullptr,
-                                .c = {row(y, block.row) + block.column, y.size(1)}});
-  });
+  return levels;
 }
 
-at::Tensor forward(const at::Tensor& input, at::TensorList parts, int64_t outputs,
-                   const std::optional<at::Tensor>& bias) {
-  if (parts[0].dim() == 2) return plain::frozen_linear(input, parts, outputs, bias);
-  const at::Tensor x = input.contiguous();
-  const at::Tensor start = bias ? bias->contiguous() : at::Tensor();
-  at::Tensor y = x.new_empty({x.size(0), outputs});
-  if (parts[0].scalar_type() == at::kInt) {
-    multiply_integers(x, parts, row(start), y);
-    return y;
+// Where the result goes, and what is done to it on the way.
+struct Finish {
+  at::Tensor y, bias;
+  std::optional<int64_t> gelu;
+
+  kernels::Epilogue epilogue() const {
+    if (!gelu) return adding_into(y, bias);
+    return [this, form = static_cast<Gelu>(*gelu)](const ResultBlock& strip, kernels::Rows<const float> sums) {
+      kernels::bias_gelu({.rows = strip.rows,
+                          .width = strip.columns,
+                          .form = form,
+                          .x = sums,
+                          .bias = row(bias, strip.column),
+                          .y = output_from(y, strip.row, strip.column)});
+    };
   }
+};
+
+void multiply_floats(const at::Tensor& x, const at::Tensor& panels, const Finish& finish) {
+  const kernels::Rows<float> y = rows_from<float>(finish.y);
+  const kernels::Epilogue epilogue = finish.epilogue();
   multiply_on_threads({.rows = x.size(0),
                        .depth = x.size(1),
-                       .columns = outputs,
+                       .columns = finish.y.size(1),
                        .a = {row(x), x.size(1), 1},
-                       .b = kernels::in_panels(row(parts[0]), x.size(1)),
-                       .start = {row(start), 0},
-                       .c = {row(y), outputs}});
-  return y;
+                       .b = kernels::in_panels(row(panels), x.size(1)),
+                       .start = {finish.gelu ? nullptr : row(finish.bias), 0},
+                       .c = y},
+                      [&](const ResultBlock& block) {
+                        if (finish.gelu) epilogue(block, y.from(block.row, block.column).as_const());
+                      });
+}
+
+template <class T>
+kernels::TiledProduct<T> product_with(const at::Tensor& x, int64_t depth, const at::Tensor& panels, int64_t outputs) {
+  return {x.size(0),
+          depth,
+          outputs,
+          {rows_from<const T>(x).data, x.size(1), 1},
+          kernels::in_tile_panels(rows_from<const T>(panels).data, depth)};
+}
+
+at::Tensor forward(const at::Tensor& input, at::TensorList parts, int64_t outputs, at::ScalarType type,
+                   const std::optional<at::Tensor>& bias, std::optional<int64_t> gelu) {
+  const at::Tensor& panels = parts[0];
+  if (panels.dim() == 2) return plain::frozen_linear(input, parts, outputs, type, bias, gelu);
+  const at::Tensor x = input.contiguous();
+  const Finish finish{x.new_empty({x.size(0), outputs}, type), bias ? bias->to(at::kFloat).contiguous() : at::Tensor(),
+                      gelu};
+  if (panels.scalar_type() == kLevels) {
+    const at::Tensor levels = to_levels(x);
+    multiply_tiled(product_with<int8_t>(levels, panels.size(1), panels, outputs),
+                   {row(parts[1]), parts[2].const_data_ptr<int32_t>()}, finish.epilogue());
+    return finish.y;
+  }
+  TORCH_CHECK(x.scalar_type() == type, "frozen_linear expects rows of ", type, ", and got ", x.scalar_type());
+  if (is_bf16(x)) {
+    multiply_tiled(product_with<Bf16>(x, x.size(1), panels, outputs), finish.epilogue());
+  } else {
+    multiply_floats(x, panels, finish);
+  }
+  return finish.y;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "ops/matmul.h"
 
 #include "ops/cpu/blocks.h"
+#include "ops/cpu/tiled.h"
 
 namespace diptych::ops::cpu {
 namespace {
@@ -12,10 +13,6 @@ bool beats_blas() {
 #else
   return false;
 #endif
-}
-
-bool is_float_matrix(const at::Tensor& x) {
-  return x.scalar_type() == at::kFloat && x.numel() > 0 && (x.stride(0) == 1 || x.stride(1) == 1);
 }
 
 // Each column of a transposed matrix lies in another page, and all of them in the same few sets of the caches.
@@ -32,7 +29,11 @@ at::Tensor strips_of(const at::Tensor& a) {
 }
 
 void forward(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, const std::optional<at::Tensor>& start) {
-  if (!beats_blas() || !is_float_matrix(a) || !is_float_matrix(b) || !are_dense_floats(out, start)) {
+  if (is_factor(a, at::kBFloat16) && is_factor(b, at::kBFloat16) && is_dense(out) && is_dense(start)) {
+    multiply_tiled(bf16_product(a, b), adding_into(out, or_undefined(start)));
+    return;
+  }
+  if (!beats_blas() || !is_factor(a, at::kFloat) || !is_factor(b, at::kFloat) || !are_dense_floats(out, start)) {
     plain::matmul(out, a, b, start);
     return;
   }
@@ -43,7 +44,8 @@ void forward(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, co
                        .a = strips.defined() ? kernels::in_strips(row(strips), a.size(1)) : as_factor(a),
                        .b = as_factor(b),
                        .start = {start ? row(*start) : nullptr, start && start->dim() == 2 ? b.size(1) : 0},
-                       .c = {row(out), b.size(1)}});
+                       .c = {row(out), b.size(1)}},
+                      [](const ResultBlock& /*block*/) {});
 }
 
 }  // namespace

@@ -25,9 +25,10 @@ void update(const at::Tensor& weight, const at::Tensor& grad, const std::optiona
                   .weight_decay = static_cast<float>(weight_decay),
                   .grad = grad.const_data_ptr<float>() + first,
                   .weight = weight.data_ptr<float>() + first,
-                  .velocity = velocity ? velocity->data_ptr<float>() + first : nullptr});
+                  .velocity = velocity ? velocity->data_ptr<float>() + first : nullptr,
+                  .rounded = bf16_copy(or_undefined(rounded), first)});
   });
-  if (rounded) rounded->copy_(weight);
+  if (rounded && !is_bf16(*rounded)) rounded->copy_(weight);
 }
 
 }  // namespace

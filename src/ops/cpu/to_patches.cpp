@@ -8,7 +8,7 @@ namespace {
 at::Tensor forward(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double> mean, at::ArrayRef<double> std,
                    at::ScalarType type) {
   const bool are_bytes = pixels.scalar_type() == at::kByte && pixels.is_contiguous();
-  if (type != at::kFloat || !(are_bytes || are_dense_floats(pixels))) {
+  if (!is_stored_type(type) || !(are_bytes || are_dense_floats(pixels))) {
     return plain::to_patches(pixels, patch, mean, std, type);
   }
   const int64_t rows = pixels.size(1) / patch;
@@ -18,7 +18,7 @@ at::Tensor forward(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double>
     shared.scale[c] = static_cast<float>(1 / (255 * std[c]));
     shared.shift[c] = static_cast<float>(-mean[c] / std[c]);
   }
-  at::Tensor patches = pixels.new_empty({pixels.size(0) * rows * columns, 3 * patch * patch}, at::kFloat);
+  at::Tensor patches = pixels.new_empty({pixels.size(0) * rows * columns, 3 * patch * patch}, type);
   at::parallel_for(0, pixels.size(0) * rows, grain_for(columns * patches.size(1)), [&](int64_t first, int64_t end) {
     kernels::PatchRow strip = shared;
     for (int64_t i = first; i < end; ++i) {
@@ -28,7 +28,7 @@ at::Tensor forward(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double>
       } else {
         strip.pixels = pixels.const_data_ptr<float>() + start;
       }
-      strip.patches = row(patches, i * columns);
+      strip.patches = output_from(patches, i * columns);
       kernels::to_patches(strip);
     }
   });

@@ -1,14 +1,18 @@
+#include "kernels/levels.h"
+
 #include <cmath>
 #include <numeric>
 #include <vector>
 
 #include "base/random.h"
-#include "kernels/matmul.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/quantize.cpp"
+#define HWY_TARGET_INCLUDE "kernels/levels.cpp"
 #include <hwy/foreach_target.h>
 
+#include <cstring>
+
+#include "base/multiples.h"
 #include "kernels/simd-inl.h"
 
 // The rotation flips fixed random signs, and then takes the Walsh-Hadamard transform of each block of a row. Without
@@ -63,14 +67,16 @@ void mix_vectors(float* values, int64_t length, int64_t distance) {
   }
 }
 
-HWY_FLATTEN float quantize(const float* row, int64_t depth, int32_t offset, int32_t* words) {
-  thread_local Scratch scratch;
-  const int64_t length = 4 * words_for(depth);
+template <class T>
+HWY_FLATTEN float round_row(const T* row, int64_t depth, int32_t offset, int8_t* to) {
+  thread_local Scratch<float> scratch;
+  const int64_t length = levels_for(depth);
   const int64_t block = std::gcd(length, kLargestBlock);
   float* values = scratch.reserve(length);
   const float* flips = signs();
   for_vectors(depth, [&](auto at) HWY_ATTR {
     static_assert(hn::MaxLanes(Floats()) <= 64);
+    prefetch_to_l2(row + depth + at.index);
     const Vec flipped = hn::Mul(at.load(row), Whole{at.index & (kLargestBlock - 1)}.load(flips));
     const Vec mixed = mix_lanes<4>(mix_lanes<2>(mix_lanes<1>(flipped)));
     Whole{at.index}.store(mix_lanes<32>(mix_lanes<16>(mix_lanes<8>(mixed))), values);
@@ -94,9 +100,26 @@ HWY_FLATTEN float quantize(const float* row, int64_t depth, int32_t offset, int3
   const hn::Rebind<int8_t, Floats> bytes;
   for (Whole at{0}; at.index < length; at.index += lanes()) {
     const auto levels = hn::Add(hn::NearestInt(hn::Mul(at.load(values), splat(1 / level))), hn::Set(ints, offset));
-    hn::StoreU(hn::DemoteTo(bytes, levels), bytes, reinterpret_cast<int8_t*>(words) + at.index);
+    hn::StoreU(hn::DemoteTo(bytes, levels), bytes, to + at.index);
   }
   return std::isfinite(sum_of(total)) ? level / std::sqrt(static_cast<float>(block)) : NAN;
+}
+
+float quantize(const InputRows& rows, int64_t depth, int32_t offset, int8_t* levels) {
+  return std::visit([&](auto typed) { return round_row(typed.data, depth, offset, levels); }, rows);
+}
+
+HWY_FLATTEN void dequantize(const Dequantization d) {
+  const hn::RebindToSigned<Floats> ints;
+  for (int64_t i = 0; i < d.rows; ++i) {
+    float level = 0;
+    std::memcpy(&level, d.a[i] + levels_for(d.depth), sizeof(level));
+    for (int64_t j = 0; j < d.columns; j += lanes()) {
+      const Vec sum = hn::ConvertTo(Floats(), hn::Sub(hn::LoadU(ints, d.sums[i] + j), hn::LoadU(ints, d.b.excess + j)));
+      const Vec value = hn::Mul(sum, hn::Mul(load_vector(d.b.scales + j), splat(level)));
+      hn::StoreU(hn::BitCast(ints, value), ints, d.sums[i] + j);
+    }
+  }
 }
 
 }  // namespace
@@ -107,14 +130,25 @@ HWY_AFTER_NAMESPACE();
 namespace diptych::kernels {
 
 HWY_EXPORT(quantize);
+HWY_EXPORT(dequantize);
 
-int64_t words_for(int64_t depth) {
+int64_t levels_for(int64_t depth) {
   constexpr int64_t kSmallestBlock = 128;  // It divides the widths of all but the smallest models.
-  return round_up(depth, kSmallestBlock) / 4;
+  return round_up(depth, kSmallestBlock);
 }
 
-float quantize(const float* row, int64_t depth, int32_t offset, int32_t* words) {
-  return HWY_DYNAMIC_DISPATCH(quantize)(row, depth, offset, words);
+float quantize(const InputRows& rows, int64_t depth, int32_t offset, int8_t* levels) {
+  return HWY_DYNAMIC_DISPATCH(quantize)(rows, depth, offset, levels);
+}
+
+void quantize_left_row(const InputRows& rows, int64_t depth, int8_t* to) {
+  const float level = quantize(rows, depth, kLevelOffset, to);
+  std::memcpy(to + levels_for(depth), &level, sizeof(level));
+}
+
+Rows<float> dequantize(const Dequantization& args) {
+  HWY_DYNAMIC_DISPATCH(dequantize)(args);
+  return {reinterpret_cast<float*>(args.sums.data), args.sums.stride};
 }
 
 }  // namespace diptych::kernels

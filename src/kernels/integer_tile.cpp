@@ -1,7 +1,10 @@
-#include "kernels/matmul.h"
+#include <cstring>
+
+#include "kernels/levels.h"
+#include "kernels/tiles.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/integer_matmul.cpp"
+#define HWY_TARGET_INCLUDE "kernels/integer_tile.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/tile-inl.h"
@@ -40,13 +43,13 @@ HWY_INLINE Ints add_products(Ints sum, Ints a0, Ints b0, Ints a1, Ints b1) {
 #endif
 }
 
-// The tile of c at (row, column). 8 * words values from `ahead` are fetched for a later one.
+// Two vectors' worth of the columns, from (row, column). Each step fetches from `ahead`, and moves it on.
 template <int kRows>
-HWY_FLATTEN void multiply_integer_tile(const IntegerProduct& p, int64_t row, int64_t column, const int32_t* ahead) {
+HWY_FLATTEN void multiply_part(const IntegerTile& t, int64_t row, int64_t column, const int8_t* ahead,
+                               int64_t ahead_step) {
   const auto load = [](const int32_t* from, int64_t vector)
                         HWY_ATTR { return hn::LoadU(Words(), from + vector * lanes()); };
-  Ints l0 = hn::Neg(load(p.b_excess + column, 0)), l1 = l0, l2 = l0, l3 = l0;
-  Ints r0 = hn::Neg(load(p.b_excess + column, 1)), r1 = r0, r2 = r0, r3 = r0;
+  Ints l0 = hn::Zero(Words()), l1 = l0, l2 = l0, l3 = l0, r0 = l0, r1 = l0, r2 = l0, r3 = l0;
   const auto for_rows = [&](const auto& body) HWY_ATTR {
     body(0, l0, r0);
     if constexpr (kRows > 1) body(1, l1, r1);
@@ -54,47 +57,41 @@ HWY_FLATTEN void multiply_integer_tile(const IntegerProduct& p, int64_t row, int
     if constexpr (kRows > 3) body(3, l3, r3);
   };
 
-  const Rows<const int32_t> a{p.a + row * p.words, p.words};
-  const int32_t* b = p.b + column * p.words;
-  for (int64_t k = 0; k < a.stride; k += 2, b += 4 * lanes(), ahead += kWordsPerLine) {
+  const Rows<const int8_t> a = t.a.from(row);
+  const auto spread = [&](int64_t i, int64_t k) HWY_ATTR {
+    int32_t word = 0;
+    std::memcpy(&word, a[i] + k, sizeof(word));
+    return hn::Set(Words(), word);
+  };
+  const int32_t* b = reinterpret_cast<const int32_t*>(t.b) + column;
+  for (int64_t k = 0, depth = t.depth; k < depth; k += 8, b += 2 * kTileSide, ahead += ahead_step) {
     prefetch_to_l2(ahead);
-    const Ints left0 = load(b, 0), right0 = load(b, 1), left1 = load(b, 2), right1 = load(b, 3);
+    const Ints left0 = load(b, 0), right0 = load(b, 1), left1 = load(b + kTileSide, 0), right1 = load(b + kTileSide, 1);
     for_rows([&](int64_t i, Ints& l, Ints& r) HWY_ATTR {
-      const Ints a0 = hn::Set(Words(), a[i][k]), a1 = hn::Set(Words(), a[i][k + 1]);
+      const Ints a0 = spread(i, k), a1 = spread(i, k + 4);
       l = add_products(l, a0, left0, a1, left1);
       r = add_products(r, a0, right0, a1, right1);
     });
   }
 
-  std::array<int32_t, kIntegerRows * kMostTileColumns> sums;
+  const Rows<int32_t> c = t.c.from(row, column);
+  const bool accumulate = t.accumulate;
   for_rows([&](int64_t i, Ints l, Ints r) HWY_ATTR {
-    hn::StoreU(l, Words(), &sums[i * tile_columns()]);
-    hn::StoreU(r, Words(), &sums[i * tile_columns() + lanes()]);
-  });
-  for_vectors(std::min(tile_columns(), p.columns - column), [&](auto at) HWY_ATTR {
-    const Vec b_scale = at.load(p.b_scales + column);
-    const Vec bias = p.bias != nullptr ? at.load(p.bias + column) : splat(0);
-    for (int64_t i = 0; i < kRows; ++i) {
-      const Vec sum = hn::ConvertTo(Floats(), load(&sums[i * tile_columns() + at.index], 0));
-      at.store(hn::MulAdd(sum, hn::Mul(b_scale, splat(p.a_scales[row + i])), bias), p.c[row + i] + column);
-    }
+    hn::StoreU(accumulate ? hn::Add(l, load(c[i], 0)) : l, Words(), c[i]);
+    hn::StoreU(accumulate ? hn::Add(r, load(c[i], 1)) : r, Words(), c[i] + lanes());
   });
 }
 
-void multiply_integer_blocks(const IntegerProduct& p) {
-  static constexpr std::array kByRows{multiply_integer_tile<1>, multiply_integer_tile<2>, multiply_integer_tile<3>,
-                                      multiply_integer_tile<4>};
-  const int64_t width = tile_columns();
-  const bool streaming = p.rows < kFewRows;
-  const int64_t block_columns = streaming ? width : round_up(kBlockColumns, width);
-  for (int64_t first = 0; first < p.columns; first += block_columns) {
-    for (int64_t i = 0, rows = 0, number = 0; i < p.rows; i += rows, ++number) {
-      rows = next_tile_rows(p.rows - i, kIntegerRows);
-      const int32_t* ahead =
-          streaming ? p.b + (first + width + std::min(8 * number, width - 8)) * p.words : p.a + (i + rows) * p.words;
-      for (int64_t j = first; j < std::min(first + block_columns, p.columns); j += width) {
-        kByRows[rows - 1](p, i, j, ahead);
-      }
+void multiply_integer_tile(const IntegerTile& t) {
+  static constexpr std::array kByRows{multiply_part<1>, multiply_part<2>, multiply_part<3>, multiply_part<4>};
+  // The fetching is spread over all parts, each of which takes depth / 8 steps.
+  const int64_t parts = ceil_div(t.rows, kIntegerRows) * t.columns / tile_columns();
+  const int64_t ahead_step = std::min<int64_t>(ceil_div(8 * kTileSide, parts), 4 * kWordsPerLine);
+  const int8_t* ahead = t.ahead;
+  for (int64_t i = 0, rows = 0; i < t.rows; i += rows) {
+    rows = next_tile_rows(t.rows - i, kIntegerRows);
+    for (int64_t j = 0; j < t.columns; j += tile_columns(), ahead += ahead_step * t.depth / 8) {
+      kByRows[rows - 1](t, i, j, ahead, ahead_step);
     }
   }
 }
@@ -106,9 +103,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace diptych::kernels {
 
-HWY_EXPORT(multiply_integer_blocks);
+HWY_EXPORT(multiply_integer_tile);
 
-void multiply_integers(const IntegerProduct& args) { HWY_DYNAMIC_DISPATCH(multiply_integer_blocks)(args); }
+void multiply_integer_tile(const IntegerTile& tile) { HWY_DYNAMIC_DISPATCH(multiply_integer_tile)(tile); }
 
 }  // namespace diptych::kernels
 #endif

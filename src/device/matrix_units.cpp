@@ -1,0 +1,93 @@
+#include "device/matrix_units.h"
+
+#include <ATen/Context.h>
+#include <ATen/native/CPUBlas.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
+#include <vector>
+
+namespace diptych {
+namespace {
+
+namespace blas = at::native::cpublas;
+using kernels::kTileSide;
+
+struct Features {
+  bool vnni = false, bf16 = false, amx = false;
+  bool may_use_amx = false;
+};
+
+Features processor_features() {
+#ifdef __x86_64__
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return {};
+  Features found{.vnni = (ecx & bit_AVX512VNNI) != 0, .amx = (edx & (1U << 24)) != 0};
+  found.bf16 = eax >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVX512BF16) != 0;
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;  // Linux has had them since 5.16.
+  found.may_use_amx = found.amx && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return found;
+#else
+  return {};
+#endif
+}
+
+void multiply_bf16(const kernels::Bf16Tile& t) {
+  blas::brgemm(t.rows, t.columns, t.depth, t.a.stride, kTileSide, t.c.stride, t.accumulate,
+               reinterpret_cast<const at::BFloat16*>(t.a.data), reinterpret_cast<const at::BFloat16*>(t.b), t.c.data);
+}
+
+void multiply_integers(const kernels::IntegerTile& t) {
+  blas::brgemm(t.rows, t.columns, t.depth, t.a.stride, kTileSide, t.c.stride, t.accumulate,
+               reinterpret_cast<const uint8_t*>(t.a.data), t.b, t.c.data);
+}
+
+void release() { blas::brgemm_release(); }
+
+// LibTorch tells whether it has a tile kernel only by throwing when it has none.
+template <class T, class Sum>
+bool runs(void (*multiply)(const kernels::TileOf<T, Sum>&)) {
+  constexpr int64_t kDepth = kernels::kDepthStep<T>;
+  const std::vector<T> zeros(kDepth * kTileSide);
+  std::vector<Sum> sums(kTileSide);
+  try {
+    multiply({1, kDepth, kTileSide, {zeros.data(), kDepth}, zeros.data(), false, {sums.data(), kTileSide}});
+    release();
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+MatrixUnits find_units() {
+  const Features has = processor_features();
+  MatrixUnits units{.is_amx_refused = has.amx && !has.may_use_amx};
+  // LibTorch offers to pack a type exactly where it has AMX for it.
+  if (has.bf16 && runs(multiply_bf16)) units.bf16 = blas::could_pack(at::kBFloat16) ? "AMX" : "AVX512-BF16";
+  if (has.vnni && runs(multiply_integers)) units.int8 = blas::could_pack(at::kChar) ? "AMX" : "AVX512-VNNI";
+  return units;
+}
+
+}  // namespace
+
+const MatrixUnits& matrix_units() {
+  static constexpr MatrixUnits kNone;
+  if (!at::globalContext().userEnabledMkldnn()) return kNone;  // A Python program can turn oneDNN off at any time.
+  static const MatrixUnits units = find_units();
+  return units;
+}
+
+kernels::TileKernels tile_kernels() {
+  const MatrixUnits& units = matrix_units();
+  kernels::TileKernels tiles;
+  if (!units.bf16.empty()) tiles.bf16 = multiply_bf16;
+  if (!units.int8.empty()) tiles.integers = multiply_integers;
+  if (!units.bf16.empty() || !units.int8.empty()) tiles.release = release;
+  return tiles;
+}
+
+}  // namespace diptych

@@ -1,0 +1,61 @@
+#include "ops/matmul_gelu.h"
+
+#include "ops/bias_gelu.h"
+#include "ops/dispatch.h"
+#include "ops/matmul.h"
+
+namespace diptych::ops {
+namespace {
+
+void check_shapes(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
+  TORCH_CHECK(a.dim() == 2 && b.dim() == 2 && a.size(1) == b.size(0) && bias.sizes().equals({b.size(1)}),
+              "matmul_gelu expects [rows, depth], [depth, width] and [width], and got ", a.sizes(), ", ", b.sizes(),
+              " and ", bias.sizes());
+}
+
+ActivationGradients backward_in_steps(const at::Tensor& a, const at::Tensor& b, const at::Tensor& hidden,
+                                      const at::Tensor& bias, Gelu form, const Mask& mask) {
+  auto [dhidden, dbias] = bias_gelu_backward(dropout(matmul(a, b), mask), hidden, bias, form);
+  return {dhidden, dbias, dropout(bias_gelu(hidden, bias, form), mask)};
+}
+
+}  // namespace
+
+Activated matmul_gelu(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias, Gelu form) {
+  check_shapes(a, b, bias);
+  auto [hidden, y] = dispatch<plain::matmul_gelu>("diptych::matmul_gelu", a, b, bias, static_cast<int64_t>(form));
+  return {hidden, y};
+}
+
+ActivationGradients matmul_gelu_backward(const at::Tensor& a, const at::Tensor& b, const at::Tensor& hidden,
+                                         const at::Tensor& bias, Gelu form, const Mask& mask) {
+  check_shapes(a, b, bias);
+  TORCH_CHECK(hidden.sizes().equals({a.size(0), b.size(1)}), "matmul_gelu_backward expects hidden values of [",
+              a.size(0), ", ", b.size(1), "], and got ", hidden.sizes());
+  if (mask.rate != 0) return backward_in_steps(a, b, hidden, bias, form, mask);
+  auto [dhidden, dbias, y] = dispatch<plain::matmul_gelu_backward>("diptych::matmul_gelu_backward", a, b, hidden, bias,
+                                                                   static_cast<int64_t>(form));
+  return {dhidden, dbias, y};
+}
+
+std::tuple<at::Tensor, at::Tensor> plain::matmul_gelu(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                                                      int64_t form) {
+  const at::Tensor hidden = ops::matmul(a, b);
+  return {hidden, ops::bias_gelu(hidden, bias, static_cast<Gelu>(form))};
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> plain::matmul_gelu_backward(const at::Tensor& a, const at::Tensor& b,
+                                                                           const at::Tensor& hidden,
+                                                                           const at::Tensor& bias, int64_t form) {
+  auto [dhidden, dbias, y] = backward_in_steps(a, b, hidden, bias, static_cast<Gelu>(form), {});
+  return {dhidden, dbias, y};
+}
+
+TORCH_LIBRARY_FRAGMENT(diptych, library) {
+  define<plain::matmul_gelu>(library, "matmul_gelu(Tensor a, Tensor b, Tensor bias, int form) -> (Tensor, Tensor)");
+  define<plain::matmul_gelu_backward>(
+      library,
+      "matmul_gelu_backward(Tensor a, Tensor b, Tensor hidden, Tensor bias, int form) -> (Tensor, Tensor, Tensor)");
+}
+
+}  // namespace diptych::ops

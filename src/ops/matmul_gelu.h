@@ -1,0 +1,33 @@
+#pragma once
+
+#include "kernels/gelu_form.h"
+#include "ops/dropout.h"
+
+// The activation of an MLP that trains, joined to the product before it in each pass.
+namespace diptych::ops {
+
+struct Activated {
+  at::Tensor hidden;  // a * b
+  at::Tensor y;       // GELU(hidden + bias)
+};
+Activated matmul_gelu(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias, Gelu form);
+
+struct ActivationGradients {
+  at::Tensor dhidden, dbias;
+  at::Tensor y;  // The forward pass's result again, after its dropout.
+};
+
+// From a * b, which is the gradient of dropout(y, mask).
+ActivationGradients matmul_gelu_backward(const at::Tensor& a, const at::Tensor& b, const at::Tensor& hidden,
+                                         const at::Tensor& bias, Gelu form, const Mask& mask = {});
+
+namespace plain {
+
+std::tuple<at::Tensor, at::Tensor> matmul_gelu(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                                               int64_t form);
+std::tuple<at::Tensor, at::Tensor, at::Tensor> matmul_gelu_backward(const at::Tensor& a, const at::Tensor& b,
+                                                                    const at::Tensor& hidden, const at::Tensor& bias,
+                                                                    int64_t form);
+
+}  // namespace plain
+}  // namespace diptych::ops
