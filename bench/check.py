@@ -1,6 +1,7 @@
 """The `check` of each row: check.py KIND [ARGUMENT...]. It runs in the row's log folder, after the warm-up."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 import numpy
 import torch
 
-LOSS_TOLERANCE = 2e-4  # The log has four decimals.
+# The log has four decimals, and bf16 has eight bits.
+LOSS_TOLERANCE = 2e-4 if os.environ["PRECISION"] == "fp32" else 2e-2
 
 
 def agree(name: str, got: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
@@ -42,14 +44,18 @@ def saved() -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     return own, peers
 
 
+def print_work(own: dict[str, Any]) -> None:
+    if own["operations"]:
+        print(f"work: {own['operations'] / json.loads(Path('diptych.json').read_text())['items'] / 1e9} GFLOP")
+
+
 def rows(tolerance: str) -> None:
     """A peer may do only the start of diptych's job."""
     own, peers = saved()
     own_items, peer_items = (json.loads(Path(name).read_text())["items"] for name in ["diptych.json", "peer.json"])
     for name, peer in peers.items():
         agree(name, peer["result"], own["result"][: len(own["result"]) * peer_items // own_items], float(tolerance))
-    if own["operations"]:
-        print(f"work: {own['operations'] / own_items / 1e9} GFLOP")
+    print_work(own)
     if own["memory"]:
         listed = (f"{name} {one['memory'] / 1e6:,.0f} MB" for name, one in {"diptych": own, **peers}.items())
         print(f"memory above the inputs: {', '.join(listed)}")
@@ -73,12 +79,13 @@ def augmented() -> None:
             agree(name, got.mean(), expected.mean(), 4 * float(2 * expected.var() / len(expected)) ** 0.5)
 
 
-def int8() -> None:
-    """Loosely: the peers are timed even where their rounding does harm."""
+def rounded(tolerance: str) -> None:
+    """Of the mean cosine to fp32. In int8 it is loose: the peers are timed even where their rounding does harm."""
     (own, peers), exact = saved(), torch.load("exact.pt")
     for name, one in {"diptych": own, **peers}.items():
-        agree(name, (one["result"] * exact).sum(1).mean(), torch.tensor(1.0), 0.2)
+        agree(name, (one["result"] * exact).sum(1).mean(), torch.tensor(1.0), float(tolerance))
         print(f"cosine to fp32 of {name}: {cosines(exact, one['result'])}")
+    print_work(own)
 
 
 def training() -> None:

@@ -46,7 +46,8 @@ def train(rank: int, args: argparse.Namespace, meeting: str) -> None:
     images = images.contiguous(memory_format=layout)
     for step in range(args.training_steps):
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model(images), labels)
+        with torch.autocast("cpu", torch.bfloat16, enabled=args.precision == "amp_bf16"):
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
         loss.backward()
         optimizer.step()
         if rank == 0:
@@ -58,6 +59,7 @@ def main() -> None:
     parser.add_argument("form", choices=["eager", "channels_last", "compiled"])
     parser.add_argument("--model", type=Path, required=True, help="a folder with timm's config and weights")
     parser.add_argument("--train-data", type=Path, help="class folders; by default the batch is random")
+    parser.add_argument("--precision", choices=["fp32", "amp_bf16"], default="fp32")
     parser.add_argument("--opt", choices=["sgd", "adamw"], required=True)
     parser.add_argument("--lr", type=float, required=True)
     parser.add_argument("--wd", type=float, default=0.05)

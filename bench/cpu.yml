@@ -12,15 +12,15 @@ training_options: &training
   description: Training $NET, batch $BATCH
   setup: $PYTHON $SCRIPTS/prepare.py training $NET $BATCH $LENGTH $ROUNDS $FLAGS
   cmd: >-
-    $DIPTYCH train --device cpu --precision fp32 --workers 1 --log-every-n-steps 1
+    $DIPTYCH train --device cpu --precision $PRECISION --workers 1 --log-every-n-steps 1
     --logs none --model $NET --train-data training.tsv --batch-size $BATCH $FLAGS
   baseline:
     # open_clip makes a folder even for `--logs none`, and refuses a name that it has used.
     open_clip: >-
-      $PYTHON -m open_clip_train.main --device cpu --precision fp32 --workers 1 --log-every-n-steps 1
+      $PYTHON -m open_clip_train.main --device cpu --precision $PRECISION --workers 1 --log-every-n-steps 1
       --logs none --model $NET --train-data training.tsv --batch-size $BATCH $FLAGS --name eager
     open_clip compiled: >-
-      $PYTHON -m open_clip_train.main --device cpu --precision fp32 --workers 1 --log-every-n-steps 1
+      $PYTHON -m open_clip_train.main --device cpu --precision $PRECISION --workers 1 --log-every-n-steps 1
       --logs none --model $NET --train-data training.tsv --batch-size $BATCH $FLAGS --name compiled --torchcompile
   turns: {until: Train Epoch, items: $BATCH}
   warmup: 2
@@ -67,13 +67,13 @@ classifier_options: &classifier
   cmd: >-
     $DIPTYCH train --task classify --device cpu --workers 1 --log-every-n-steps 1 --logs none --lr-scheduler const
     --dataset generated --training-steps 10000
-    --model $CACHE/$NET --opt $OPT --lr $RATE --wd 0.05 --batch-size {batch} --nproc {ranks}
+    --model $CACHE/$NET --precision $PRECISION --opt $OPT --lr $RATE --wd 0.05 --batch-size {batch} --nproc {ranks}
   warmup: 2
   data:
     loss: {regexp: ' loss: (\S+)', reduction_type: final}
   output: [[samples/s, throughput], [peak GB, peak_memory]]
 
-train-vit:
+train-vit: &vit
   <<: *classifier
   description: Training a ViT-B/16 classifier, batch {batch}
   env: {NET: vit_base_patch16_224, OPT: adamw, RATE: 1e-6}
@@ -81,10 +81,10 @@ train-vit:
   baseline:
     timm: &eager >-
       $PYTHON $SCRIPTS/classifier_peer.py eager
-      --model $CACHE/$NET --opt $OPT --lr $RATE --batch-size {batch} --nproc {ranks}
+      --model $CACHE/$NET --precision $PRECISION --opt $OPT --lr $RATE --batch-size {batch} --nproc {ranks}
     timm compiled: >-
       $PYTHON $SCRIPTS/classifier_peer.py compiled
-      --model $CACHE/$NET --opt $OPT --lr $RATE --batch-size {batch} --nproc {ranks}
+      --model $CACHE/$NET --precision $PRECISION --opt $OPT --lr $RATE --batch-size {batch} --nproc {ranks}
   turns: {until: 'Step: ', items: "{batch} * {ranks}"}
   min_ratio: 1.2
 
@@ -108,7 +108,7 @@ resnet:
     PyTorch: *eager
     PyTorch channels-last: >-
       $PYTHON $SCRIPTS/classifier_peer.py channels_last
-      --model $CACHE/$NET --opt $OPT --lr $RATE --batch-size {batch} --nproc {ranks}
+      --model $CACHE/$NET --precision $PRECISION --opt $OPT --lr $RATE --batch-size {batch} --nproc {ranks}
   turns: {until: 'Step: ', items: "{batch} * {ranks}", steps: "{steps}"}
   min_ratio: 1.1
 
@@ -156,14 +156,32 @@ photos:
   setup: $PYTHON $SCRIPTS/prepare.py photos {batch}
   output: [[photos/s, throughput]]
 
-int8:
+photos-of:
+  <<: *embedding
+  description: Embedding photos with {model}, batch {batch}
+  env: {MODEL: "{model}"}
+  parameters: &larger [[model, batch], [ViT-B-16, 8], [ViT-L-14, 2]]
+  setup: $PYTHON $SCRIPTS/prepare.py photos {batch} {batch}
+  repeats: $FEW_ROUNDS
+  output: [[photos/s, throughput]]
+
+int8: &int8
   <<: *job
   description: Embedding photos in int8, batch {batch}
   parameters: {batch: "32,1"}
-  setup: $PYTHON $SCRIPTS/prepare.py int8 {batch}
+  setup: $PYTHON $SCRIPTS/prepare.py rounded int8 {batch} 96
   baseline: {ONNX Runtime: *onnx_runtime, OpenVINO: *openvino}
-  check: $PYTHON $SCRIPTS/check.py int8
+  check: $PYTHON $SCRIPTS/check.py rounded 0.2
+  peak: $WORKER int8_peak
   output: [[photos/s, throughput]]
+
+int8-of:
+  <<: *int8
+  description: Embedding photos in int8 with {model}, batch {batch}
+  env: {MODEL: "{model}"}
+  parameters: *larger
+  setup: $PYTHON $SCRIPTS/prepare.py rounded int8 {batch} {batch}
+  repeats: $FEW_ROUNDS
 
 loader:
   <<: *one_core
@@ -211,6 +229,38 @@ loss:
   peak: $WORKER fma_peak
   repeats: $FEW_ROUNDS
   output: [[samples/s, throughput]]
+
+# ---- bf16. On a processor without units for it, main.py runs these only if they are named. ----
+
+bf16-photos: &bf16_photos
+  <<: *int8
+  description: Embedding photos in bf16, batch {batch}
+  setup: $PYTHON $SCRIPTS/prepare.py rounded amp_bf16 {batch} 192
+  baseline:  # ONNX Runtime has no bf16 on x86.
+    OpenVINO: *openvino
+    open_clip compiled: $PYTHON $SCRIPTS/peer.py "open_clip compiled"
+  check: $PYTHON $SCRIPTS/check.py rounded 0.002
+  peak: $WORKER bf16_peak
+
+bf16-photos-of:
+  <<: *bf16_photos
+  description: Embedding photos in bf16 with {model}, batch {batch}
+  env: {MODEL: "{model}"}
+  parameters: *larger
+  setup: $PYTHON $SCRIPTS/prepare.py rounded amp_bf16 {batch} 16
+  repeats: $FEW_ROUNDS
+
+bf16-train:
+  <<: *training
+  description: Training $NET in bf16, batch $BATCH
+  env: {NET: $MODEL, BATCH: 32, LENGTH: natural, FLAGS: "", PRECISION: amp_bf16}
+  peak: $WORKER bf16_peak
+
+bf16-train-vit:
+  <<: *vit
+  description: Training a ViT-B/16 classifier in bf16, batch {batch}
+  env: {NET: vit_base_patch16_224, OPT: adamw, RATE: 1e-6, PRECISION: amp_bf16}
+  min_ratio: ~
 
 # ---- Whole runs. The warm-up leaves the files in the page cache. ----
 

@@ -51,7 +51,7 @@ def onnx_runtime(path: Path, int8: bool) -> Encoder:
     return lambda inputs: torch.from_numpy(session.run(None, {"x": inputs.numpy()})[0])
 
 
-def open_vino(path: Path, int8: bool, example: torch.Tensor) -> Encoder:
+def open_vino(path: Path, precision: str, example: torch.Tensor) -> Encoder:
     import openvino
 
     core = openvino.Core()
@@ -63,17 +63,22 @@ def open_vino(path: Path, int8: bool, example: torch.Tensor) -> Encoder:
         model = nncf.quantize(core.read_model(path), data, model_type=nncf.ModelType.TRANSFORMER, subset_size=1)
         openvino.save_model(model, to, compress_to_fp16=False)
 
-    settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
-    model = core.compile_model(made_once(path.with_suffix(".int8.xml"), quantize) if int8 else path, "CPU", settings)
+    settings: dict[str, object] = {"INFERENCE_NUM_THREADS": THREADS}
+    if precision == "int8":  # Between the products it then picks bf16 where that is faster, as diptych does.
+        path = made_once(path.with_suffix(".int8.xml"), quantize)
+    else:
+        settings["INFERENCE_PRECISION_HINT"] = "f32" if precision == "fp32" else "bf16"
+    model = core.compile_model(path, "CPU", settings)
     return lambda inputs: torch.from_numpy(model(inputs.numpy())[0])
 
 
-def make_encoder(engine: str, tower: Tower, example: torch.Tensor, stem: Path, int8: bool) -> Encoder:
+def make_encoder(engine: str, tower: Tower, example: torch.Tensor, stem: Path, precision: str) -> Encoder:
     """`example` is a real batch, and converted models are kept in files that start with `stem`."""
     if engine == "ONNX Runtime":
-        return onnx_runtime(exported(tower, example, stem), int8)
+        return onnx_runtime(exported(tower, example, stem), precision == "int8")
     if engine == "OpenVINO":
-        return open_vino(exported(tower, example, stem), int8, example)
+        return open_vino(exported(tower, example, stem), precision, example)
     # Freezing lets the compiler pack the weights once.
     encoder: Encoder = torch.compile(tower, options={"freezing": True}) if engine == "open_clip compiled" else tower
-    return encoder
+    mixed: Encoder = torch.autocast("cpu", torch.bfloat16, enabled=precision == "amp_bf16")(encoder)
+    return lambda inputs: mixed(inputs).float()

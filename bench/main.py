@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import re
+import subprocess
 import sys
 import time
 from importlib.metadata import version
@@ -24,6 +25,14 @@ def describe_machine(device: str | None) -> None:
         print(torch.get_device_module(device).get_device_name(device))
     peers = ["open_clip_torch", "torch"] + ([] if device else ["onnxruntime", "openvino"])
     print(", ".join(f"{name} {version(name)}" for name in peers))
+
+
+def default_rows(spec: Path) -> list[str]:
+    """Without units for bf16, the peers emulate it or fall back to fp32."""
+    listing = subprocess.check_output([BIN / "diptych", "bench", "--spec", spec, "--list"], text=True)
+    rows = [line.split()[0] for line in listing.splitlines()]
+    has_bf16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    return [row for row in rows if has_bf16 or not row.startswith("bf16-")]
 
 
 def main() -> None:
@@ -57,8 +66,17 @@ def main() -> None:
     describe_machine(args.device)
     print(f"{args.model} in {precision} unless named. Figures are the median and range of the rounds.\n", flush=True)
     spec, logs = SCRIPTS / ("accelerator.yml" if args.device else "cpu.yml"), CACHE / time.strftime("log_%Y%m%d_%H%M%S")
-    only = ["--benchmark", *args.only] if args.only else []
-    command = [BIN / "diptych", "bench", "--spec", spec, "--log-dir", logs, *only]
+
+    command = [
+        BIN / "diptych",
+        "bench",
+        "--spec",
+        spec,
+        "--log-dir",
+        logs,
+        "--benchmark",
+        *(args.only or default_rows(spec)),
+    ]
     os.execve(command[0], command, os.environ | NO_TELEMETRY | {name: str(value) for name, value in variables.items()})
 
 

@@ -19,8 +19,8 @@ def embedding(job: Job, kind: str, inputs: Callable[[Any], torch.Tensor]) -> Wor
     """Inputs are all prepared before the model starts, so that the two never fight for the cores."""
     model, _, transform = open_clip.create_model_and_transforms(job["model"], job["weights"])
     example = inputs(transform)[: job["batch_size"]]
-    stem, int8 = Path(job["weights"]).with_suffix(""), job.get("precision") == "int8"
-    encode = make_encoder(sys.argv[1], Tower(model, kind).eval(), example, stem, int8)
+    stem = Path(job["weights"]).with_suffix("")
+    encode = make_encoder(sys.argv[1], Tower(model, kind).eval(), example, stem, job["precision"])
     # PyTorch's idle threads spin for a while, and must not do so beside another engine's.
     torch.set_num_threads(THREADS if sys.argv[1].startswith("open_clip") else 1)
     return lambda: torch.cat([encode(batch) for batch in inputs(transform).split(job["batch_size"])])

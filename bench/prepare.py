@@ -29,6 +29,7 @@ from PIL import Image
 from serving import Job
 
 DEVICE = os.environ["DEVICE"]
+PRECISION = os.environ["PRECISION"]
 LEAST_COSINE = 0.99
 
 
@@ -55,7 +56,7 @@ def do_once(**job: Any) -> Any:
 
 
 def model_job(task: str, model: str = MODEL, **more: Any) -> Job:
-    place = {"device": DEVICE, "precision": os.environ["PRECISION"]}
+    place = {"device": DEVICE, "precision": PRECISION}
     return {"task": task, "model": model, "weights": random_weights(model), **place, **more}
 
 
@@ -66,7 +67,7 @@ def check_losses(model: str, texts: list[str], more: tuple[str, ...]) -> None:
     for photo, square in zip(some_photos(len(squares)), squares, strict=True):
         Image.open(photo).convert("RGB").resize((size, size)).save(square)
     flags = [
-        *"--device cpu --precision fp32 --workers 1 --log-every-n-steps 1 --logs none --epochs 2".split(),
+        *f"--device cpu --precision {PRECISION} --workers 1 --log-every-n-steps 1 --logs none --epochs 2".split(),
         *f"--aug-cfg scale=(1.0,1.0) --skip-scheduler --lr 1e-6 --batch-size {len(squares)} --model {model}".split(),
         *(
             "--pretrained",
@@ -110,25 +111,25 @@ def captions(length: str) -> None:
     write_jobs(model_job("embed_texts", texts=texts, batch_size=64, items=len(texts)), texts=texts[:64], items=64)
 
 
-def photos(batch_size: int) -> None:
-    write_jobs(model_job("embed_images", files=some_photos(64), batch_size=batch_size, items=64))
+def photos(batch_size: int, count: int = 64) -> None:
+    write_jobs(model_job("embed_images", files=some_photos(count), batch_size=batch_size, items=count))
 
 
-def check_int8_on_trained_weights() -> None:
+def check_on_trained_weights(precision: str) -> None:
     trained_vit.write_model(CACHE / "trained")
     job = {"task": "embed_images", "model": f"local-dir:{CACHE / 'trained'}", "weights": "", "batch_size": 32}
-    exact, rounded = (do_once(**job, files=all_photos()[:200], precision=p)["result"] for p in ["fp32", "int8"])
+    exact, rounded = (do_once(**job, files=all_photos()[:200], precision=p)["result"] for p in ["fp32", precision])
     print(f"cosine to fp32 with the trained {trained_vit.REPO}, on {len(exact)} photos: {cosines(exact, rounded)}")
     if not (exact * rounded).sum(1).mean() >= LEAST_COSINE:
-        sys.exit(f"the mean cosine of int8 to fp32 is below {LEAST_COSINE}. Nothing was timed.")
+        sys.exit(f"the mean cosine of {precision} to fp32 is below {LEAST_COSINE}. Nothing was timed.")
 
 
-def int8(batch_size: int) -> None:
-    if batch_size > 1:  # Once is enough.
-        check_int8_on_trained_weights()
-    job = model_job("embed_images", files=some_photos(96), batch_size=batch_size)
+def rounded(precision: str, batch_size: int, count: int) -> None:
+    if batch_size == 32:  # Once is enough.
+        check_on_trained_weights(precision)
+    job = model_job("embed_images", files=some_photos(count), batch_size=batch_size)
     torch.save(do_once(**job)["result"], "exact.pt")
-    write_jobs(job | {"precision": "int8", "items": 96})
+    write_jobs(job | {"precision": precision, "items": count})
 
 
 def loader(purpose: str) -> None:

@@ -5,6 +5,7 @@
 #include <ATen/ops/add.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/ones.h>
+#include <ATen/ops/randint.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include <atomic>
@@ -14,10 +15,12 @@
 #include "base/stopwatch.h"
 #include "data/datasets.h"
 #include "device/host_memory.h"
+#include "device/matrix_units.h"
 #include "device/transfer.h"
 #include "eval/zero_shot.h"
 #include "formats/tensor_file.h"
 #include "image/policy.h"
+#include "kernels/levels.h"
 #include "losses/contrastive.h"
 #include "ops/profiler.h"
 #include "ops/to_patches.h"
@@ -186,14 +189,35 @@ Work loss(const Json& job) {
   };
 }
 
-// These two give the work that they did: operations, and bytes read and written.
-Work fma_peak(const Json& /*job*/) {
-  return [] {
+// These give the work that they did: operations, or bytes read and written.
+Work on_every_thread(const std::function<double()>& work) {
+  return [work] {
     std::atomic<double> total = 0;
-    at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t, int64_t) { total += saturate_fma_units(); });
+    at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t, int64_t) { total += work(); });
     return at::scalar_tensor(total.load());
   };
 }
+
+Work fma_peak(const Json& /*job*/) { return on_every_thread(saturate_fma_units); }
+
+// One tile again and again, with factors that fill 32 KB each. They are random, since units are faster on zeros.
+template <class T, class Sum>
+Work tile_peak(void (*multiply)(const kernels::TileOf<T, Sum>&), at::ScalarType type) {
+  return on_every_thread([=] {
+    constexpr int64_t kSide = kernels::kTileSide, kDepth = 8 * kernels::kDepthStep<T>, kRepeats = 20'000;
+    const at::Tensor factors = at::randint(kernels::kLargestLevel, {2, kSide * kDepth}, at::kFloat).to(type);
+    const at::Tensor sums = factors.new_empty({kSide, kSide}, c10::CppTypeToScalarType<Sum>::value);
+    const auto* a = static_cast<const T*>(factors.const_data_ptr());
+    for (int64_t i = 0; i < kRepeats; ++i) {
+      multiply({kSide, kDepth, kSide, {a, kDepth}, a + kSide * kDepth, false, {sums.data_ptr<Sum>(), kSide}, a});
+    }
+    tile_kernels().release();
+    return 2.0 * kRepeats * kSide * kSide * kDepth;
+  });
+}
+
+Work bf16_peak(const Json& /*job*/) { return tile_peak(tile_kernels().bf16, at::kBFloat16); }
+Work int8_peak(const Json& /*job*/) { return tile_peak(tile_kernels().integers, at::kChar); }
 
 Work memory_peak(const Json& /*job*/) {
   constexpr int kRepeats = 8;
@@ -215,6 +239,8 @@ Work prepare(const Json& job) {
                                                            {"add_layer_norm", add_layer_norm},
                                                            {"loss", loss},
                                                            {"fma_peak", fma_peak},
+                                                           {"bf16_peak", bf16_peak},
+                                                           {"int8_peak", int8_peak},
                                                            {"memory_peak", memory_peak}};
   return tasks.at(job.at("task"))(job);
 }
@@ -246,7 +272,7 @@ void serve(const Json& job, const std::string& result_path) {
 
 void gauge(const std::string& task) {
   const Work work = prepare({{"task", task}});
-  const char* unit = task == "fma_peak" ? " GFLOP\n" : " GB\n";
+  const char* unit = task == "memory_peak" ? " GB\n" : " GFLOP\n";
   while (std::cout) std::cout << concat("work: ", work().item<double>() / 1e9, unit) << std::flush;
 }
 
@@ -255,7 +281,7 @@ void gauge(const std::string& task) {
 
 int main(int argc, char** argv) try {
   using namespace diptych;
-  if (argc != 2 && argc != 3) fail("usage: bench_worker JOB RESULT | fma_peak | memory_peak");
+  if (argc != 2 && argc != 3) fail("usage: bench_worker JOB RESULT | fma_peak | bf16_peak | int8_peak | memory_peak");
   keep_freed_memory();
   const at::NoGradGuard no_grad;
   argc == 2 ? bench::gauge(argv[1]) : bench::serve(parse_json(read_file(argv[1])), argv[2]);
