@@ -22,7 +22,7 @@ def first_batch(args: argparse.Namespace, config: dict[str, object]) -> tuple[to
     return images, labels
 
 
-def train(rank: int, args: argparse.Namespace, meeting: str) -> None:
+def train(rank: int, args: argparse.Namespace, rendezvous: str) -> None:
     config = json.loads((args.model / "config.json").read_text())
     layout = torch.channels_last if args.form == "channels_last" else torch.contiguous_format
     model = timm.create_model(config["architecture"])
@@ -37,7 +37,7 @@ def train(rank: int, args: argparse.Namespace, meeting: str) -> None:
         optimizer = torch.optim.AdamW(groups, args.lr, fused=True)
     if args.nproc > 1:
         torch.set_num_threads(max(1, torch.get_num_threads() // args.nproc))
-        torch.distributed.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=args.nproc)
+        torch.distributed.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=args.nproc)
         model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     if args.form == "compiled":
         model.compile()

@@ -10,7 +10,7 @@ from diptych._library import native
 
 
 def make_backend(name: str, device_name: str, store: object, rank: int, ranks: int, timeout_seconds: float) -> object:
-    """Called by the library, once its ranks have met at `store`."""
+    """Called by the library, after the rendezvous at `store`."""
     import torch
     import torch.distributed as dist
 

@@ -63,14 +63,14 @@ class EmbedJob {
 
   void run() {
     const InputsSeen own = writer_ ? writer_->done() : InputsSeen();
-    const std::vector<int64_t> leads = gather_numbers(group_, {own.count, own.digest})[0];
-    if (leads[0] > 0) log::info("Going on after the ", leads[0], " embeddings of an earlier attempt");
-    if (!embed_after({leads[0], leads[1]})) {
+    const std::vector<int64_t> done = broadcast_numbers(group_, {own.count, own.digest});
+    if (done[0] > 0) log::info("Going on after the ", done[0], " embeddings of an earlier attempt");
+    if (!embed_after({done[0], done[1]})) {
       log::warning("Starting again, since the inputs are not those of the earlier attempt");
-      on_lead([&] { writer_->start_again(); });
+      on_rank0([&] { writer_->start_again(); });
       embed_after({});
     }
-    on_lead([&] {
+    on_rank0([&] {
       check_outputs_replaceable(options_, sources_, texts_.get());  // Days may have passed.
       writer_->commit();
     });
@@ -83,19 +83,19 @@ class EmbedJob {
     sources_ = open_images(options_.images, options_.table);
     if (!options_.texts.empty()) texts_ = std::make_unique<Texts>(options_.texts, options_.table);
     if (texts_ && texts_->size() == 0) fail(options_.texts, " is empty");
-    if (group_.is_lead()) check_outputs_replaceable(options_, sources_, texts_.get());
+    if (group_.is_rank0()) check_outputs_replaceable(options_, sources_, texts_.get());
     const InferenceOptions& inference = options_.inference;
     const Runtime runtime = start_runtime(inference.runtime, group_.local_rank());
     const ResolvedModel resolved = resolve_model(inference.model);
     const int64_t digest = digest_of_model(resolved, runtime, inference.loader.pixel_mode);
     model_ = load_clip(resolved, runtime);
-    if (group_.is_lead())
+    if (group_.is_rank0())
       writer_ =
           std::make_unique<EmbeddingWriter>(options_.output, model_->config().embed_dim, digest, options_.texts_file());
   }
 
-  void on_lead(const std::function<void()>& work) const {
-    together(group_, [&] { group_.is_lead() ? work() : void(); });
+  void on_rank0(const std::function<void()>& work) const {
+    together(group_, [&] { group_.is_rank0() ? work() : void(); });
   }
 
   // False if the inputs do not start with `earlier`. Nothing has been added then.
@@ -105,17 +105,17 @@ class EmbedJob {
       for (const std::unique_ptr<Source>& source : sources_) embed_images(*source, recap);
       if (sources_.empty()) embed_texts(recap);
     } catch (const AgreedError&) {
-      if (!on_any_rank(group_, recap.differs())) throw;
+      if (!all_reduce_or(group_, recap.differs())) throw;
       return false;
     }
-    return !on_any_rank(group_, !recap.is_over());
+    return !all_reduce_or(group_, !recap.is_over());
   }
 
   Part no_part() const { return make_part(at::empty({0, model_->config().embed_dim}), {}); }
 
   // Returns the number of rows.
   int64_t write(const Part& part) const {
-    on_lead([&] {
+    on_rank0([&] {
       const std::vector<uint8_t> lines = to_vector<uint8_t>(part[1]);
       writer_->append(to_vector<float>(part[0]), std::string(lines.begin(), lines.end()), to_vector<int64_t>(part[2]));
     });
@@ -154,7 +154,7 @@ class EmbedJob {
     for (int64_t done = 0; rest.has_more();) {
       Part round;
       together(group_, [&] { round = next_texts(rest, recap); }, Signals::kHeeded);
-      for (at::Tensor& tensor : round) tensor = group_.gather_uneven(tensor);
+      for (at::Tensor& tensor : round) tensor = group_.all_gather_uneven(tensor);
       progress.set(done += write(round));
     }
     progress.finish(group_.size());
@@ -165,7 +165,7 @@ class EmbedJob {
   std::vector<std::unique_ptr<Source>> sources_;
   std::unique_ptr<Texts> texts_;
   std::unique_ptr<Clip> model_;
-  std::unique_ptr<EmbeddingWriter> writer_;  // On the lead.
+  std::unique_ptr<EmbeddingWriter> writer_;  // On rank 0.
 };
 
 }  // namespace

@@ -59,7 +59,7 @@ void evaluate(const Group& group, const InferenceOptions& options, const EvalSet
   bool is_classifier = false;
   together(group, [&] { is_classifier = names_classifier(options.model); });
   const Json metrics = (is_classifier ? evaluate_classifier : evaluate_clip)(group, options, sets, backend);
-  if (group.is_lead()) report(metrics);
+  if (group.is_rank0()) report(metrics);
 }
 
 }  // namespace diptych

@@ -12,13 +12,13 @@ namespace diptych {
 namespace {
 
 // One rank of some other job may be running this by itself.
-constexpr double kSecondsToMeet = 60;
+constexpr double kRendezvousSeconds = 60;
 
 }  // namespace
 
 void share_job(LaunchOptions launch, const std::function<std::string()>& command,
                const std::function<void(const Group&)>& job) {
-  launch.most_seconds_to_meet = kSecondsToMeet;
+  launch.most_rendezvous_seconds = kRendezvousSeconds;
   bool is_shared = false;
   try {
     run_on_ranks(launch, [&](const Group& group) {
@@ -28,7 +28,7 @@ void share_job(LaunchOptions launch, const std::function<std::string()>& command
       } catch (const Error& error) {
         own = error.what();  // The job will say so too, alone or with the others.
       }
-      is_shared = !on_any_rank(group, from_lead(group, own) != own);
+      is_shared = !all_reduce_or(group, broadcast_string(group, own) != own);
       if (is_shared) job(group);
     });
   } catch (const Error& error) {

@@ -22,7 +22,7 @@ struct ResolvedModel;
 struct Runtime;
 
 // Runs `job` on all ranks together. If they were not all started with the same `command`, as in a sweep under one srun,
-// or cannot meet, each runs it by itself.
+// or the rendezvous fails, each runs it by itself.
 void share_job(LaunchOptions launch, const std::function<std::string()>& command,
                const std::function<void(const Group&)>& job);
 

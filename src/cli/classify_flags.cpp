@@ -67,7 +67,7 @@ void add_update_flags(Flags& flags, TrainOptions& options) {
 
   flags.section("Schedule");
   flags.add("--training-steps", options.schedule.steps, "Steps in the whole run, in the place of --epochs", kSteps);
-  flags.add("--device-iterations", options.schedule.updates_per_step, "Updates in a step, which share its rate",
+  flags.add("--device-iterations", options.schedule.device_iterations, "Updates in a step, which share its rate",
             {1, 1024});
   flags.make_rivals("--training-steps", "--epochs");
 }

@@ -103,7 +103,7 @@ void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runti
   flags.section("Ranks");
   flags.add("--nproc", launch.nproc, "Ranks to start on this machine; srun, mpirun and torchrun need no flag",
             kThreads);
-  flags.add("--dist-url", launch.url, "Where the ranks meet, if not by their environment: tcp://HOST:PORT");
+  flags.add("--dist-url", launch.url, "The ranks' rendezvous, if not from their environment: tcp://HOST:PORT");
   add_name_flag(flags, "--dist-backend", launch.backend,
                 "gloo, nccl, hccl or another of PyTorch's; by default the device's own");
   flags.add_switch("--no-set-device-rank", runtime.ignores_local_rank,

@@ -5,35 +5,35 @@
 namespace diptych::cli {
 namespace {
 
-// Flags are set in the order in which they were added, so those that follow the lock find it set.
-void add_lock_flags(Flags& flags, const std::string& tower, const std::string& unit, std::optional<int64_t>& lock,
+// Flags are set in the order in which they were added, so those that follow --lock-TOWER find it set.
+void add_lock_flags(Flags& flags, const std::string& tower, const std::string& unit, std::optional<int64_t>& frozen,
                     Words& remarks) {
   const std::string name = "--lock-" + tower, groups = concat(name, "-unlocked-", unit);
   flags.add_custom(
-      name, Flags::Arity::kNone, [&lock](const Words& /*none*/) { lock = 0; }, "False",
+      name, Flags::Arity::kNone, [&frozen](const Words& /*none*/) { frozen = 0; }, "False",
       concat("Do not train the ", tower, " tower"));
-  const auto set = [name, groups, &lock, &remarks](const Words& words) {
+  const auto set = [name, groups, &frozen, &remarks](const Words& words) {
     int64_t count = 0;
     parse_word(words[0], kNotNegative, count);
-    if (lock) lock = count;
-    if (!lock && count > 0) remarks.push_back(concat(groups, " has no effect without ", name));
+    if (frozen) frozen = count;
+    if (!frozen && count > 0) remarks.push_back(concat(groups, " has no effect without ", name));
   };
   flags.add_custom(groups, Flags::Arity::kOne, set, "0",
                    "But for this many from its end: the projection, each block, the embeddings");
 }
 
-void add_locking_flags(Flags& flags, TrainOptions& options) {
+void add_freezing_flags(Flags& flags, TrainOptions& options) {
   ContrastiveOptions& own = options.contrastive;
-  flags.section("Locking");
-  add_lock_flags(flags, "image", "groups", own.locks.image, options.remarks);
+  flags.section("Freezing");
+  add_lock_flags(flags, "image", "groups", own.frozen.image, options.remarks);
   const auto freeze = [&](const Words& /*none*/) {
-    own.freeze_statistics = own.locks.image.has_value();
+    own.freeze_statistics = own.frozen.image.has_value();
     if (!own.freeze_statistics)
       options.remarks.emplace_back("--lock-image-freeze-bn-stats has no effect without --lock-image");
   };
   flags.add_custom("--lock-image-freeze-bn-stats", Flags::Arity::kNone, freeze, "False",
-                   "A locked ResNet uses its running statistics, and leaves them as they are");
-  add_lock_flags(flags, "text", "layers", own.locks.text, options.remarks);
+                   "A frozen ResNet uses its running statistics, and leaves them as they are");
+  add_lock_flags(flags, "text", "layers", own.frozen.text, options.remarks);
 }
 
 void add_loss_flags(Flags& flags, TrainOptions& options) {
@@ -58,7 +58,7 @@ void add_contrastive_flags(Flags& flags, TrainOptions& options) {
   flags.add("--force-patch-dropout", options.model.patch_dropout,
             "The share of each image's patches that training leaves out", {0, 0.999});
   flags.add_switch("--force-custom-text", options.model.custom_text, "Name the text tower's weights text.*");
-  add_locking_flags(flags, options);
+  add_freezing_flags(flags, options);
   add_loss_flags(flags, options);
 }
 

@@ -27,7 +27,7 @@ constexpr std::array<Inert, 4> kNotNeeded{{
 constexpr std::array<Inert, 5> kDifferent{{
     {"--local-loss", "the loss that is logged is that of the global batch, and not rank 0's"},
     {"--gather-with-grad", "the gradient is that of the global batch even without it"},
-    {"--lock-text-freeze-layer-norm", "a locked block's norms are frozen even without it"},
+    {"--lock-text-freeze-layer-norm", "a frozen block's norms do not train, even without it"},
     {"--log-local", "no file out-RANK is written. Rank 0 writes out.log, and the others warn on standard error"},
     {"--horovod", "Horovod is not used. Ranks are found from the launcher's variables, mpirun's among them"},
 }};

@@ -49,7 +49,7 @@ Collection open_folder(const std::string& folder, const std::string& encoding, b
 }
 
 void inspect(Inspected& result) try {
-  result.fault = result.sample.loss;
+  result.fault = result.sample.read_error;
   if (!result.fault.empty()) return;
   if (!is_utf8(result.sample.caption)) fail("the caption is not valid UTF-8");
   const std::string bytes = read_bytes(result.sample.image);

@@ -87,7 +87,7 @@ std::vector<std::unique_ptr<Source>> open_images(const std::vector<std::string>&
       if (!fs::exists(address)) fail("cannot find ", address);
       Sample& file = files.emplace_back(sample_of(address));
       // A glob takes in whatever has the ending, while the pipe of `<(command)` has none.
-      if (has_image_ending(address) && is_special_file(address)) file.loss = address + " is not a regular file";
+      if (has_image_ending(address) && is_special_file(address)) file.read_error = address + " is not a regular file";
     }
   }
   close_files();

@@ -151,13 +151,13 @@ std::vector<Sample> with_captions(const FolderListing& listing, const std::strin
       if (!file.empty()) sample.caption = trim(read_text_file(file, encoding));
     } catch (const Error& error) {
       if (!reports_flaws && dynamic_cast<const EncodingError*>(&error) != nullptr) throw;
-      sample.loss = error.what();
+      sample.read_error = error.what();
     }
   }
   return samples;
 }
 
-bool lacks_caption(const Sample& sample) { return sample.loss.empty() && trim(sample.caption).empty(); }
+bool lacks_caption(const Sample& sample) { return sample.read_error.empty() && trim(sample.caption).empty(); }
 
 std::unique_ptr<Source> open_captioned_folder(const fs::path& folder, const std::string& encoding) {
   std::vector<Sample> samples = with_captions(list_folder_of_images(folder), encoding);

@@ -24,7 +24,7 @@ FolderListing list_folder(const fs::path& folder);
 FolderListing list_folder_of_images(const fs::path& folder);  // Fails if it has none.
 std::vector<Sample> list_images(const fs::path& folder, int64_t label = -1);
 
-// Each picture `X.jpg` with the text of `X.jpg.txt` or `X.txt`, if there is one. One that cannot be read is a `loss`.
+// Each picture `X.jpg` with the text of `X.jpg.txt` or `X.txt`, if any. A text that cannot be read is a `read_error`.
 // One in another encoding is an error, since it is seldom alone, unless the caller `reports_flaws`.
 std::vector<Sample> with_captions(const FolderListing& listing, const std::string& encoding,
                                   bool reports_flaws = false);

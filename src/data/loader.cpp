@@ -222,8 +222,8 @@ void Loader::fill(Job& job) const {
 
 // Returns what is wrong with the sample, if anything. Running out of memory is not its fault.
 std::string Loader::try_sample(Sample sample, const Job& job) const try {
-  if (sample.loss.empty()) prepare(sample, job);
-  return sample.loss;
+  if (sample.read_error.empty()) prepare(sample, job);
+  return sample.read_error;
 } catch (const Error& error) {
   return concat(place_of(sample), ": ", error.what());
 }

@@ -72,14 +72,14 @@ std::optional<Sample> ShardWindow::take_turn(Shard& shard) {
       if (is_ending(stop_)) throw;
       shard.fault = error.what();
     }
-    if (const auto count = count_(shard.reader->address())) shard.lost_to_come = *count - shard.reader->given() - 1;
+    if (const auto count = count_(shard.reader->address())) shard.errors_to_come = *count - shard.reader->given() - 1;
     shard.reader.reset();
-    return Sample{.loss = shard.fault};
+    return Sample{.read_error = shard.fault};
   }
   const bool others_go_on =
       !one_has_ended_ && std::ranges::any_of(shards_, [](const Shard& other) { return other.reader != nullptr; });
-  if (shard.lost_to_come ? (*shard.lost_to_come)-- <= 0 : !others_go_on) return std::nullopt;
-  return Sample{.loss = shard.fault};
+  if (shard.errors_to_come ? (*shard.errors_to_come)-- <= 0 : !others_go_on) return std::nullopt;
+  return Sample{.read_error = shard.fault};
 }
 
 // The last of a pool are too few to choose from, so the earlier spares then stay.
@@ -88,10 +88,10 @@ void ShardWindow::renew_spares() {
   const size_t first = spare_random_.below(pool_.size());
   for (size_t i = 0; i < pool_.size() && spares.size() < kSpares; ++i) {
     const Sample& sample = pool_[(first + i) % pool_.size()];
-    if (sample.loss.empty()) spares.push_back(sample);
+    if (sample.read_error.empty()) spares.push_back(sample);
   }
   if (spares_ && spares.size() < kSpares) return;
-  if (spares.empty()) fail("none of the shards that are open can be read: ", pool_[0].loss);
+  if (spares.empty()) fail("none of the shards that are open can be read: ", pool_[0].read_error);
   spares_ = std::make_shared<const std::vector<Sample>>(std::move(spares));
 }
 

@@ -15,7 +15,7 @@ using ShardCount = std::function<std::optional<int64_t>(const std::string& addre
 // Images in plain local files stay on disk, so the pool takes the whole window and the shuffle is complete; images
 // from streams fill it, and it then works as a bounded shuffle buffer.
 //
-// A shard that breaks off keeps its turns, and fills them with samples that are marked as lost: up to its count, or
+// A shard that breaks off keeps its turns, and fills them with samples that have a read error: up to its count, or
 // without one until another shard of the window ends. A window with nothing else is an error.
 class ShardWindow {
  public:
@@ -33,7 +33,7 @@ class ShardWindow {
   struct Shard {
     std::unique_ptr<ShardReader> reader;  // Null once it has broken off.
     std::string fault;
-    std::optional<int64_t> lost_to_come;
+    std::optional<int64_t> errors_to_come;
   };
 
   bool read_one();

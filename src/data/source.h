@@ -29,7 +29,7 @@ struct Sample {
   EncodedImage image;
   std::string caption;
   int64_t label = -1;
-  std::string loss;  // If not empty, this only holds the place of a sample that cannot be read, and says why.
+  std::string read_error;  // If not empty, this only holds the place of a sample that cannot be read.
 };
 
 // Draws a sample to stand in for a bad one. Any thread may call it.

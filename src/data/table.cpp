@@ -106,10 +106,10 @@ std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& opt
   return indexed_source(size, [table, may_be_flawed, folder = base.folder, rows = std::move(rows)](int64_t i) {
     const Row& row = rows[i];
     const std::string origin = concat(table, " line ", row.line);
-    if (row.image.empty()) return Sample{.loss = origin + " names no image"};
+    if (row.image.empty()) return Sample{.read_error = origin + " names no image"};
     const std::string name = spelling_on_disk(folder, row.image);
     if (may_be_flawed && is_special_file(folder / name))
-      return Sample{.loss = concat(origin, ": ", name, " is not a regular file")};
+      return Sample{.read_error = concat(origin, ": ", name, " is not a regular file")};
     return Sample{.name = name, .origin = origin, .image = FileRange{.path = folder / name}, .caption = row.caption};
   });
 }

@@ -14,8 +14,8 @@ at::Tensor as_tensor(std::string& bytes) { return view_of({reinterpret_cast<uint
 
 }  // namespace
 
-std::vector<std::vector<int64_t>> gather_numbers(const Group& group, const std::vector<int64_t>& numbers) {
-  const std::vector<int64_t> all = to_vector<int64_t>(group.gather(to_device(numbers, at::kCPU)));
+std::vector<std::vector<int64_t>> all_gather_numbers(const Group& group, const std::vector<int64_t>& numbers) {
+  const std::vector<int64_t> all = to_vector<int64_t>(group.all_gather(to_device(numbers, at::kCPU)));
   std::vector<std::vector<int64_t>> by_rank;
   for (auto first = all.begin(); first != all.end(); first += std::ssize(numbers)) {
     by_rank.emplace_back(first, first + std::ssize(numbers));
@@ -23,9 +23,9 @@ std::vector<std::vector<int64_t>> gather_numbers(const Group& group, const std::
   return by_rank;
 }
 
-std::vector<std::string> gather_texts(const Group& group, const std::string& text) {
+std::vector<std::string> all_gather_strings(const Group& group, const std::string& text) {
   std::string framed = concat(text.size(), " ", text);
-  const std::vector<uint8_t> bytes = to_vector<uint8_t>(group.gather_uneven(as_tensor(framed)));
+  const std::vector<uint8_t> bytes = to_vector<uint8_t>(group.all_gather_uneven(as_tensor(framed)));
   std::vector<std::string> texts;
   for (std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size()); !rest.empty();) {
     const size_t space = rest.find(' ');
@@ -35,12 +35,22 @@ std::vector<std::string> gather_texts(const Group& group, const std::string& tex
   return texts;
 }
 
-std::string from_lead(const Group& group, const std::string& text) {
-  return gather_texts(group, group.is_lead() ? text : "")[0];
+std::vector<int64_t> broadcast_numbers(const Group& group, const std::vector<int64_t>& numbers, int64_t root) {
+  const at::Tensor values = to_device(numbers, at::kCPU);
+  group.broadcast(values, root);
+  return to_vector<int64_t>(values);
 }
 
-bool on_any_rank(const Group& group, bool is_so) {
-  return std::ranges::max(gather_numbers(group, {is_so ? 1 : 0}))[0] != 0;
+std::string broadcast_string(const Group& group, std::string text, int64_t root) {
+  text.resize(broadcast_numbers(group, {std::ssize(text)}, root)[0]);
+  if (!text.empty()) group.broadcast(as_tensor(text), root);
+  return text;
+}
+
+bool all_reduce_or(const Group& group, bool is_so) {
+  const at::Tensor flag = to_device(std::vector<int64_t>{is_so ? 1 : 0}, at::kCPU);
+  group.all_reduce_max(flag);
+  return flag.item<int64_t>() != 0;
 }
 
 void together(const Group& group, const std::function<void()>& work, Signals signals) {
@@ -62,11 +72,11 @@ std::vector<std::vector<int64_t>> together(const Group& group, size_t count,
   }
   numbers.resize(count);
   numbers.insert(numbers.begin(), {signals == Signals::kHeeded ? stop_signal() : 0, status});
-  std::vector<std::vector<int64_t>> all = gather_numbers(group, numbers);
+  std::vector<std::vector<int64_t>> all = all_gather_numbers(group, numbers);
   if (const int64_t signal = std::ranges::max(all)[0]) throw Stopped(static_cast<int>(signal));
   for (int64_t rank = 0; rank < group.size(); ++rank) {
     if (const auto failure = static_cast<int>(all[rank][1])) {
-      throw AgreedError(concat(rank == 0 ? "" : concat("rank ", rank, ": "), gather_texts(group, message)[rank]),
+      throw AgreedError(concat(rank == 0 ? "" : concat("rank ", rank, ": "), broadcast_string(group, message, rank)),
                         failure);
     }
     all[rank].erase(all[rank].begin(), all[rank].begin() + 2);
@@ -74,9 +84,9 @@ std::vector<std::vector<int64_t>> together(const Group& group, size_t count,
   return all;
 }
 
-void wait_for_lead(const Group& group, const std::function<void()>& work) {
-  std::future<void> done = std::async(std::launch::async, group.is_lead() ? work : [] {});
-  while (on_any_rank(group, done.wait_for(std::chrono::seconds(1)) != std::future_status::ready)) {
+void run_on_rank0(const Group& group, const std::function<void()>& work) {
+  std::future<void> done = std::async(std::launch::async, group.is_rank0() ? work : [] {});
+  while (all_reduce_or(group, done.wait_for(std::chrono::seconds(1)) != std::future_status::ready)) {
   }
   together(group, [&] { done.get(); });
 }
@@ -95,9 +105,9 @@ std::vector<int64_t> spread(const Group& group, int64_t count, const std::functi
 }
 
 void check_same(const Group& group, const std::string& settings) {
-  const std::string leads = from_lead(group, settings);
+  const std::string of_rank0 = broadcast_string(group, settings);
   together(group, [&] {
-    const std::vector<std::string_view> own = split_lines(settings), other = split_lines(leads);
+    const std::vector<std::string_view> own = split_lines(settings), other = split_lines(of_rank0);
     const auto [here, there] = std::ranges::mismatch(own, other);
     if (here != own.end() && there != other.end()) fail_usage("it has ", *here, ", and rank 0 has ", *there);
   });
@@ -108,7 +118,7 @@ void connect_devices(const Group& group, c10::Device device, const std::string& 
   together(group, [&] { group.connect(device, backend); });
   if (device.is_cpu()) return;
   const at::Tensor count = to_device(std::vector<int64_t>{1}, device).to(at::kFloat);
-  group.sum(count);
+  group.all_reduce(count);
   together(group, [&] {
     if (count.item<int64_t>() == group.size()) return;
     fail("the backend for ", device, " counts ", count.item<float>(), " ranks, and there are ", group.size());

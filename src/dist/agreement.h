@@ -25,10 +25,11 @@ class Stopped : public Exit {
 };
 
 // [rank][number]. Each rank gives as many.
-std::vector<std::vector<int64_t>> gather_numbers(const Group& group, const std::vector<int64_t>& numbers);
-std::vector<std::string> gather_texts(const Group& group, const std::string& text);
-std::string from_lead(const Group& group, const std::string& text);
-bool on_any_rank(const Group& group, bool is_so);
+std::vector<std::vector<int64_t>> all_gather_numbers(const Group& group, const std::vector<int64_t>& numbers);
+std::vector<std::string> all_gather_strings(const Group& group, const std::string& text);
+std::vector<int64_t> broadcast_numbers(const Group& group, const std::vector<int64_t>& numbers, int64_t root = 0);
+std::string broadcast_string(const Group& group, std::string text, int64_t root = 0);
+bool all_reduce_or(const Group& group, bool is_so);
 
 enum class Signals : uint8_t { kLeft, kHeeded };
 
@@ -41,8 +42,8 @@ std::vector<std::vector<int64_t>> together(const Group& group, size_t count,
                                            const std::function<std::vector<int64_t>()>& work,
                                            Signals signals = Signals::kLeft);
 
-// Runs `work` on the lead alone. The others do not count the wait as a stall, so `work` must bound its own.
-void wait_for_lead(const Group& group, const std::function<void()>& work);
+// Runs `work` on rank 0 alone. The others do not count the wait as a stall, so `work` must bound its own.
+void run_on_rank0(const Group& group, const std::function<void()>& work);
 
 // Gives `work(0)` to `work(count - 1)` to every rank, with each worked out by one of them.
 std::vector<int64_t> spread(const Group& group, int64_t count, const std::function<int64_t(int64_t)>& work);

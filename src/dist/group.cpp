@@ -71,23 +71,23 @@ std::function<void()> Group::start(const at::Tensor& tensor, const Collective& c
   return [work] { work->wait(); };
 }
 
-std::function<void()> Group::start_sum(const at::Tensor& tensor) const {
+std::function<void()> Group::start_all_reduce(const at::Tensor& tensor) const {
   std::vector<at::Tensor> tensors{tensor};
   return start(tensor, [&](c10d::Backend& backend) { return backend.allreduce(tensors); });
 }
 
-void Group::max(const at::Tensor& tensor) const {
+void Group::all_reduce_max(const at::Tensor& tensor) const {
   std::vector<at::Tensor> tensors{tensor};
   start(tensor,
         [&](c10d::Backend& backend) { return backend.allreduce(tensors, {.reduceOp = c10d::ReduceOp::MAX}); })();
 }
 
-void Group::broadcast(const at::Tensor& tensor) const {
+void Group::broadcast(const at::Tensor& tensor, int64_t root) const {
   std::vector<at::Tensor> tensors{tensor};
-  start(tensor, [&](c10d::Backend& backend) { return backend.broadcast(tensors); })();
+  start(tensor, [&](c10d::Backend& backend) { return backend.broadcast(tensors, {.rootRank = root}); })();
 }
 
-at::Tensor Group::gather(const at::Tensor& rows) const {
+at::Tensor Group::all_gather(const at::Tensor& rows) const {
   if (size_ == 1) return rows;
   at::Tensor own = rows.contiguous();
   at::Tensor all = rows.new_empty(with_rows(rows, size_ * rows.size(0)));
@@ -95,13 +95,13 @@ at::Tensor Group::gather(const at::Tensor& rows) const {
   return all;
 }
 
-at::Tensor Group::gather_uneven(const at::Tensor& rows) const {
+at::Tensor Group::all_gather_uneven(const at::Tensor& rows) const {
   if (size_ == 1) return rows;
-  const std::vector<int64_t> counts = to_vector<int64_t>(gather(to_device(std::vector{rows.size(0)}, at::kCPU)));
+  const std::vector<int64_t> counts = to_vector<int64_t>(all_gather(to_device(std::vector{rows.size(0)}, at::kCPU)));
   const int64_t most = std::ranges::max(counts);
   const at::Tensor padded = rows.new_zeros(with_rows(rows, most));
   padded.narrow(0, 0, rows.size(0)).copy_(rows);
-  const at::Tensor all = gather(padded);
+  const at::Tensor all = all_gather(padded);
   std::vector<at::Tensor> parts(size_);
   for (int64_t rank = 0; rank < size_; ++rank) parts[rank] = all.narrow(0, rank * most, counts[rank]);
   return at::cat(parts);
@@ -112,17 +112,17 @@ at::Tensor Group::own_slice(const at::Tensor& rows) const {
   return rows.narrow(0, rank_ * (rows.size(0) / size_), rows.size(0) / size_);
 }
 
-void Group::share_slices(const at::Tensor& rows) const {
+void Group::all_gather_in_place(const at::Tensor& rows) const {
   if (size_ == 1) return;
   for_each_piece(own_slice(rows), rows, size_, [&](auto& own, auto& all) {
     start(rows, [&](c10d::Backend& backend) { return backend.allgather(all, own); })();
   });
 }
 
-at::Tensor Group::collect_slices(const at::Tensor& slice) const {
-  at::Tensor on_host = slice.cpu();  // The lead's accelerator may have no room for the whole.
+at::Tensor Group::gather(const at::Tensor& slice) const {
+  at::Tensor on_host = slice.cpu();  // Rank 0's accelerator may have no room for the whole.
   if (size_ == 1) return on_host;
-  at::Tensor whole = is_lead() ? on_host.new_empty(size_ * slice.size(0)) : at::Tensor();
+  at::Tensor whole = is_rank0() ? on_host.new_empty(size_ * slice.size(0)) : at::Tensor();
   for_each_piece(on_host, whole, size_, [this](auto& own, auto& all) { wait_for_gloo(link_->gloo->gather(all, own)); });
   return whole;
 }

@@ -41,24 +41,24 @@ class Group {
   std::optional<int64_t> local_rank() const { return size_ > 1 ? std::optional(link_->local_rank) : std::nullopt; }
   int64_t rank() const { return rank_; }
   int64_t size() const { return size_; }
-  bool is_lead() const { return rank_ == 0; }
+  bool is_rank0() const { return rank_ == 0; }
 
-  // In place. Every rank gets the same bits.
-  void sum(const at::Tensor& tensor) const { start_sum(tensor)(); }
-  void max(const at::Tensor& tensor) const;
-  void broadcast(const at::Tensor& tensor) const;  // From the lead.
+  // In place. Every rank gets the same bits. `all_reduce` adds up.
+  void all_reduce(const at::Tensor& tensor) const { start_all_reduce(tensor)(); }
+  void all_reduce_max(const at::Tensor& tensor) const;
+  void broadcast(const at::Tensor& tensor, int64_t root = 0) const;
 
   // Returns at once, with a function that waits for the result.
-  std::function<void()> start_sum(const at::Tensor& tensor) const;
+  std::function<void()> start_all_reduce(const at::Tensor& tensor) const;
 
-  // Every rank's rows, in the order of the ranks. `gather` needs equal shapes.
-  at::Tensor gather(const at::Tensor& rows) const;
-  at::Tensor gather_uneven(const at::Tensor& rows) const;
+  // Every rank's rows, in the order of the ranks. `all_gather` needs equal shapes.
+  at::Tensor all_gather(const at::Tensor& rows) const;
+  at::Tensor all_gather_uneven(const at::Tensor& rows) const;
 
   // These take rows that divide evenly among the ranks, each of which owns one slice.
   at::Tensor own_slice(const at::Tensor& rows) const;
-  void share_slices(const at::Tensor& rows) const;
-  at::Tensor collect_slices(const at::Tensor& slice) const;  // On the lead's CPU, and undefined elsewhere.
+  void all_gather_in_place(const at::Tensor& rows) const;
+  at::Tensor gather(const at::Tensor& slice) const;  // On rank 0's CPU, and undefined elsewhere.
 
   // Throws LostRank if another rank has given up.
   void check() const;

@@ -17,7 +17,7 @@
 namespace diptych {
 namespace {
 
-// While they start there is nothing to save, so a signal need only reach the others if they meet this soon.
+// While they start there is nothing to save, so a signal need only reach the others if the rendezvous is this soon.
 constexpr unsigned kSecondsToPassASignalOn = 10;
 
 // Ranks that may run on the same cores would each start a thread for every one.
@@ -26,7 +26,7 @@ void share_cores(const Group& group) {
   sched_getaffinity(0, sizeof(cores), &cores);
   const std::string place = host_name() + std::string(reinterpret_cast<const char*>(&cores), sizeof(cores));
   const std::vector<int64_t> own{static_cast<int64_t>(std::hash<std::string>()(place))};
-  const auto sharing = static_cast<int>(std::ranges::count(gather_numbers(group, own), own));
+  const auto sharing = static_cast<int>(std::ranges::count(all_gather_numbers(group, own), own));
   if (environment("OMP_NUM_THREADS").empty()) at::set_num_threads(std::max(1, at::get_num_threads() / sharing));
 }
 
@@ -44,18 +44,18 @@ int run_job(const Group& group, const Placement& placement, const std::function<
 int run_among_others(const Placement& placement, const LaunchOptions& options,
                      const std::function<void(const Group&)>& job) {
   defer_stop_signals(kSecondsToPassASignalOn);
-  const Meeting meeting = meet(placement, options);
+  const Rendezvous ranks = rendezvous(placement, options);
   try {
-    share_cores(meeting.group);
-    const int status = run_job(meeting.group, placement, job);
-    together(meeting.group, [] {});  // A launcher may end them all as soon as one has gone.
-    meeting.watch->close();
+    share_cores(ranks.group);
+    const int status = run_job(ranks.group, placement, job);
+    together(ranks.group, [] {});  // A launcher may end them all as soon as one has gone.
+    ranks.watch->close();
     return status;
   } catch (const LostRank& error) {
     log::fatal(error.what());
   } catch (const std::exception& error) {
     log::fatal(concat("rank ", placement.rank, ": ", describe(error)));
-    meeting.watch->raise(Watch::Trouble::kOwnError, describe(error));
+    ranks.watch->raise(Watch::Trouble::kOwnError, describe(error));
   }
   std::_Exit(1);  // The backend's destructor would wait for collectives that can no longer end.
 }

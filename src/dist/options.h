@@ -10,7 +10,7 @@ struct LaunchOptions {
   std::string url;      // Empty, or "env://", leaves it to the environment.
   std::string backend;  // For tensors on accelerators. Empty for the device's usual one.
   double stall_seconds = 600;
-  double most_seconds_to_meet = 1e6;
+  double most_rendezvous_seconds = 1e6;
 };
 
 }  // namespace diptych

@@ -60,7 +60,7 @@ std::string find_host(bool one_machine) {
   // mpirun's own step leaves out the node that it runs on.
   const bool by_srun = environment("OMPI_COMM_WORLD_SIZE").empty() && environment("MPI_LOCALNRANKS").empty();
   const std::string nodes = environment(by_srun ? "SLURM_STEP_NODELIST" : "SLURM_JOB_NODELIST");
-  if (nodes.empty()) fail_usage("the ranks have no place to meet. Set MASTER_ADDR to the host of rank 0.");
+  if (nodes.empty()) fail_usage("the ranks have no rendezvous. Set MASTER_ADDR to the host of rank 0.");
   return slurm_address(first_host(nodes));
 }
 
@@ -70,12 +70,12 @@ uint16_t parse_port(std::string_view text, const char* origin) {
   return port;
 }
 
-// Two jobs on one node must not meet each other, so the port comes from the job's name.
+// Two jobs on one node must not share a rendezvous, so the port comes from the job's name.
 uint16_t find_port() {
   if (const std::string port = environment("MASTER_PORT"); !port.empty()) return parse_port(port, "MASTER_PORT");
   std::string job = environment("PMIX_NAMESPACE");
   if (job.empty()) job = environment("SLURM_JOB_ID") + "." + environment("SLURM_STEP_ID");
-  if (job == ".") fail_usage("the ranks have no place to meet. Set MASTER_PORT to a free port on the host of rank 0.");
+  if (job == ".") fail_usage("the ranks have no rendezvous. Set MASTER_PORT to a free port on the host of rank 0.");
   return kFirstPort + std::hash<std::string>()(job) % kPorts;
 }
 

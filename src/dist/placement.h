@@ -14,7 +14,7 @@ struct Placement {
   int64_t ranks = 1;
   std::optional<int64_t> local_rank;  // On its machine. If the launcher does not say, it follows from the host names.
 
-  // Where the ranks meet: a store that rank 0 serves, unless the launcher does.
+  // The rendezvous: a store that rank 0 serves, unless the launcher does.
   std::string host;
   uint16_t port = 0;
   bool launcher_serves = false;
@@ -22,7 +22,7 @@ struct Placement {
   std::string attempt;          // Tells a launcher's restarts apart.
 };
 
-// From the variables of torchrun, Open MPI, MPICH and Slurm. Fails if there are several ranks and no place to meet.
+// From the variables of torchrun, Open MPI, MPICH and Slurm. Fails if there are several ranks and no rendezvous.
 Placement find_placement(const LaunchOptions& options);
 
 // The first of a Slurm host list such as `gpu[07-12,15],login1`.

@@ -19,7 +19,7 @@ namespace {
 using Store = c10::intrusive_ptr<c10d::Store>;
 using c10d::ProcessGroupGloo;
 
-constexpr double kLeastSecondsToMeet = 10;
+constexpr double kLeastRendezvousSeconds = 10;
 
 std::chrono::milliseconds as_time(double seconds) { return std::chrono::milliseconds(std::llround(1000 * seconds)); }
 
@@ -50,7 +50,7 @@ std::vector<std::string> wait_for_all(c10d::Store& store, const Placement& place
   const std::string own = concat(placement.rank, " ", host_name(), "\n");
   store.append("ranks", {own.begin(), own.end()});
   store.add("arrived", 1);
-  Patience silence(kLeastSecondsToMeet);
+  Patience silence(kLeastRendezvousSeconds);
   for (Patience patience(seconds); store.add("arrived", 0) < placement.ranks && !patience.runs_out();) {
     std::this_thread::sleep_for(Patience::kNap);
     if (!silence.runs_out()) continue;
@@ -74,12 +74,12 @@ std::vector<std::string> wait_for_all(c10d::Store& store, const Placement& place
 }
 
 // That of the interface that leads to rank 0, so that naming its InfiniBand address chooses that network.
-std::optional<std::string> own_address(const std::string& lead, const std::vector<std::string>& hosts) {
-  std::optional<std::string> own = address_towards(lead);
+std::optional<std::string> own_address(const std::string& rank0, const std::vector<std::string>& hosts) {
+  std::optional<std::string> own = address_towards(rank0);
   // Debian gives a machine's own name a loopback address, which other machines cannot reach.
   const auto other =
       std::ranges::find_if(hosts, [own_name = host_name()](const auto& host) { return host != own_name; });
-  if (own && names_loopback(*own) && !names_loopback(lead) && other != hosts.end()) return address_towards(*other);
+  if (own && names_loopback(*own) && !names_loopback(rank0) && other != hosts.end()) return address_towards(*other);
   return own;
 }
 
@@ -108,10 +108,10 @@ c10::intrusive_ptr<c10d::Backend> connect_gloo(const Store& store, const Placeme
 
 }  // namespace
 
-Meeting meet(const Placement& placement, const LaunchOptions& options) try {
+Rendezvous rendezvous(const Placement& placement, const LaunchOptions& options) try {
   // c10d logs a stack trace for each broken connection, and the error that follows says more.
   if (environment("TORCH_CPP_LOG_LEVEL").empty()) FLAGS_caffe2_log_level = 3;
-  const double seconds = std::clamp(options.stall_seconds, kLeastSecondsToMeet, options.most_seconds_to_meet);
+  const double seconds = std::clamp(options.stall_seconds, kLeastRendezvousSeconds, options.most_rendezvous_seconds);
   const Store whole = connect(placement, placement.rank == 0 && !placement.launcher_serves, seconds);
   const std::string prefix = claim_prefix(*whole, placement);
   const Store store = under(prefix, whole);
@@ -124,7 +124,7 @@ Meeting meet(const Placement& placement, const LaunchOptions& options) try {
   const auto open_store = [=] { return under(prefix + "/devices", connect(placement, /*serves=*/false, seconds)); };
   return {Group(std::make_shared<Group::Link>(gloo, watch, options.stall_seconds, local_rank, open_store)), watch};
 } catch (const std::exception& error) {
-  fail("rank ", placement.rank, " cannot meet the others at rank 0's address ", placement.host, ":", placement.port,
+  fail("rank ", placement.rank, " failed in the rendezvous at rank 0's address ", placement.host, ":", placement.port,
        ": ", describe(error));
 }
 

@@ -5,12 +5,12 @@
 
 namespace diptych {
 
-struct Meeting {
+struct Rendezvous {
   Group group;
   std::shared_ptr<Watch> watch;
 };
 
 // Connects several ranks over Gloo. Fails, naming the absent ones, if they have not all come in time.
-Meeting meet(const Placement& placement, const LaunchOptions& options);
+Rendezvous rendezvous(const Placement& placement, const LaunchOptions& options);
 
 }  // namespace diptych

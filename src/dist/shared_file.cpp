@@ -24,13 +24,13 @@ std::vector<int64_t> fingerprint(const fs::path& path) try {
 }  // namespace
 
 SharedFile::SharedFile(const Group& group, fs::path path) : path_(std::move(path)) {
-  const auto found = gather_numbers(group, fingerprint(path_));
+  const auto found = all_gather_numbers(group, fingerprint(path_));
   if (found[0][0] < 0 || std::ranges::count(found, found[0]) == group.size()) return;
   if (found[group.rank()] != found[0]) copy_ = File::in_memory();
   const auto size = static_cast<uint64_t>(found[0][0]);
   for (uint64_t done = 0; done < size; done += kBytesPerBroadcast) {
     const uint64_t count = std::min(kBytesPerBroadcast, size - done);
-    std::string bytes = group.is_lead() ? read_file_range(path_, done, count) : std::string(count, '\0');
+    std::string bytes = group.is_rank0() ? read_file_range(path_, done, count) : std::string(count, '\0');
     group.broadcast(view_of({reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}));
     if (copy_) copy_->write(bytes);
   }

@@ -5,7 +5,7 @@
 
 namespace diptych {
 
-// The lead's file on every rank. If any does not find it at the same path, those ranks get a copy in memory.
+// Rank 0's file on every rank. If any does not find it at the same path, those ranks get a copy in memory.
 class SharedFile {
  public:
   SharedFile(const Group& group, fs::path path);

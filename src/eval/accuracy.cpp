@@ -16,7 +16,7 @@ Validator::Validator(const PairsSpec& spec, const ClassifierConfig& model, Loade
       expected_(spec.num_samples ? *spec.num_samples : images_->size().value_or(0)),
       loader_(std::move(loader)),
       group_(std::move(group)) {
-  if (group_.is_lead()) first_image_ = check_readable(*images_, loader_);
+  if (group_.is_rank0()) first_image_ = check_readable(*images_, loader_);
 }
 
 Json Validator::operator()(const Classifier& model) const {

@@ -66,12 +66,12 @@ at::Tensor cached_classifier(const Clip& model, const Prompts& prompts, const Gr
   } catch (const Error& error) {
     log::warning("The cached classifier is not used: ", error.what());
   }
-  if (!on_any_rank(group, !classifier.defined())) {
+  if (!all_reduce_or(group, !classifier.defined())) {
     log::info("Read the zero-shot classifier from ", path.string());
     return classifier.to(model.parameters().runtime().device);
   }
   classifier = build_classifier(model, prompts, group);
-  if (!group.is_lead()) return classifier;
+  if (!group.is_rank0()) return classifier;
   try {
     make_directories(path.parent_path());
     write_torch_file(

@@ -56,7 +56,7 @@ at::Tensor all_texts(const Clip& model, std::span<const std::string> texts, size
       parts.push_back(
           model.encode_texts(model.tokenizer().encode(texts.subspan(first, std::min(batch_size, end - first)))));
   });
-  return group.gather_uneven(at::cat(parts));
+  return group.all_gather_uneven(at::cat(parts));
 }
 
 Json retrieval_metrics(const at::Tensor& images, const at::Tensor& texts, const std::vector<int64_t>& image_of_text) {

@@ -23,7 +23,7 @@ Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group gr
   }
   if (sets.has_pairs()) {
     pairs_ = open_pairs(sets.pairs);
-    if (group_.is_lead()) first_pair_ = check_readable(*pairs_, loader);
+    if (group_.is_rank0()) first_pair_ = check_readable(*pairs_, loader);
     expected_pairs_ = sets.pairs.num_samples ? *sets.pairs.num_samples : pairs_->size().value_or(0);
   }
 }

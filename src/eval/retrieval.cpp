@@ -29,7 +29,7 @@ std::vector<int64_t> rank_all(const Group& group, const at::Tensor& queries, std
   together(group, [&] {
     own = ranks_of_matches(queries.narrow(0, first, count), query_ids.subspan(first, count), candidates, candidate_ids);
   });
-  return to_vector<int64_t>(group.gather_uneven(to_device(own, at::kCPU)));
+  return to_vector<int64_t>(group.all_gather_uneven(to_device(own, at::kCPU)));
 }
 
 // The embeddings of a data set, with each image once.

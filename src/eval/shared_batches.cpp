@@ -26,7 +26,7 @@ void for_each_batch(const Group& group, const Source& source, LoaderOptions opti
       if (const std::optional<Batch> batch = loader.next([] { return stop_signal() != 0; })) results = work(*batch);
     };
     together(group, own_part, Signals::kHeeded);
-    for (at::Tensor& result : results) result = group.gather_uneven(result);
+    for (at::Tensor& result : results) result = group.all_gather_uneven(result);
     if (results[0].size(0) == 0) return;
     take(results);
   }

@@ -44,7 +44,7 @@ at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Gro
     together(group, [&] { add_batch(done + group.rank() * kPromptsPerBatch); }, Signals::kHeeded);
     done = std::min(count, done + group.size() * kPromptsPerBatch);
   }
-  group.sum(sums);
+  group.all_reduce(sums);
   progress.finish(group.size());
   return sums.div(sums.norm(2, 1, /*keepdim=*/true));
 }

@@ -22,9 +22,9 @@ void add_to_lse(const at::Tensor& lse, const at::Tensor& logits, int64_t dim) {
 // lse = log(the sum of exp(lse) over the ranks)
 void join_lse(const at::Tensor& lse, const Group& group) {
   const at::Tensor peak = lse.clone();
-  group.max(peak);
+  group.all_reduce_max(peak);
   lse.copy_(exp_of_difference(lse, peak));
-  group.sum(lse);
+  group.all_reduce(lse);
   lse.log_().add_(peak);
 }
 
@@ -46,7 +46,7 @@ ContrastiveLoss::ContrastiveLoss(PairLogits logits)
   }
   if (group.size() > 1) join_lse(column_lse_, group);
   value_ = row_lse_.sub(matches).add(group.own_slice(column_lse_).sub(matches)).mean().div(2 * group.size());
-  group.sum(value_);
+  group.all_reduce(value_);
 }
 
 // dloss/dlogits = (softmax of rows + softmax of columns - 2 * identity) / (2 * batch)
@@ -78,7 +78,7 @@ DistillationLoss::DistillationLoss(const ContrastiveLoss& student, const Contras
     : student_(student), teacher_(teacher), value_(student.value().new_zeros({})) {
   const PairLogits& logits = student.logits();
   for (const Tile& tile : logits.tiles()) value_.add_(student.cross_entropy(teacher, tile));
-  logits.group().sum(value_.div_(2 * logits.columns()));
+  logits.group().all_reduce(value_.div_(2 * logits.columns()));
 }
 
 PairGradients DistillationLoss::gradients(const at::Tensor& weight) const {

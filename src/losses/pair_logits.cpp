@@ -10,7 +10,7 @@ PairLogits::PairLogits(const at::Tensor& images, const at::Tensor& texts, const 
       tile_side_(tile_side.value_or(images.is_cpu() ? kTileSide : kAcceleratorTileSide)),
       scale_(logit_scale.exp()),
       scaled_images_(images.detach().mul(scale_)),
-      texts_(group_.gather(texts.detach())) {}
+      texts_(group_.all_gather(texts.detach())) {}
 
 std::vector<PairLogits::Tile> PairLogits::tiles() const {
   std::vector<Tile> all;
@@ -38,7 +38,7 @@ PairGradients PairLogits::gradients(const at::Tensor& share,
     add_product(tile.rows.of(dscaled_images), grad, tile.columns.of(texts_));
     add_product(tile.columns.of(dtexts), grad.t(), tile.rows.of(scaled_images_));
   }
-  group_.sum(dtexts);
+  group_.all_reduce(dtexts);
   const at::Tensor dlogit_scale = dscaled_images.mul_(share).mul(scaled_images_).sum();
   return {.images = dscaled_images.mul_(scale_),
           .texts = group_.own_slice(dtexts).mul_(share),

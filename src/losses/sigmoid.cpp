@@ -7,7 +7,7 @@ namespace diptych {
 SigmoidLoss::SigmoidLoss(PairLogits logits, at::Tensor logit_bias)
     : logits_(std::move(logits)), bias_(std::move(logit_bias)), value_(bias_.new_zeros({})) {
   for (const PairLogits::Tile& tile : logits_.tiles()) value_.add_(at::softplus(errors(tile)).sum());
-  logits_.group().sum(value_.div_(logits_.columns()));
+  logits_.group().all_reduce(value_.div_(logits_.columns()));
 }
 
 PairGradients SigmoidLoss::gradients(const at::Tensor& weight) const {

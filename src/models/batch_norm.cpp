@@ -19,7 +19,7 @@ constexpr double kMomentum = 0.1;
 
 ops::Moments pooled(const ops::Moments& own, const Group& group) {
   if (group.size() == 1) return own;
-  const at::Tensor all = group.gather(at::stack({own.mean, own.variance}).unsqueeze(0));  // [ranks, 2, channels]
+  const at::Tensor all = group.all_gather(at::stack({own.mean, own.variance}).unsqueeze(0));  // [ranks, 2, channels]
   const at::Tensor mean = all.select(1, 0).mean(0);
   return {mean, all.select(1, 0).sub(mean).square_().add_(all.select(1, 1)).mean(0)};
 }
@@ -57,7 +57,7 @@ at::Tensor BatchNorm::backward(const at::Tensor& dy, Saved& saved) const {
   const at::Tensor sums = ops::batch_norm_sums(dy, std::exchange(saved.y, {}), saved.x, saved.norm);
   gamma_->add_grad(sums[0]);  // This rank's share, as for every parameter.
   beta_->add_grad(sums[1]);
-  group_.sum(sums);
+  group_.all_reduce(sums);
   ops::batch_norm_backward(dy, saved.x, saved.norm, sums, values_per_channel(dy));
   return std::exchange(saved.x, {});
 }

@@ -15,7 +15,7 @@ at::Tensor block_norms(const at::Tensor& flat) { return flat.view({-1, kBlock}).
 // totals, so that the order of the sum does not depend on where a slice ends.
 at::Tensor trust_ratios(const std::vector<Parameter*>& parameters, const at::Tensor& weights,
                         const at::Tensor& directions, const Group& owners) {
-  const at::Tensor squares = owners.gather(at::stack({block_norms(weights), block_norms(directions)}, 1).square_());
+  const at::Tensor squares = owners.all_gather(at::stack({block_norms(weights), block_norms(directions)}, 1).square_());
   std::vector<at::Tensor> totals;
   for (const Parameter* parameter : parameters) {
     const auto [begin, end] = ParameterStore::extent(*parameter);

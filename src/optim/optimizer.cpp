@@ -93,7 +93,7 @@ void Optimizer::step(double lr, const at::Tensor& grad_scale) {
   if (is_lamb(groups_[1].options.method)) follow_directions(flats, grad_scale);
   steps_.add_(grad_scale.isfinite().to(at::kLong));
   if (!is_sharded()) return;
-  owners_.share_slices(store_.flat_values());
+  owners_.all_gather_in_place(store_.flat_values());
   store_.values_changed();
 }
 
@@ -140,12 +140,12 @@ Value Optimizer::state(bool snapshot) {
   Moments::Tensors wholes = moments_.settled();
   for (size_t i = 0; i < wholes.size(); ++i) {
     if (is_sharded()) {
-      wholes[i] = owners_.collect_slices(wholes[i]);
+      wholes[i] = owners_.gather(wholes[i]);
     } else if (snapshot) {
       wholes[i] = copy_to_host(wholes[i], snapshots_[i]);
     }
   }
-  if (!owners_.is_lead()) return {};
+  if (!owners_.is_rank0()) return {};
   const std::vector<const char*> names = moment_names();
   Value::Dict shared;  // What every tensor's entry starts with.
   if (counts_steps_by_tensor()) shared.push_back({"step", to_host(steps_.to(at::kFloat))});

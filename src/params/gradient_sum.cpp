@@ -48,7 +48,7 @@ void GradientSum::send_next() {
     parameter->on_finished_ = nullptr;
     parameter->grad_is_in_flight_ = true;
   }
-  sent_.push_back(group_.start_sum(bucket.grads));
+  sent_.push_back(group_.start_all_reduce(bucket.grads));
 }
 
 }  // namespace diptych

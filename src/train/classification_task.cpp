@@ -33,7 +33,7 @@ StepOutput ClassificationTask::forward_backward(std::span<const Batch> batches, 
   for (const Batch& batch : batches) add_batch(batch, loss_weight.div(samples));
   if (batches_done_ < options_.optimizer.accum_freq) return {};
   gradient_sum_.finish();
-  group_.sum(totals_);
+  group_.all_reduce(totals_);
   const at::Tensor means = totals_.div(samples);
   return {.losses = {{"loss", means[0]}}, .accuracy = means[1]};
 }
@@ -80,7 +80,7 @@ bool ClassificationTask::has_evaluation(int64_t epoch, bool is_last) const {
   return validator_ != nullptr && is_due(options_.eval_frequency.validation, epoch, is_last);
 }
 
-// Every rank scores the model that is saved: the one with the lead's running statistics.
+// Every rank scores the model that is saved: the one with rank 0's running statistics.
 Json ClassificationTask::evaluate(int64_t /*epoch*/, bool /*is_last*/) {
   model_.parameters().share_buffers(group_);
   return (*validator_)(model_);

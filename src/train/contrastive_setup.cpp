@@ -51,7 +51,7 @@ class ContrastiveSetup : public Setup {
     model_ = load_clip(resolved_, runtime, options_.seed);
     model_->set_recompute(options_.grad_checkpointing);
     if (options_.sync_statistics) model_->sync_statistics(group_);
-    lock_towers(*model_, options_.contrastive.locks);
+    lock_towers(*model_, options_.contrastive.frozen);
     if (resolved_teacher_) teacher_ = load_clip(*resolved_teacher_, runtime);
     if (source_) choose_loss(runtime);
     return model_->parameters();

@@ -83,7 +83,7 @@ StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, con
     ops::backpropagate(starts);
   }
   gradient_sum_.finish();
-  if (decoder != nullptr) group_.sum(output.losses.back().second);
+  if (decoder != nullptr) group_.all_reduce(output.losses.back().second);
   at::Tensor total;
   for (const auto& [name, part] : output.losses) total = total.defined() ? total.add(part) : part;
   output.losses.emplace_back("loss", total);
@@ -129,7 +129,7 @@ double ContrastiveTask::share_of_a_token(std::span<const Batch> batches) const {
   int64_t own = 0, all = 0;
   for (const Batch& batch : batches)
     own += std::ssize(batch.tokens.ids) - std::ranges::count(batch.tokens.ids, 0) - batch.size();
-  for (const std::vector<int64_t>& count : gather_numbers(group_, {own})) all += count[0];
+  for (const std::vector<int64_t>& count : all_gather_numbers(group_, {own})) all += count[0];
   return objective_.caption_weight / static_cast<double>(all);
 }
 
@@ -150,7 +150,7 @@ bool ContrastiveTask::has_evaluation(int64_t epoch, bool is_last) const {
 }
 
 Json ContrastiveTask::evaluate(int64_t epoch, bool is_last) {
-  model_.parameters().share_buffers(group_);  // The model that is saved has the lead's running statistics.
+  model_.parameters().share_buffers(group_);  // The model that is saved has rank 0's running statistics.
   Json metrics = Json::object();
   if (is_due(frequency_.zero_shot, epoch, is_last)) metrics.update(evaluator_.zero_shot(model_));
   if (is_due(frequency_.validation, epoch, is_last)) metrics.update(evaluator_.retrieval(model_, epoch));

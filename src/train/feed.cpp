@@ -41,29 +41,29 @@ Feed::Feed(const Group& group, const TrainingData& data, const TrainOptions& opt
       position_(start),
       loader_(open_loader(group, data, options, start, steps)) {}
 
-Feed::Part Feed::next(const std::function<bool()>& wants_save, Signals signals) {
-  Part part{.is_first = batches_given_ % options_.optimizer.accum_freq == 0};
-  const auto own_part = [&]() -> std::vector<int64_t> {
-    part.batches = fetch(signals);
+Feed::MicroBatches Feed::next(const std::function<bool()>& wants_save, Signals signals) {
+  MicroBatches input{.is_first = batches_given_ % options_.optimizer.accum_freq == 0};
+  const auto own_numbers = [&]() -> std::vector<int64_t> {
+    input.batches = fetch(signals);
     int64_t bad = 0;
-    for (const Batch& batch : part.batches) bad += std::ssize(batch.faults);
-    return {wants_save() ? 1 : 0, bad, part.batches.back().end.window, part.batches.back().end.offset};
+    for (const Batch& batch : input.batches) bad += std::ssize(batch.faults);
+    return {wants_save() ? 1 : 0, bad, input.batches.back().end.window, input.batches.back().end.offset};
   };
-  const std::vector<std::vector<int64_t>> ranks = together(group_, kNumbers, own_part, signals);
+  const std::vector<std::vector<int64_t>> ranks = together(group_, kNumbers, own_numbers, signals);
 
   batches_given_ += feeding_.batches_at_once;
-  part.is_last = batches_given_ % options_.optimizer.accum_freq == 0;
-  if (part.is_last) take_step(ranks);
+  input.is_last = batches_given_ % options_.optimizer.accum_freq == 0;
+  if (input.is_last) take_step(ranks);
   int64_t bad = 0;
   for (const std::vector<int64_t>& numbers : ranks) {
-    part.save_first |= numbers[kSave] != 0;
+    input.save_first |= numbers[kSave] != 0;
     bad += numbers[kBad];
   }
   position_.bad_in_epoch += bad;
   position_.bad_in_run += bad;
-  if (bad > 0) check_budget(name_faults(part.batches));
-  part.after = position_;
-  return part;
+  if (bad > 0) check_budget(name_faults(input.batches));
+  input.after = position_;
+  return input;
 }
 
 void Feed::take_step(const std::vector<std::vector<int64_t>>& ranks) {
@@ -102,7 +102,7 @@ std::string Feed::name_faults(const std::vector<Batch>& batches) {
   for (const Batch& batch : batches) own.insert(batch.faults.begin(), batch.faults.end());
   if (named_.size() > kFaultsRemembered) named_.clear();
   std::string last;
-  for (const std::string& faults : gather_texts(group_, join(own, {"\0", 1}))) {
+  for (const std::string& faults : all_gather_strings(group_, join(own, {"\0", 1}))) {
     for (const std::string_view fault : split(faults, {"\0", 1})) {
       if (fault.empty()) continue;
       last = fault;

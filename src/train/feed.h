@@ -17,13 +17,13 @@ struct TrainingData {
   Fingerprint fingerprint;
 };
 
-// This rank's batches for the rest of an epoch. Before each step, or each part of one, the ranks exchange a few
+// This rank's batches for the rest of an epoch. Before each step, or each micro-batch, the ranks exchange a few
 // numbers, and that is where they agree to stop: for a signal, for an error of any one's data, or for too many bad
 // samples.
 class Feed {
  public:
-  // As many of a step's batches as the task takes at once.
-  struct Part {
+  // As many of a step's micro-batches as the task takes at once.
+  struct MicroBatches {
     std::vector<Batch> batches;
     bool is_first = false;
     bool is_last = false;
@@ -35,7 +35,7 @@ class Feed {
        int64_t steps);
 
   // `wants_save` is asked on every rank, and may fail. Throws Stopped or AgreedError on all of them.
-  Part next(const std::function<bool()>& wants_save, Signals signals);
+  MicroBatches next(const std::function<bool()>& wants_save, Signals signals);
 
  private:
   std::vector<Batch> fetch(Signals signals);

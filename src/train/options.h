@@ -33,8 +33,8 @@ struct ClassifyOptions {
 
 struct ContrastiveOptions {
   std::optional<bool> sigmoid_loss;  // If empty: for a model with a logit bias, and no teacher.
-  Locks locks;
-  bool freeze_statistics = false;  // Of a locked image tower's BatchNorm.
+  Locks frozen;
+  bool freeze_statistics = false;  // Of a frozen image tower's BatchNorm.
   double contrastive_weight = 1;   // CoCa's two.
   double caption_weight = 2;
   ModelRequest teacher;
@@ -55,7 +55,7 @@ struct OptimizerOptions {
 struct ScheduleOptions {
   int64_t epochs = 32;
   std::optional<int64_t> steps;  // In the place of epochs.
-  int64_t updates_per_step = 1;  // They share a rate and a log line.
+  int64_t device_iterations = 1;  // Steps that share a rate and a log line.
   int64_t warmup = 10000;
   std::optional<double> warmup_fraction;  // Of the run, in the place of that.
   bool is_warmup_chosen = false;          // By a flag.

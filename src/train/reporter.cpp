@@ -21,7 +21,7 @@ Reporter::Reporter(const RunFolder& folder, const TrainOptions& options, const E
 
 bool Reporter::logs_step(int64_t epoch, int64_t index) const {
   if (index + 1 == shape_.steps || epoch * shape_.steps + index + 1 == shape_.steps_in_run) return true;
-  return (index + 1) % shape_.steps_per_tick == 0 && shape_.ticks(index) % log_every_n_steps_ == 0;
+  return (index + 1) % shape_.device_iterations == 0 && shape_.scheduler_steps(index) % log_every_n_steps_ == 0;
 }
 
 void Reporter::start_epoch(int64_t epoch) {
@@ -68,7 +68,7 @@ void Reporter::step(const StepReport& report) {
   for (const auto& [name, loss] : report.output.losses) scalars["train/" + name] = loss.item<double>();
   log::info(is_classifier ? classifier_line(report, scalars, mean_data_seconds, mean_step_seconds)
                           : contrastive_line(report, scalars, mean_data_seconds, mean_step_seconds));
-  const int64_t step = shape_.ticks(report.epoch * shape_.steps + report.index);
+  const int64_t step = shape_.scheduler_steps(report.epoch * shape_.steps + report.index);
   add_scalars(scalars, step);
   scalars["step"] = step;
   if (wandb_ != nullptr) wandb_->log(scalars, step);
@@ -100,9 +100,9 @@ std::string Reporter::classifier_line(const StepReport& report, const Json& scal
   return string_printf(
       "Epoch: %.2f/%.4g Step: %ld/%ld Lr: %.6f loss: %.3f accuracy: %.3f throughput: %.2f samples/sec "
       "Mean step duration: %.2f seconds Mean data consumption ratio: %.2f",
-      in_epochs(step + 1), in_epochs(shape_.steps_in_run), shape_.ticks(step), shape_.ticks(shape_.steps_in_run),
+      in_epochs(step + 1), in_epochs(shape_.steps_in_run), shape_.scheduler_steps(step), shape_.scheduler_steps(shape_.steps_in_run),
       report.lr, scalars["train/loss"].get<double>(), scalars["train/accuracy"].get<double>(),
-      scalars["train/samples_per_second"].get<double>(), step_seconds * static_cast<double>(shape_.steps_per_tick),
+      scalars["train/samples_per_second"].get<double>(), step_seconds * static_cast<double>(shape_.device_iterations),
       data_seconds / step_seconds);
 }
 
@@ -119,7 +119,7 @@ void Reporter::evaluation(int64_t epoch, const Json& metrics) {
   log::info("Eval Epoch: ", epoch, " ", task_ == TaskKind::kClassify ? accuracy_line(metrics) : join(shown, "\t"));
   add_scalars(scalars, epoch);
   scalars["epoch"] = epoch;
-  if (wandb_ != nullptr) wandb_->log(scalars, shape_.ticks(std::min(epoch * shape_.steps, shape_.steps_in_run)));
+  if (wandb_ != nullptr) wandb_->log(scalars, shape_.scheduler_steps(std::min(epoch * shape_.steps, shape_.steps_in_run)));
   if (!folder_.is_kept()) return;
   // Rewritten whole, since a resume takes a new line to mean that the evaluation was finished.
   const fs::path results = folder_.checkpoints().results();

@@ -6,7 +6,7 @@
 namespace diptych {
 
 // `<logs>/<name>/`, laid out as open_clip does, and its remote copy. With `--logs none` there is no folder and nothing
-// is written, which is how it is on every rank but the lead.
+// is written, which is how it is on every rank but rank 0.
 class RunFolder {
  public:
   RunFolder() = default;

@@ -18,13 +18,13 @@ Saver::Saver(Group group, const RunFolder& folder, const TrainOptions& options, 
     : group_(std::move(group)),
       folder_(folder),
       options_(options.run.save),
-      steps_per_tick_(options.schedule.updates_per_step),
+      device_iterations_(options.schedule.device_iterations),
       keeps_logs_(options.run.keeps_logs() && !options_.is_off()),
       seconds_to_write_(std::max(options.launch.stall_seconds, kLeastSecondsToWrite)),
       make_(std::move(make)) {}
 
 Saver::Request Saver::for_epoch(int64_t step, int64_t epoch, bool is_last) const {
-  const bool has_latest = on_any_rank(group_, folder_.is_kept() && fs::exists(folder_.checkpoints().latest()));
+  const bool has_latest = all_reduce_or(group_, folder_.is_kept() && fs::exists(folder_.checkpoints().latest()));
   Request request{.step = step, .latest = options_.most_recent || has_latest || latest_step_};
   if (is_last || (options_.frequency > 0 && epoch % options_.frequency == 0)) request.numbered = epoch;
   request.latest |= is_due_at(step) && !request.numbered;
@@ -32,8 +32,8 @@ Saver::Request Saver::for_epoch(int64_t step, int64_t epoch, bool is_last) const
 }
 
 std::vector<int64_t> Saver::step_folders_at(int64_t step, bool is_last) const {
-  if (!options_.step_folder || options_.is_off() || step % steps_per_tick_ != 0) return {};
-  const int64_t taken = step / steps_per_tick_;
+  if (!options_.step_folder || options_.is_off() || step % device_iterations_ != 0) return {};
+  const int64_t taken = step / device_iterations_;
   if (is_last) return {taken - 1, taken};
   if (options_.step_interval > 0 && (taken - 1) % options_.step_interval == 0) return {taken - 1};
   return {};
@@ -63,7 +63,7 @@ void Saver::save(Request request) {
     saved_step_ = request.step;
     since_saved_.restart();
   }
-  if (group_.is_lead()) {
+  if (group_.is_rank0()) {
     since_write_began_.restart();
     const bool deletes = options_.delete_previous && !request.keeps_others;
     std::packaged_task<void()> write([request, deletes, files = folder_.checkpoints(),
@@ -84,7 +84,7 @@ void Saver::save(Request request) {
 }
 
 void Saver::wait() {
-  wait_for_lead(group_, [this] {
+  run_on_rank0(group_, [this] {
     if (!writing_.valid()) return;
     for (Patience patience(seconds_to_write_); writing_.wait_for(Patience::kNap) != std::future_status::ready;) {
       if (!patience.runs_out()) continue;

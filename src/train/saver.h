@@ -8,10 +8,10 @@
 
 namespace diptych {
 
-// Decides which files a state goes to, and has the lead write them on a thread. Every rank calls it alike.
+// Decides which files a state goes to, and has rank 0 write them on a thread. Every rank calls it alike.
 class Saver {
  public:
-  // On the lead, the checkpoint; a `snapshot` is one that training may go on beside. Called on every rank.
+  // On rank 0, the checkpoint; a `snapshot` is one that training may go on beside. Called on every rank.
   using MakeCheckpoint = std::function<Value(bool snapshot)>;
 
   struct Request {
@@ -34,10 +34,10 @@ class Saver {
   std::vector<int64_t> step_folders_at(int64_t step, bool is_last) const;
 
   bool is_due_at(int64_t step) const {
-    return options_.every_n_steps > 0 && step % (options_.every_n_steps * steps_per_tick_) == 0;
+    return options_.every_n_steps > 0 && step % (options_.every_n_steps * device_iterations_) == 0;
   }
 
-  // By the lead's clock. Not a collective. Fails if the last write has.
+  // By rank 0's clock. Not a collective. Fails if the last write has.
   bool is_overdue() const;
 
   // Waits for the last write first. A failure is an AgreedError.
@@ -47,14 +47,14 @@ class Saver {
   bool has_saved(int64_t step) const { return saved_step_ == step; }
   bool has_saved_latest(int64_t step) const { return latest_step_ == step; }
 
-  // From now on the lead does without the others.
+  // From now on rank 0 does without the others.
   void go_on_alone() { group_ = {}; }
 
  private:
   Group group_;
   const RunFolder& folder_;
   SaveOptions options_;
-  int64_t steps_per_tick_;
+  int64_t device_iterations_;
   bool keeps_logs_;
   double seconds_to_write_;
   MakeCheckpoint make_;

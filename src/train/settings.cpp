@@ -31,7 +31,7 @@ void size_generated_data(TrainOptions& options, int64_t ranks) {
   if (options.data.num_samples) return;
   const int64_t steps = options.classify.generated_steps.value_or(options.schedule.steps.value_or(1));
   options.data.num_samples =
-      steps * options.schedule.updates_per_step * options.optimizer.accum_freq * options.loader.batch_size * ranks;
+      steps * options.schedule.device_iterations * options.optimizer.accum_freq * options.loader.batch_size * ranks;
 }
 
 void locate_labelled_data(TrainOptions& options, int64_t ranks) {

@@ -10,7 +10,7 @@ namespace diptych {
 // Works out the settings that follow from others, and fails on those that cannot go together.
 void settle_options(TrainOptions& options, int64_t ranks);
 
-// Those that all ranks must agree on, one a line. Paths may differ from machine to machine, and only the lead's name
+// Those that all ranks must agree on, one a line. Paths may differ from machine to machine, and only rank 0's name
 // and checkpoint count.
 std::string shared_flags(const TrainOptions& options);
 

@@ -21,7 +21,7 @@ struct StepOutput {
 // How a task takes its data.
 struct Feeding {
   LoaderOptions loader;
-  int64_t batches_at_once = 1;  // Of the batches of a step: one, or all of them.
+  int64_t batches_at_once = 1;  // Of the micro-batches of a step: one, or all of them.
   int64_t classes = 0;          // If there are any, every label must be below this.
 };
 
@@ -32,7 +32,7 @@ class Task {
 
   virtual ParameterStore& parameters() = 0;
 
-  // A step is a call of this, then of `forward_backward` until that has had all its batches, then of `after_update`.
+  // A step is a call of this, then of `forward_backward` until that has had its micro-batches, then of `after_update`.
   // None of them may wait for the device.
   virtual void start_step(int64_t /*step*/) {}
 

@@ -19,23 +19,23 @@ namespace {
 
 EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& source) {
   const int64_t per_step = options.loader.batch_size * options.optimizer.accum_freq * group.size();
-  const int64_t steps_per_tick = options.schedule.updates_per_step;
-  const int64_t per_tick = per_step * steps_per_tick;
+  const int64_t device_iterations = options.schedule.device_iterations;
+  const int64_t per_scheduler_step = per_step * device_iterations;
   const auto over_ranks = [&](int64_t count, const auto& work) { return spread(group, count, work); };
-  const int64_t samples = samples_per_epoch(options.data, source, per_tick, over_ranks);
+  const int64_t samples = samples_per_epoch(options.data, source, per_scheduler_step, over_ranks);
   together(group, [&] {
-    if (samples >= per_tick) return;
-    fail("the training data has ", counted(samples, "sample"), ", and one step takes ", per_tick,
+    if (samples >= per_scheduler_step) return;
+    fail("the training data has ", counted(samples, "sample"), ", and one step takes ", per_scheduler_step,
          ". Lower --batch-size.");
   });
-  const int64_t steps = samples / per_tick * steps_per_tick;
+  const int64_t steps = samples / per_scheduler_step * device_iterations;
   return {.steps = steps,
           .samples_per_step = per_step,
           .ranks = group.size(),
           .samples = samples,
           .steps_in_run =
-              options.schedule.steps ? *options.schedule.steps * steps_per_tick : options.schedule.epochs * steps,
-          .steps_per_tick = steps_per_tick};
+              options.schedule.steps ? *options.schedule.steps * device_iterations : options.schedule.epochs * steps,
+          .device_iterations = device_iterations};
 }
 
 // One rank's part in a run. Everything that the user named is opened before the run's folder is made, so a mistake
@@ -49,12 +49,12 @@ class Run {
     for (const std::string& remark : options_.remarks) log::info(remark);
     together(group_, [this] { settle_options(options_, group_.size()); }, Signals::kHeeded);
     check_same(group_, shared_flags(options_));
-    wait_for_lead(group_, [this] {
+    run_on_rank0(group_, [this] {
       folder_ = RunFolder(options_.run);
       if (options_.run.wandb.wanted) wandb_ = std::make_unique<Wandb>(options_.run.wandb);
     });
     open_inputs();
-    wait_for_lead(group_, [this] { open_outputs(); });
+    run_on_rank0(group_, [this] { open_outputs(); });
     together(group_, [this] { reporter_ = std::make_unique<Reporter>(folder_, options_, shape_, wandb_.get()); });
     try {
       trains() ? train() : evaluate();
@@ -75,7 +75,7 @@ class Run {
   bool trains() const { return setup_->training_data() != nullptr; }
 
   void open_inputs() {
-    const std::string path = from_lead(group_, folder_.resume_file().path.string());
+    const std::string path = broadcast_string(group_, folder_.resume_file().path.string());
     std::optional<SharedFile> file;
     if (!path.empty()) checkpoint_ = file.emplace(group_, path).path();
     Runtime runtime;
@@ -97,7 +97,7 @@ class Run {
     rule_ = update_rule(options_, setup_->is_vit_clip());
     record_choices(options_, setup_->model_name(), runtime, rule_, group_.size());
     setup_->record_choices(options_.params);
-    if (trains()) wait_for_lead(group_, [this] { identify_data(); });
+    if (trains()) run_on_rank0(group_, [this] { identify_data(); });
   }
 
   void identify_data() {
@@ -121,17 +121,17 @@ class Run {
   }
 
   std::string resumed_name() const {
-    return S3::is_address(options_.run.resume) || !group_.is_lead() ? options_.run.resume
+    return S3::is_address(options_.run.resume) || !group_.is_rank0() ? options_.run.resume
                                                                     : folder_.resume_file().path.string();
   }
 
   void evaluate() {
     if (!setup_->has_weights()) log::warning("Evaluating random weights: there is no --pretrained or --resume");
-    wait_for_lead(group_, [this] { folder_.start_uploads(); });
+    run_on_rank0(group_, [this] { folder_.start_uploads(); });
     const Json metrics = setup_->evaluate(resumed_.position.epoch);
     together(group_, [&] {
       reporter_->evaluation(resumed_.position.epoch, metrics);
-      if (report_ && group_.is_lead()) report_(metrics);
+      if (report_ && group_.is_rank0()) report_(metrics);
     });
   }
 
@@ -153,7 +153,7 @@ class Run {
 
   // After a failure or a signal, that is what the job ends with, whatever happens here.
   void wind_up(const Group& group, int status) {
-    wait_for_lead(group, [&] {
+    run_on_rank0(group, [&] {
       std::future<void> uploads = std::async(std::launch::async, [this] { folder_.finish_uploads(); });
       if (wandb_) wandb_->finish(status);
       try {

@@ -17,13 +17,13 @@ namespace {
 constexpr int64_t kMostSkipsInARow = 5;
 
 Schedule make_schedule(const ScheduleOptions& options, double peak, const EpochShape& shape) {
-  const int64_t total = shape.ticks(shape.steps_in_run);
+  const int64_t total = shape.scheduler_steps(shape.steps_in_run);
   const std::optional<double> share = options.warmup_fraction;
   return {.decay = options.decay,
           .peak = peak,
           .warmup_steps = share ? std::lround(*share * static_cast<double>(total)) : options.warmup,
           .total_steps = total,
-          .cooldown_steps = options.cooldown_epochs.value_or(0) * shape.ticks(shape.steps),
+          .cooldown_steps = options.cooldown_epochs.value_or(0) * shape.scheduler_steps(shape.steps),
           .cooldown_end = options.cooldown_end,
           .cooldown_power = options.cooldown_power};
 }
@@ -38,7 +38,7 @@ Trainer::Trainer(const Group& group, Task& task, const TrainingData& data, const
       options_(options),
       outputs_(std::move(outputs)),
       schedule_(make_schedule(options.schedule, rule.lr, data.epoch)),
-      last_step_(data.epoch.steps_per_tick *
+      last_step_(data.epoch.device_iterations *
                  std::min(schedule_.total_steps, options.schedule.stop_after_steps.value_or(INT64_MAX))),
       updater_(task.parameters(), rule, options.optimizer.grad_clip_norm, options.optimizer.sharded ? group : Group()),
       saver_(group, outputs_.folder, options, [this](bool snapshot) { return checkpoint(snapshot); }) {
@@ -87,9 +87,9 @@ void Trainer::run() try {
   throw;
 } catch (const std::exception& error) {
   saver_.go_on_alone();
-  // An accelerator may have an update queued behind a sum that will now never end, or end with garbage.
+  // An accelerator may have an update queued behind an all-reduce that will now never end, or end with garbage.
   const bool has_state = !updater_.optimizer().is_sharded() && !is_updating_ && (is_on_cpu() || group_.size() == 1);
-  if (group_.is_lead()) try_to_save(error, has_state);
+  if (group_.is_rank0()) try_to_save(error, has_state);
   throw;
 }
 
@@ -105,8 +105,8 @@ void Trainer::run_together() try { train_all(); } catch (const Stopped& stopped)
 
 void Trainer::train_all() {
   const bool has_steps = step() < last_step_;
-  if (has_steps) wait_for_lead(group_, [this] { outputs_.folder.rewind_to(position_); });
-  wait_for_lead(group_, [this] { outputs_.folder.start_uploads(); });
+  if (has_steps) run_on_rank0(group_, [this] { outputs_.folder.rewind_to(position_); });
+  run_on_rank0(group_, [this] { outputs_.folder.start_uploads(); });
   finish_interrupted_epoch();
   if (has_steps) evaluate_first();
   if (!has_steps) log::warning("Nothing to train: the run is already at step ", steps_of(last_step_));
@@ -132,12 +132,12 @@ void Trainer::finish_interrupted_epoch() {
   if (step() == 0 || (position_.samples > 0 && !is_at_end())) return;
   const RunFolder& folder = outputs_.folder;
   const std::optional<int64_t> results = folder.resume_file().results;
-  if (on_any_rank(group_, before && results && *results <= *before) &&
+  if (all_reduce_or(group_, before && results && *results <= *before) &&
       task_.has_evaluation(epochs_begun(), is_at_end())) {
     log::info("Finishing the evaluation after epoch ", epochs_begun());
     save_and_evaluate();
   } else if (position_.samples == 0 &&
-             on_any_rank(group_,
+             all_reduce_or(group_,
                          folder.resumes_itself() && !fs::exists(folder.checkpoints().numbered(position_.epoch)))) {
     const Saver::Request request = saver_.for_epoch(step(), position_.epoch, is_at_end());
     saver_.save({.step = step(), .numbered = request.numbered});
@@ -149,7 +149,7 @@ void Trainer::train_epoch() {
   if (position_.samples == 0) position_.data = data_.source.start(group_.size());
   const int64_t steps = std::min(data_.epoch.steps - steps_into_epoch(), last_step_ - step());
   feed_ = std::make_unique<Feed>(group_, data_, options_, position_, steps);
-  Progress progress(concat("Epoch ", position_.epoch), schedule_.total_steps, "steps", data_.epoch.ticks(step()));
+  Progress progress(concat("Epoch ", position_.epoch), schedule_.total_steps, "steps", data_.epoch.scheduler_steps(step()));
   for (int64_t left = steps; left > 0; --left) {
     const Stopwatch watch;
     StepReport report = train_step(left);
@@ -158,31 +158,31 @@ void Trainer::train_epoch() {
       judge_updates();
     report.step_seconds = watch.seconds();
     outputs_.reporter.step(report);
-    progress.set(data_.epoch.ticks(step()));
+    progress.set(data_.epoch.scheduler_steps(step()));
     save_in_passing(saver_.step_folders_at(step(), is_at_end()), left > 1 && saver_.is_due_at(step()));
   }
   feed_.reset();
 }
 
 StepReport Trainer::train_step(int64_t steps_left) {
-  const double lr = options_.schedule.skip ? updater_.optimizer().lr() : schedule_.at(data_.epoch.ticks(step()));
+  const double lr = options_.schedule.skip ? updater_.optimizer().lr() : schedule_.at(data_.epoch.scheduler_steps(step()));
   StepReport report{.epoch = position_.epoch, .index = steps_into_epoch(), .lr = lr};
-  Feed::Part part;
-  while (!part.is_last) {
+  Feed::MicroBatches input;
+  while (!input.is_last) {
     const Stopwatch waiting;
-    part = fetch(steps_left);
+    input = fetch(steps_left);
     report.data_seconds += waiting.seconds();
-    if (part.is_first) {
-      save_in_passing({}, part.save_first);
+    if (input.is_first) {
+      save_in_passing({}, input.save_first);
       task_.parameters().clear_grads();
       task_.start_step(step());
     }
-    report.output = task_.forward_backward(part.batches, updater_.loss_scale());
+    report.output = task_.forward_backward(input.batches, updater_.loss_scale());
   }
   is_updating_ = true;
   updater_.update(report.output.loss(), lr);
   task_.after_update();
-  unjudged_.push_back(std::exchange(position_, std::move(part.after)));
+  unjudged_.push_back(std::exchange(position_, std::move(input.after)));
   is_updating_ = false;
   return report;
 }
@@ -198,7 +198,7 @@ void Trainer::save_in_passing(std::vector<int64_t> step_folders, bool latest) {
 }
 
 // A signal waits while the weights are in doubt, since they could not be saved.
-Feed::Part Trainer::fetch(int64_t steps_left) {
+Feed::MicroBatches Trainer::fetch(int64_t steps_left) {
   const auto wants_save = [this] { return saver_.is_overdue(); };
   try {
     if (skipped_in_a_row_ == 0) return feed_->next(wants_save, Signals::kHeeded);
@@ -223,9 +223,9 @@ void Trainer::judge_updates() {
 }
 
 void Trainer::note_skipped(const char* what, int64_t step) {
-  log::warning("The ", what, " is not finite at step ", data_.epoch.ticks(step), ", so its update is skipped");
+  log::warning("The ", what, " is not finite at step ", data_.epoch.scheduler_steps(step), ", so its update is skipped");
   if (++skipped_in_a_row_ < (step + 1 == last_step_ ? 2 : kMostSkipsInARow)) return;
-  fail_diverged(concat("the ", what, " is not finite at step ", data_.epoch.ticks(step), ", and ", skipped_in_a_row_,
+  fail_diverged(concat("the ", what, " is not finite at step ", data_.epoch.scheduler_steps(step), ", and ", skipped_in_a_row_,
                        " updates in a row were skipped"));
 }
 
@@ -233,7 +233,7 @@ void Trainer::note_skipped(const char* what, int64_t step) {
 void Trainer::fail_diverged(const std::string& symptom) {
   saver_.wait();
   std::string kept;
-  if (last_proved_) wait_for_lead(group_, [&] { kept = outputs_.folder.fall_back_to(*last_proved_); });
+  if (last_proved_) run_on_rank0(group_, [&] { kept = outputs_.folder.fall_back_to(*last_proved_); });
   throw AgreedError(concat(symptom, ". ", kept.empty() ? "" : concat("The last good checkpoint is ", kept, ". "),
                            "Try a lower --lr or --grad-clip-norm 1."),
                     1);
@@ -269,7 +269,7 @@ void Trainer::save_and_evaluate() {
 // A run that was stopped before its first step may have done so already.
 void Trainer::evaluate_first() {
   if (!options_.run.evaluate_first || step() > 0 || !task_.has_evaluation(0, /*is_last=*/false)) return;
-  if (!on_any_rank(group_, outputs_.folder.resume_file().results > 0)) evaluate();
+  if (!all_reduce_or(group_, outputs_.folder.resume_file().results > 0)) evaluate();
 }
 
 // The best state is saved before its result is recorded, so a kill between the two only repeats this.
@@ -278,9 +278,9 @@ void Trainer::evaluate() {
   if (const std::optional<Score> score = score_of(metrics, options_, outputs_.scored_data)) {
     const RunFolder& folder = outputs_.folder;
     bool is_best = false;
-    wait_for_lead(group_, [&] { is_best = folder.is_kept() && beats_best(*score, folder.checkpoints()); });
+    run_on_rank0(group_, [&] { is_best = folder.is_kept() && beats_best(*score, folder.checkpoints()); });
     score_ = score;
-    saver_.save({.step = step(), .best = on_any_rank(group_, is_best)});
+    saver_.save({.step = step(), .best = all_reduce_or(group_, is_best)});
     score_.reset();
   }
   together(group_, [&] { outputs_.reporter.evaluation(epochs_begun(), metrics); });
@@ -292,17 +292,17 @@ Value Trainer::checkpoint(bool snapshot) {
   const ParameterStore& parameters = task_.parameters();
   // The loss shows an update that went wrong only one step later, which is too late if a save comes between.
   if (!std::isfinite(ops::largest_magnitude(parameters.flat_values()).item<double>())) {
-    throw AgreedError(concat("the weights are not finite after step ", data_.epoch.ticks(step()),
+    throw AgreedError(concat("the weights are not finite after step ", data_.epoch.scheduler_steps(step()),
                              ". No checkpoint was overwritten. Try a lower --lr."),
                       1);
   }
-  Value optimizer = updater_.optimizer().state(snapshot && group_.is_lead());
-  if (!group_.is_lead()) return {};
+  Value optimizer = updater_.optimizer().state(snapshot && group_.is_rank0());
+  if (!group_.is_rank0()) return {};
   const at::Tensor& live = parameters.flat_values();
   const std::optional<GradScaler>& scaler = updater_.scaler();
   return make_checkpoint(outputs_.folder.name(), parameters, task_.describe(),
                          {.position = position_,
-                          .step = data_.epoch.ticks(step()),
+                          .step = data_.epoch.scheduler_steps(step()),
                           .epoch_samples = data_.epoch.samples,
                           .seed = options_.seed,
                           .precision = parameters.runtime().precision,

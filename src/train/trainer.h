@@ -7,7 +7,7 @@
 
 namespace diptych {
 
-// Where a run tells of itself. Only the lead's write anything.
+// Where a run tells of itself. Only rank 0's write anything.
 struct RunOutputs {
   RunFolder& folder;
   Reporter& reporter;
@@ -32,7 +32,7 @@ class Trainer {
   void train_all();
   void finish_interrupted_epoch();
   void train_epoch();
-  Feed::Part fetch(int64_t steps_left);
+  Feed::MicroBatches fetch(int64_t steps_left);
   StepReport train_step(int64_t steps_left);
   void save_in_passing(std::vector<int64_t> step_folders, bool latest);
   void judge_updates();
@@ -51,7 +51,7 @@ class Trainer {
   bool is_at_end() const { return step() == data_.epoch.steps_in_run; }
   int64_t epochs_begun() const { return position_.epoch + (position_.samples > 0 ? 1 : 0); }
   std::string steps_of(int64_t total) const {
-    return concat(data_.epoch.ticks(step()), " of ", data_.epoch.ticks(total));
+    return concat(data_.epoch.scheduler_steps(step()), " of ", data_.epoch.scheduler_steps(total));
   }
   bool is_on_cpu() const { return task_.parameters().runtime().device.is_cpu(); }
   Value checkpoint(bool snapshot);
@@ -63,7 +63,7 @@ class Trainer {
   TrainingData data_;
   const TrainOptions& options_;
   RunOutputs outputs_;
-  Schedule schedule_;       // In ticks.
+  Schedule schedule_;       // In scheduler steps.
   int64_t first_step_ = 0;  // Where this process starts and stops.
   int64_t last_step_;
   Updater updater_;

@@ -137,12 +137,12 @@ TEST_F(Shards, AShardThatBreaksOffMovesNoOtherSampleIfItsCountIsKnown) {
   int lost = 0;
   for (int i = 0; i < kSamples; ++i) {
     const Sample sample = stream->next().value_or(Sample());
-    if (sample.loss.empty()) {
+    if (sample.read_error.empty()) {
       EXPECT_EQ(sample.caption, whole[i]);
       continue;
     }
     Random random(Draw::kReplacement, {++lost});
-    EXPECT_TRUE(whole[i].starts_with("19/") && sample.loss.find("19.tar") != std::string::npos);
+    EXPECT_TRUE(whole[i].starts_with("19/") && sample.read_error.find("19.tar") != std::string::npos);
     EXPECT_FALSE(stream->spares()(random).caption.empty());
   }
   EXPECT_EQ(lost, 6);

@@ -23,16 +23,20 @@ TEST(Group, SlicesLargerThanOnePieceArriveWhole) {
     const at::Tensor expected = at::arange(3 * 6'000'000, at::kInt);
     const at::Tensor rows = expected.new_zeros(expected.sizes());
     group.own_slice(rows).copy_(group.own_slice(expected));
-    const at::Tensor collected = group.collect_slices(group.own_slice(rows));
-    EXPECT_TRUE(group.is_lead() ? collected.equal(expected) : !collected.defined());
-    group.share_slices(rows);
+    const at::Tensor collected = group.gather(group.own_slice(rows));
+    EXPECT_TRUE(group.is_rank0() ? collected.equal(expected) : !collected.defined());
+    group.all_gather_in_place(rows);
     EXPECT_TRUE(rows.equal(expected));
   });
 }
 
 TEST(Agreement, EveryRankHearsOfOnesError) {
   on_ranks(3, [](const Group& group) {
-    EXPECT_EQ(join(gather_texts(group, std::string(group.rank(), '7')), "|"), "|7|77");
+    EXPECT_EQ(join(all_gather_strings(group, std::string(group.rank(), '7')), "|"), "|7|77");
+    for (const int64_t root : {0, 2})
+      EXPECT_EQ(broadcast_string(group, std::string(group.rank(), '7'), root), std::string(root, '7'));
+    EXPECT_TRUE(all_reduce_or(group, group.rank() == 1));
+    EXPECT_FALSE(all_reduce_or(group, false));
     EXPECT_EQ(join(spread(group, 4, [&](int64_t i) { return 10 * i + group.rank(); })), "0, 11, 22, 30");
     const auto fail_on_two = [&] {
       if (group.rank() > 0) fail("no file ", group.rank());
@@ -67,7 +71,7 @@ TEST(GradientSum, SendsEachTowerWhileItsBackwardPassRuns) {
     store.clear_grads();
     EXPECT_EQ(both_towers(), std::pair(0L, 0L));
     const at::Tensor expected = store.flat_grads().mul(2);
-    group.sum(expected);
+    group.all_reduce(expected);
     sum.start();
     // The table of tokens and four matrices a block; in the end also the patches, the positions and the projections.
     EXPECT_EQ(both_towers(), std::pair(9L, 26L));

@@ -42,10 +42,10 @@ TEST(ContrastiveLoss, IsTheSameOverRanks) {
     for (const int64_t tile_side : {4, 13, 100}) {
       const ContrastiveLoss loss({group.own_slice(images), group.own_slice(texts), logit_scale, group, tile_side});
       const PairGradients grads = loss.gradients(loss.value().new_ones({}));
-      group.sum(grads.logit_scale);
+      group.all_reduce(grads.logit_scale);
       EXPECT_TRUE(close(loss.value(), whole.value()));
-      EXPECT_TRUE(close(group.gather(grads.images), expected.images, tolerance));
-      EXPECT_TRUE(close(group.gather(grads.texts), expected.texts, tolerance));
+      EXPECT_TRUE(close(group.all_gather(grads.images), expected.images, tolerance));
+      EXPECT_TRUE(close(group.all_gather(grads.texts), expected.texts, tolerance));
       EXPECT_TRUE(close(grads.logit_scale, expected.logit_scale, tolerance));
     }
   });

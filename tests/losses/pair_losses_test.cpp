@@ -23,10 +23,10 @@ struct Embeddings {
   template <class Loss>
   PairGradients expect_gradients(const Loss& loss, const at::Tensor& expected, const Group& group) const {
     PairGradients grads = loss.gradients(loss.value().new_full({}, 3));
-    group.sum(grads.logit_scale);
+    group.all_reduce(grads.logit_scale);
     EXPECT_TRUE(close(loss.value(), expected));
-    EXPECT_TRUE(close(group.gather(grads.images), images64.grad()));
-    EXPECT_TRUE(close(group.gather(grads.texts), texts64.grad()));
+    EXPECT_TRUE(close(group.all_gather(grads.images), images64.grad()));
+    EXPECT_TRUE(close(group.all_gather(grads.texts), texts64.grad()));
     EXPECT_TRUE(close(grads.logit_scale, scale64.grad()));
     return grads;
   }
@@ -50,7 +50,7 @@ TEST(SigmoidLoss, AgreesWithAutogradHoweverItIsSplit) {
   however_split([&](const Group& group, int64_t tile_side) {
     const PairGradients grads =
         pairs.expect_gradients(SigmoidLoss(pairs.logits(group, tile_side), bias), expected, group);
-    group.sum(grads.logit_bias);
+    group.all_reduce(grads.logit_bias);
     EXPECT_TRUE(close(grads.logit_bias, bias64.grad()));
   });
 }

@@ -188,14 +188,14 @@ TEST(ResNet, RanksThatShareStatisticsActAsOne) {
   on_ranks(2, [&](const Group& group) {
     Model model(kBottleneck, problem.state);
     model.net.sync_statistics(group);
-    model.net.set_recompute(group.is_lead());  // Which must add no collective.
+    model.net.set_recompute(group.is_rank0());  // Which must add no collective.
     GradientSum sum(model.store, group, /*bucket_values=*/2000);
     sum.start();
     const at::Tensor features = model.step(group.own_slice(problem.pixels), group.own_slice(problem.grad),
                                            group.own_slice(problem.path_scales.t()).t());
     EXPECT_GT(sum.buckets_sent(), 5);
     sum.finish();
-    EXPECT_TRUE(close(group.gather(features), expected, kTolerance));
+    EXPECT_TRUE(close(group.all_gather(features), expected, kTolerance));
     expect_same_state(model, reference);
   });
 }

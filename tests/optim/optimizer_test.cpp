@@ -86,8 +86,8 @@ struct Job {
 
 // Only the first of several ranks has a state, so `got` may be the shorter.
 void expect_same_bits(const std::vector<at::Tensor>& got, const std::vector<at::Tensor>& expected,
-                      bool is_lead = true) {
-  ASSERT_TRUE(is_lead ? got.size() == expected.size() : got.size() <= expected.size());
+                      bool is_rank0 = true) {
+  ASSERT_TRUE(is_rank0 ? got.size() == expected.size() : got.size() <= expected.size());
   for (size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(got[i].equal(expected[i])) << "tensor " << i;
 }
 
@@ -201,13 +201,13 @@ TEST_P(EachRule, ShardingChangesNoBitEvenFromTwoRanksToThree) {
     job.take_steps(0, 3);
     job.skip(NAN);
     Value saved = job.optimizer.state(/*snapshot=*/false);
-    if (group.is_lead()) std::tie(weights, state) = std::pair(job.weights(), std::move(saved));
+    if (group.is_rank0()) std::tie(weights, state) = std::pair(job.weights(), std::move(saved));
   });
   on_ranks(3, [&](const Group& group) {
     Job job(GetParam(), group);
     job.take_over(weights, state);
     job.take_steps(3, 6);
-    expect_same_bits(job.everything(), expected, group.is_lead());
+    expect_same_bits(job.everything(), expected, group.is_rank0());
   });
 }
 

@@ -138,11 +138,11 @@ class Job:
 @contextlib.contextmanager
 def ranks(count, *arguments, each=lambda rank: {}):
     """Jobs that find each other by RANK and MASTER_ADDR, with no launcher to end them. `each` gives Job's options."""
-    meeting = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    rendezvous = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     with contextlib.ExitStack() as stack:
         jobs = []
         for rank, options in enumerate(map(each, range(count))):
-            env = meeting | {"RANK": str(rank)} | options.get("env", {})
+            env = rendezvous | {"RANK": str(rank)} | options.get("env", {})
             jobs.append(stack.enter_context(Job(*arguments, **options | {"env": env})))
         yield jobs
 

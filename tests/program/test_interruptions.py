@@ -148,8 +148,8 @@ def test_a_rank_that_is_stuck_is_named_and_ends(train, tiny, pairs, tmp_path):
 
 
 def test_a_rank_that_never_comes_is_named(train, pairs):
-    meeting = {"WORLD_SIZE": "2", "RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    assert "rank 1 has not come" in error_of(*train, "--train-data", pairs.table, "--stall-timeout", 1, env=meeting)
+    rendezvous = {"WORLD_SIZE": "2", "RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    assert "rank 1 has not come" in error_of(*train, "--train-data", pairs.table, "--stall-timeout", 1, env=rendezvous)
 
 
 def test_a_stalled_pipe_is_named_after_a_save(train, tmp_path):

@@ -157,9 +157,9 @@ def test_a_signal_saves_the_steps_that_were_queued(npu, small, shards, tmp_path)
 def test_a_rank_that_is_held_in_its_driver_names_the_lost_one_and_ends(npu, small, shards):
     data = ("--train-data", shards / "{0..2}.tar", "--train-num-samples", 400, "--batch-size", 2, "--logs", "none")
     hanging = npu.options | {"env": npu.options["env"] | {"PRETEND_NPU_FAULT": "hangs"}}
-    with ranks(2, "train", *small.flags, *data, each=lambda rank: hanging if rank else npu.options) as (lead, other):
+    with ranks(2, "train", *small.flags, *data, each=lambda rank: hanging if rank else npu.options) as (first, other):
         other.await_line("The driver hangs")
-        lead.signal(signal.SIGKILL)
+        first.signal(signal.SIGKILL)
         assert re.search(r"error: rank 0 on \S+ has died or is frozen", other.end(1))
 
 

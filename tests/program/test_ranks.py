@@ -151,11 +151,11 @@ def test_evaluation_never_skips(tiny, flawed):
 def test_a_sweep_of_evaluations_stays_apart(tiny, tmp_path):
     for rank in range(2):
         write_data(tmp_path / str(rank), [5 + rank])
-    meeting = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    rendezvous = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
 
     def count(rank):
         job = ("eval", *tiny.flags, "--val-data", tmp_path / f"{rank}/000.tar")
-        return json.loads(run(*job, env=meeting | {"RANK": str(rank)}).stdout)["num_samples"]
+        return json.loads(run(*job, env=rendezvous | {"RANK": str(rank)}).stdout)["num_samples"]
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(count, range(2))) == [5, 6]
@@ -192,10 +192,10 @@ def test_ranks_need_no_shared_folder(train, pairs, tmp_path):
 
 
 def test_ranks_must_agree(train, pairs):
-    meeting = ("--train-data", pairs.table, "--dist-url", f"tcp://127.0.0.1:{free_port()}")
+    flags = ("--train-data", pairs.table, "--dist-url", f"tcp://127.0.0.1:{free_port()}")
 
     def error(rank):
-        return error_of(*train, *meeting, "--seed", rank, env={"WORLD_SIZE": "2", "RANK": str(rank)}, status=2)
+        return error_of(*train, *flags, "--seed", rank, env={"WORLD_SIZE": "2", "RANK": str(rank)}, status=2)
 
     with ThreadPoolExecutor(2) as pool:
         assert set(pool.map(error, range(2))) == {"error: rank 1: it has --seed 1, and rank 0 has --seed 0"}
@@ -222,7 +222,7 @@ def test_a_slurm_shell_is_one_rank(train, pairs):
     ends = os.openpty()
     with open(ends[0]), open(ends[1]) as terminal:
         run(*train, "--train-data", pairs.table, env=step, stdin=terminal)
-    assert "no place to meet" in error_of(
+    assert "no rendezvous" in error_of(
         *train, "--train-data", pairs.table, env=step, stdin=subprocess.DEVNULL, status=2
     )
 

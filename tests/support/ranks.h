@@ -17,15 +17,15 @@ void on_ranks(int64_t ranks, const Work& work) {
   std::vector<std::thread> threads(ranks);
   for (int64_t rank = 0; rank < ranks; ++rank) {
     threads[rank] = std::thread([&, rank] {
-      const Meeting meeting = meet(
+      const Rendezvous joined = rendezvous(
           {.rank = rank, .ranks = ranks, .host = "127.0.0.1", .port = listener.port, .listener = listener.descriptor},
           {.stall_seconds = 60});
-      work(meeting.group);
-      meeting.watch->close();
+      work(joined.group);
+      joined.watch->close();
     });
   }
   for (std::thread& thread : threads) thread.join();
-  std::cout.rdbuf(output);  // Each meeting swaps it for a moment.
+  std::cout.rdbuf(output);  // Each rendezvous swaps it for a moment.
 }
 
 }  // namespace diptych::testing
