@@ -49,10 +49,10 @@ std::string choose_metric(const TrainOptions& options) {
   return options.best_metric;
 }
 
-std::optional<Score> score_of(const Json& metrics, const TrainOptions& options, int64_t data) {
-  const std::string& key = options.best_metric;
+std::optional<Score> score_of(const Json& metrics, const Criterion& criterion) {
+  const auto& [key, batch_size, data] = criterion;
   if (!metrics.contains(key) || !std::isfinite(metrics[key].get<double>())) return std::nullopt;
-  const std::string batch = key == "clip_val_loss" ? concat(" at batch ", options.loader.batch_size) : "";
+  const std::string batch = key == "clip_val_loss" ? concat(" at batch ", batch_size) : "";
   return Score{key + batch, metrics[key].get<double>(), data};
 }
 

@@ -9,8 +9,14 @@ namespace diptych {
 // The key that --keep-best names, or the default for "auto". Fails unless the run's evaluations will have it.
 std::string choose_metric(const TrainOptions& options);
 
-// Empty if this evaluation does not have that key. `data` is the digest of what it was made on.
-std::optional<Score> score_of(const Json& metrics, const TrainOptions& options, int64_t data);
+struct Criterion {
+  std::string key;         // Empty for none.
+  int64_t batch_size = 0;  // The contrastive loss depends on it.
+  int64_t data = 0;        // The digest of what is evaluated on.
+};
+
+// Empty if this evaluation does not have that key.
+std::optional<Score> score_of(const Json& metrics, const Criterion& criterion);
 
 // Whether `score` is to replace the folder's best.pt. One that was scored in another way, or on other data, is moved
 // aside. So is one that loses and does not say what its data was.

@@ -50,6 +50,8 @@ struct TrainingState {
   std::optional<Score> score;
   Value optimizer;  // None for a file of bare weights.
   Value scaler;
+
+  bool has_optimizer() const { return optimizer.is<Value::Dict>(); }
 };
 
 // `description` is what the task records of its model. The result views `values`: the flat weights, or a copy.

@@ -15,34 +15,27 @@ constexpr size_t kFaultsRemembered = 10'000;
 enum Number : uint8_t { kSave, kBad, kWindow, kOffset, kNumbers };
 
 // Ranks that are neighbours share a lane. Each takes one run of it for a step.
-Loader open_loader(const Group& group, const TrainingData& data, const TrainOptions& options, const RunPosition& start,
-                   int64_t steps) {
+Loader open_loader(const Group& group, const TrainingData& data, const RunPosition& start, int64_t steps) {
   const int64_t readers = group.size() / start.data.deal.lanes;
   const int64_t run = data.epoch.samples_per_step / group.size();
   LoaderOptions loader = data.feeding.loader;
   loader.share = {.index = group.rank() % readers, .readers = readers, .run = run};
-  const Shuffle shuffle{options.seed, start.epoch, start.data.lanes.at(group.rank() / readers), start.data.deal};
+  const Shuffle shuffle{data.options.seed, start.epoch, start.data.lanes.at(group.rank() / readers), start.data.deal};
   return {data.source, loader,
           EpochPlan{.shuffle = shuffle,
-                    .augment = options.augment,
+                    .augment = data.options.augment,
                     .first_sample = start.samples + group.rank() * run,
-                    .batches = steps * options.optimizer.accum_freq,
+                    .batches = steps * data.options.accum_freq,
                     .ranks = group.size()}};
 }
 
 }  // namespace
 
-Feed::Feed(const Group& group, const TrainingData& data, const TrainOptions& options, const RunPosition& start,
-           int64_t steps)
-    : group_(group),
-      options_(options),
-      epoch_(data.epoch),
-      feeding_(data.feeding),
-      position_(start),
-      loader_(open_loader(group, data, options, start, steps)) {}
+Feed::Feed(const Group& group, const TrainingData& data, const RunPosition& start, int64_t steps)
+    : group_(group), data_(data), position_(start), loader_(open_loader(group, data, start, steps)) {}
 
 Feed::MicroBatches Feed::next(const std::function<bool()>& wants_save, Signals signals) {
-  MicroBatches input{.is_first = batches_given_ % options_.optimizer.accum_freq == 0};
+  MicroBatches input{.is_first = batches_given_ % data_.options.accum_freq == 0};
   const auto own_numbers = [&]() -> std::vector<int64_t> {
     input.batches = fetch(signals);
     int64_t bad = 0;
@@ -51,8 +44,8 @@ Feed::MicroBatches Feed::next(const std::function<bool()>& wants_save, Signals s
   };
   const std::vector<std::vector<int64_t>> ranks = together(group_, kNumbers, own_numbers, signals);
 
-  batches_given_ += feeding_.batches_at_once;
-  input.is_last = batches_given_ % options_.optimizer.accum_freq == 0;
+  batches_given_ += data_.feeding.batches_at_once;
+  input.is_last = batches_given_ % data_.options.accum_freq == 0;
   if (input.is_last) take_step(ranks);
   int64_t bad = 0;
   for (const std::vector<int64_t>& numbers : ranks) {
@@ -78,7 +71,7 @@ void Feed::take_step(const std::vector<std::vector<int64_t>>& ranks) {
                              "on one alone; a resume puts them in step again."),
                       1);
   }
-  position_.samples += epoch_.samples_per_step;
+  position_.samples += data_.epoch.samples_per_step;
 }
 
 std::vector<Batch> Feed::fetch(Signals signals) {
@@ -87,10 +80,10 @@ std::vector<Batch> Feed::fetch(Signals signals) {
     return signals == Signals::kHeeded && stop_signal() != 0;
   };
   std::vector<Batch> batches;
-  while (std::ssize(batches) < feeding_.batches_at_once) {
+  while (std::ssize(batches) < data_.feeding.batches_at_once) {
     std::optional<Batch> batch = loader_.next(gives_up);
     if (!batch) fail("the training data ran out");
-    if (feeding_.classes > 0) check_labels(batch->labels, batch->names, feeding_.classes);
+    if (data_.feeding.classes > 0) check_labels(batch->labels, batch->names, data_.feeding.classes);
     batches.push_back(std::move(*batch));
   }
   return batches;
@@ -113,10 +106,10 @@ std::string Feed::name_faults(const std::vector<Batch>& batches) {
 }
 
 void Feed::check_budget(const std::string& last_fault) const {
-  const int64_t judged = std::min(epoch_.samples, std::max(position_.samples, kLeastSamplesJudged));
-  if (static_cast<double>(position_.bad_in_epoch) <= options_.max_bad_fraction * static_cast<double>(judged)) return;
+  const int64_t judged = std::min(data_.epoch.samples, std::max(position_.samples, kLeastSamplesJudged));
+  if (static_cast<double>(position_.bad_in_epoch) <= data_.options.max_bad_fraction * static_cast<double>(judged)) return;
   throw AgreedError(concat("this epoch has had ", position_.bad_in_epoch, " bad samples, more than --max-bad-fraction ",
-                           options_.max_bad_fraction, " of ", judged,
+                           data_.options.max_bad_fraction, " of ", judged,
                            ". Mend the data or raise that flag, and resume. The last was ", last_fault),
                     1);
 }

@@ -5,13 +5,20 @@
 #include "dist/agreement.h"
 #include "train/checkpoint.h"
 #include "train/epoch_shape.h"
-#include "train/options.h"
 #include "train/task.h"
 
 namespace diptych {
 
+struct FeedOptions {
+  AugmentConfig augment;
+  int64_t seed = 0;
+  int64_t accum_freq = 1;
+  double max_bad_fraction = 0;
+};
+
 struct TrainingData {
   const Source& source;
+  FeedOptions options;
   Feeding feeding;
   EpochShape epoch;
   Fingerprint fingerprint;
@@ -31,8 +38,7 @@ class Feed {
     bool save_first = false;
   };
 
-  Feed(const Group& group, const TrainingData& data, const TrainOptions& options, const RunPosition& start,
-       int64_t steps);
+  Feed(const Group& group, const TrainingData& data, const RunPosition& start, int64_t steps);
 
   // `wants_save` is asked on every rank, and may fail. Throws Stopped or AgreedError on all of them.
   MicroBatches next(const std::function<bool()>& wants_save, Signals signals);
@@ -44,9 +50,7 @@ class Feed {
   void check_budget(const std::string& last_fault) const;
 
   Group group_;
-  const TrainOptions& options_;
-  EpochShape epoch_;
-  Feeding feeding_;
+  const TrainingData& data_;
   int64_t batches_given_ = 0;
   RunPosition position_;
   Loader loader_;

@@ -9,7 +9,7 @@ namespace diptych {
 namespace {
 
 bool is_checkpoint(const fs::path& file) try {
-  return read_training_state(file).optimizer.is<Value::Dict>();
+  return read_training_state(file).has_optimizer();
 } catch (const Error&) {
   return false;
 }

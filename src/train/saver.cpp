@@ -14,13 +14,13 @@ constexpr double kLeastSecondsToWrite = 600;
 
 }  // namespace
 
-Saver::Saver(Group group, const RunFolder& folder, const TrainOptions& options, MakeCheckpoint make)
+Saver::Saver(Group group, const RunFolder& folder, const RunOptions& options, int64_t device_iterations, double stall_seconds, MakeCheckpoint make)
     : group_(std::move(group)),
       folder_(folder),
-      options_(options.run.save),
-      device_iterations_(options.schedule.device_iterations),
-      keeps_logs_(options.run.keeps_logs() && !options_.is_off()),
-      seconds_to_write_(std::max(options.launch.stall_seconds, kLeastSecondsToWrite)),
+      options_(options.save),
+      device_iterations_(device_iterations),
+      keeps_logs_(options.keeps_logs() && !options_.is_off()),
+      seconds_to_write_(std::max(stall_seconds, kLeastSecondsToWrite)),
       make_(std::move(make)) {}
 
 Saver::Request Saver::for_epoch(int64_t step, int64_t epoch, bool is_last) const {

@@ -177,7 +177,7 @@ void remark_on_batch_norm(const TrainOptions& options, bool has_batch_norm, int6
 }
 
 void keep_settings(const TrainingState& resumed, TrainOptions& options) {
-  if (!resumed.optimizer.is<Value::Dict>()) return;  // Bare weights start a run.
+  if (!resumed.has_optimizer()) return;  // Bare weights start a run.
   const RunSettings& had = resumed.settings;
   const bool is_precision_open = options.runtime.precision.value_or(Precision::kAuto) == Precision::kAuto;
   if (is_precision_open && resumed.precision) options.runtime.precision = resumed.precision;

@@ -93,7 +93,7 @@ class Run {
     if (trains()) shape_ = epoch_shape(group_, options_, *setup_->training_data());
     together(group_, [&] { parameters_ = &setup_->load(runtime); }, Signals::kHeeded);
     check_same(group_, concat("an epoch of ", shape_.samples, " samples\nthe model ", setup_->model_settings()));
-    if (trains() && setup_->has_weights() && !resumed_.optimizer.is<Value::Dict>()) choose_fine_tuning(options_);
+    if (trains() && setup_->has_weights() && !resumed_.has_optimizer()) choose_fine_tuning(options_);
     rule_ = update_rule(options_, setup_->is_vit_clip());
     record_choices(options_, setup_->model_name(), runtime, rule_, group_.size());
     setup_->record_choices(options_.params);
@@ -140,15 +140,18 @@ class Run {
     parameters.make_trainable(group_.size());
     parameters.share_values(group_);  // A seed gives other last bits on another kind of processor.
     task_ = setup_->make_task();
-    trainer_ = std::make_unique<Trainer>(
-        group_, *task_, TrainingData{*setup_->training_data(), setup_->feeding(), shape_, fingerprint_}, rule_,
-        options_, RunOutputs{folder_, *reporter_, run_id_, scored_data_});
+    const FeedOptions feed{options_.augment, options_.seed, options_.optimizer.accum_freq, options_.max_bad_fraction};
+    const TrainingData data{*setup_->training_data(), feed, setup_->feeding(), shape_, fingerprint_};
+    state_ = std::make_unique<RunState>(group_, *task_, data, rule_, options_.optimizer, options_.schedule);
+    Saver saver(group_, folder_, options_.run, shape_.device_iterations, options_.launch.stall_seconds,
+                [this](bool snapshot) { return state_->checkpoint(folder_.name(), run_id_, snapshot); });
     // The state is given up, which unmaps the file.
     together(group_, [&] {
       if (checkpoint_)
-        in_context("cannot resume " + resumed_name(), [&] { trainer_->restore(std::exchange(resumed_, {})); });
+        in_context("cannot resume " + resumed_name(), [&] { state_->restore(std::exchange(resumed_, {})); });
     });
-    trainer_->run();
+    const Criterion best{options_.best_metric, options_.loader.batch_size, scored_data_};
+    Trainer(*state_, saver, folder_, *reporter_, best).run(options_.run.evaluate_first);
   }
 
   // After a failure or a signal, that is what the job ends with, whatever happens here.
@@ -181,7 +184,7 @@ class Run {
   std::string run_id_;
   std::unique_ptr<Reporter> reporter_;
   std::unique_ptr<Task> task_;
-  std::unique_ptr<Trainer> trainer_;  // Outlives `wind_up`: a loader that is hung cannot be ended.
+  std::unique_ptr<RunState> state_;  // Outlives `wind_up`: a loader that is hung cannot be ended.
 };
 
 }  // namespace
