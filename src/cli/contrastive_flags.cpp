@@ -22,25 +22,21 @@ void add_lock_flags(Flags& flags, const std::string& tower, const std::string& u
                    "But for this many from its end: the projection, each block, the embeddings");
 }
 
-void add_freezing_flags(Flags& flags, TrainOptions& options) {
-  ContrastiveOptions& own = options.contrastive;
+void add_freezing_flags(Flags& flags, ContrastiveOptions& own, Words& remarks) {
   flags.section("Freezing");
-  add_lock_flags(flags, "image", "groups", own.frozen.image, options.remarks);
+  add_lock_flags(flags, "image", "groups", own.frozen.image, remarks);
   const auto freeze = [&](const Words& /*none*/) {
     own.freeze_statistics = own.frozen.image.has_value();
-    if (!own.freeze_statistics)
-      options.remarks.emplace_back("--lock-image-freeze-bn-stats has no effect without --lock-image");
+    if (!own.freeze_statistics) remarks.emplace_back("--lock-image-freeze-bn-stats has no effect without --lock-image");
   };
   flags.add_custom("--lock-image-freeze-bn-stats", Flags::Arity::kNone, freeze, "False",
                    "A frozen ResNet uses its running statistics, and leaves them as they are");
-  add_lock_flags(flags, "text", "layers", own.frozen.text, options.remarks);
+  add_lock_flags(flags, "text", "layers", own.frozen.text, remarks);
 }
 
-void add_loss_flags(Flags& flags, TrainOptions& options) {
-  ContrastiveOptions& own = options.contrastive;
+void add_loss_flags(Flags& flags, ContrastiveOptions& own, ModelRequest& model) {
   flags.section("Loss");
-  flags.add_switch("--siglip", options.model.sigmoid_loss,
-                   "SigLIP's sigmoid loss; the default for a model with a logit bias");
+  flags.add_switch("--siglip", model.sigmoid_loss, "SigLIP's sigmoid loss; the default for a model with a logit bias");
   flags.add_custom(
       "--no-siglip", Flags::Arity::kNone, [&own](const Words& /*none*/) { own.sigmoid_loss = false; }, "False",
       "CLIP's softmax, even for such a model");
@@ -53,13 +49,13 @@ void add_loss_flags(Flags& flags, TrainOptions& options) {
 
 }  // namespace
 
-void add_contrastive_flags(Flags& flags, TrainOptions& options) {
-  add_size_flags(flags, options.model);
-  flags.add("--force-patch-dropout", options.model.patch_dropout,
-            "The share of each image's patches that training leaves out", {0, 0.999});
-  flags.add_switch("--force-custom-text", options.model.custom_text, "Name the text tower's weights text.*");
-  add_freezing_flags(flags, options);
-  add_loss_flags(flags, options);
+void add_contrastive_flags(Flags& flags, ContrastiveOptions& own, ModelRequest& model, Words& remarks) {
+  add_size_flags(flags, model);
+  flags.add("--force-patch-dropout", model.patch_dropout, "The share of each image's patches that training leaves out",
+            {0, 0.999});
+  flags.add_switch("--force-custom-text", model.custom_text, "Name the text tower's weights text.*");
+  add_freezing_flags(flags, own, remarks);
+  add_loss_flags(flags, own, model);
 }
 
 }  // namespace diptych::cli

@@ -83,7 +83,7 @@ void add_optimizer_flags(Flags& flags, TrainOptions& options) {
   flags.add("--wd", optimizer.weight_decay,
             "Weight decay; 0.2 for CLIP, and for a classifier 0.05, or 0 with sgd and adam", kNotNegative);
   flags.add("--grad-clip-norm", optimizer.grad_clip_norm, "The largest norm of the whole gradient", kNotNegative);
-  flags.add("--accum-freq", optimizer.accum_freq, "Batches in one update; CLIP contrasts them all with each other",
+  flags.add("--accum-freq", options.accum_freq, "Batches in one update; CLIP contrasts them all with each other",
             {1, 1e6});
   flags.add_switch("--shard-optimizer", optimizer.sharded, "Split the optimizer's state over the ranks");
   flags.add_switch("--grad-checkpointing", options.grad_checkpointing, "Recompute activations to save memory");
@@ -179,7 +179,8 @@ std::optional<TrainOptions> read_train_flags(std::span<const std::string> argume
   add_schedule_flags(flags, options.schedule);
   add_run_flags(flags, options);
   add_launch_flags(flags, options.launch, options.runtime);
-  (classifies ? add_classify_flags : add_contrastive_flags)(flags, options);
+  if (classifies) add_classify_flags(flags, options);
+  if (!classifies) add_contrastive_flags(flags, options.contrastive, options.model, options.remarks);
   add_inert_flags(flags, options.remarks);
   for (const auto& [name, words, origin] : recipe.flags) flags.preset(name, words, origin);
   if (!flags.parse(arguments)) return std::nullopt;

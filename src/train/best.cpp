@@ -10,10 +10,10 @@ namespace diptych {
 namespace {
 
 // The default is first.
-std::vector<std::string> metrics_of(const TrainOptions& options) {
+std::vector<std::string> metrics_of(const SetupOptions& options, TaskKind task) {
   std::vector<std::string> keys;
   const bool validates = options.eval.has_pairs() && options.eval_frequency.validation > 0;
-  if (options.task == TaskKind::kClassify) return validates ? std::vector<std::string>{"top1", "top5", "loss"} : keys;
+  if (task == TaskKind::kClassify) return validates ? std::vector<std::string>{"top1", "top5", "loss"} : keys;
   for (const char* direction : {"text_to_image_", "image_to_text_"}) {
     for (const char* measure : {"mean_rank", "median_rank", "R@1", "R@5", "R@10"}) {
       if (validates) keys.push_back(concat(direction, measure));
@@ -40,8 +40,8 @@ std::optional<Score> score_in(const fs::path& checkpoint) try {
 
 }  // namespace
 
-std::string choose_metric(const TrainOptions& options) {
-  const std::vector<std::string> keys = metrics_of(options);
+std::string choose_metric(const SetupOptions& options, TaskKind task) {
+  const std::vector<std::string> keys = metrics_of(options, task);
   if (keys.empty()) fail_usage("--keep-best needs an evaluation, and their frequency is 0");
   if (options.best_metric == "auto") return keys[0];
   if (std::ranges::count(keys, options.best_metric) == 0)

@@ -7,7 +7,7 @@
 namespace diptych {
 
 // The key that --keep-best names, or the default for "auto". Fails unless the run's evaluations will have it.
-std::string choose_metric(const TrainOptions& options);
+std::string choose_metric(const SetupOptions& options, TaskKind task);
 
 struct Criterion {
   std::string key;         // Empty for none.

@@ -38,28 +38,27 @@ void choose_classes(ResolvedClassifier& model, const Strings& found, const Class
 
 class ClassificationSetup : public Setup {
  public:
-  ClassificationSetup(Group group, const TrainOptions& options, const std::optional<fs::path>& checkpoint)
-      : group_(std::move(group)), options_(options) {
+  ClassificationSetup(Group group, const SetupOptions& options, const ClassifyOptions& classify,
+                      const std::optional<fs::path>& checkpoint)
+      : group_(std::move(group)), options_(options), classify_(classify) {
     std::optional<LabelledData> data;
     if (options.has_training_data()) data.emplace(options.data);
-    resolved_ = resolve_classifier(options.model, options.classify.model, checkpoint);
+    resolved_ = resolve_classifier(options.model, classify.model, checkpoint);
     has_weights_ = !resolved_.weights.empty();
     const ClassifierConfig& config = resolved_.config;
     check_model_flags();
     if (data) {
-      choose_classes(resolved_, data->class_names(), options.classify, options.data.table.encoding,
-                     checkpoint.has_value());
+      choose_classes(resolved_, data->class_names(), classify, options.data.table.encoding, checkpoint.has_value());
       source_ = data->open(config.classes, config.preprocess.size);
       if (const Strings& names = data->class_names(); !names.empty()) {
         log::info("The data has ", names.size(), " of the model's ", config.classes.count,
                   " classes: ", join_some(names, 10));
       }
-    } else if (options.classify.classes.value_or(config.classes.count) != config.classes.count) {
+    } else if (classify.classes.value_or(config.classes.count) != config.classes.count) {
       fail_usage("--num-classes is not the model's ", config.classes.count,
                  ", and there is nothing to train a new head on");
     }
-    if (!data && !options.classify.class_names.empty())
-      log::warning("--classnames has no effect without training data");
+    if (!data && !classify.class_names.empty()) log::warning("--classnames has no effect without training data");
     if (options.eval.has_pairs())
       validator_ = std::make_unique<Validator>(options.eval.pairs, config, options.loader, group_);
   }
@@ -93,22 +92,22 @@ class ClassificationSetup : public Setup {
   }
 
   std::unique_ptr<Task> make_task() override {
-    return std::make_unique<ClassificationTask>(*model_, validator_.get(), options_, group_);
+    return std::make_unique<ClassificationTask>(*model_, validator_.get(), options_, classify_, group_);
   }
 
  private:
   bool is_resnet() const { return std::holds_alternative<ResNetConfig>(resolved_.config.trunk); }
 
   void check_model_flags() const {
-    const ClassifyOptions& classify = options_.classify;
-    if (is_resnet() && (classify.drop.attention > 0 || classify.drop.activation > 0)) {
+    if (is_resnet() && (classify_.drop.attention > 0 || classify_.drop.activation > 0)) {
       fail_usage("--attention-dropout and --activation-dropout are for ViTs, and ", resolved_.name, " is a ResNet");
     }
     remark_on_batch_norm(options_, is_resnet(), group_.size());
   }
 
   Group group_;
-  const TrainOptions& options_;
+  const SetupOptions& options_;
+  const ClassifyOptions& classify_;
   ResolvedClassifier resolved_;
   bool has_weights_ = false;
   std::unique_ptr<Source> source_;
@@ -118,9 +117,10 @@ class ClassificationSetup : public Setup {
 
 }  // namespace
 
-std::unique_ptr<Setup> set_up_classification(const Group& group, const TrainOptions& options,
+std::unique_ptr<Setup> set_up_classification(const Group& group, const SetupOptions& options,
+                                             const ClassifyOptions& classify,
                                              const std::optional<fs::path>& checkpoint) {
-  return std::make_unique<ClassificationSetup>(group, options, checkpoint);
+  return std::make_unique<ClassificationSetup>(group, options, classify, checkpoint);
 }
 
 }  // namespace diptych

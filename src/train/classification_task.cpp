@@ -11,11 +11,12 @@
 
 namespace diptych {
 
-ClassificationTask::ClassificationTask(Classifier& model, const Validator* validator, const TrainOptions& options,
-                                       const Group& group)
+ClassificationTask::ClassificationTask(Classifier& model, const Validator* validator, const SetupOptions& options,
+                                       const ClassifyOptions& classify, const Group& group)
     : model_(model),
       validator_(validator),
       options_(options),
+      classify_(classify),
       group_(group),
       gradient_sum_(model.parameters(), group),
       buffers_(model.parameters()) {}
@@ -23,15 +24,15 @@ ClassificationTask::ClassificationTask(Classifier& model, const Validator* valid
 void ClassificationTask::start_step(int64_t step) {
   abandon_step();
   step_ = step;
-  if (!options_.classify.mixup) return;
+  if (!classify_.mixup) return;
   Random random(Draw::kMixup, {options_.seed, step});
-  own_share_ = draw_beta(options_.classify.mixup_alpha, random);
+  own_share_ = draw_beta(classify_.mixup_alpha, random);
 }
 
 StepOutput ClassificationTask::forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) {
-  const int64_t samples = options_.loader.batch_size * options_.optimizer.accum_freq * group_.size();
+  const int64_t samples = options_.loader.batch_size * options_.accum_freq * group_.size();
   for (const Batch& batch : batches) add_batch(batch, loss_weight.div(samples));
-  if (batches_done_ < options_.optimizer.accum_freq) return {};
+  if (batches_done_ < options_.accum_freq) return {};
   gradient_sum_.finish();
   group_.all_reduce(totals_);
   const at::Tensor means = totals_.div(samples);
@@ -44,9 +45,9 @@ void ClassificationTask::add_batch(const Batch& batch, const at::Tensor& weight)
   const at::Tensor labels = to_device(batch.labels, weight.device()).unsqueeze(1);
   const at::Tensor targets = labels.eq(at::arange(model_.config().classes.count, labels.options())).to(at::kFloat);
   const at::Tensor logits = model_.logits(mixed(images_on(batch, weight.device())), dropout_for(batch));
-  const CrossEntropy loss = cross_entropy(logits, mixed(targets), options_.classify.label_smoothing);
+  const CrossEntropy loss = cross_entropy(logits, mixed(targets), classify_.label_smoothing);
   totals_ = is_first ? loss.totals : totals_.add(loss.totals);
-  if (batches_done_ == options_.optimizer.accum_freq) gradient_sum_.start();
+  if (batches_done_ == options_.accum_freq) gradient_sum_.start();
   ops::backpropagate(logits, loss.gradient.mul(weight));
 }
 
@@ -55,13 +56,13 @@ Dropout ClassificationTask::dropout_for(const Batch& batch) const {
   for (int64_t i = 0; i < batch.size(); ++i) {
     keys[i] = static_cast<int64_t>(Random(Draw::kDropout, {options_.seed, step_, batch.first_sample + i}).bits() >> 32);
   }
-  return {options_.classify.drop, keys, model_.blocks(), model_.parameters().runtime().device};
+  return {classify_.drop, keys, model_.blocks(), model_.parameters().runtime().device};
 }
 
 // Each with the one before it in its group, and the first with the last. Normalisation is linear, so it may come after.
 at::Tensor ClassificationTask::mixed(const at::Tensor& samples) const {
-  if (!options_.classify.mixup) return samples;
-  const int64_t size = options_.classify.mixup_group;
+  if (!classify_.mixup) return samples;
+  const int64_t size = classify_.mixup_group;
   const at::Tensor groups = samples.to(at::kFloat).view({samples.size(0) / size, size, -1});
   return groups.roll(1, 1).lerp_(groups, own_share_).view(samples.sizes());
 }

@@ -13,7 +13,8 @@ namespace diptych {
 class ClassificationTask : public Task {
  public:
   // `validator` may be null.
-  ClassificationTask(Classifier& model, const Validator* validator, const TrainOptions& options, const Group& group);
+  ClassificationTask(Classifier& model, const Validator* validator, const SetupOptions& options,
+                     const ClassifyOptions& classify, const Group& group);
 
   ParameterStore& parameters() override { return model_.parameters(); }
   void start_step(int64_t step) override;
@@ -31,7 +32,8 @@ class ClassificationTask : public Task {
 
   Classifier& model_;
   const Validator* validator_;
-  const TrainOptions& options_;
+  const SetupOptions& options_;
+  const ClassifyOptions& classify_;
   Group group_;
   GradientSum gradient_sum_;
   SettledBuffers buffers_;

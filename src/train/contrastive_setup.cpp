@@ -12,15 +12,17 @@ namespace {
 
 class ContrastiveSetup : public Setup {
  public:
-  ContrastiveSetup(Group group, const TrainOptions& options, const std::optional<fs::path>& checkpoint)
+  ContrastiveSetup(Group group, const SetupOptions& options, ContrastiveOptions contrastive,
+                   const std::optional<fs::path>& checkpoint)
       : group_(std::move(group)),
         options_(options),
+        contrastive_(std::move(contrastive)),
         resolved_(resolve_model(options.model, checkpoint)),
         evaluator_(options.eval, options.loader, group_),
         source_(options.has_training_data() ? open_pairs(options.data) : nullptr) {
     if (!source_) return;
     check_model_flags();
-    if (options.contrastive.has_teacher()) find_teacher();
+    if (contrastive_.has_teacher()) find_teacher();
     if (checkpoint) return;
     if (!has_weights() && takes_sigmoid_loss(config().init_logit_bias.has_value())) start_scale_as_siglip();
     resolved_.description.start.reset();
@@ -51,29 +53,28 @@ class ContrastiveSetup : public Setup {
     model_ = load_clip(resolved_, runtime, options_.seed);
     model_->set_recompute(options_.grad_checkpointing);
     if (options_.sync_statistics) model_->sync_statistics(group_);
-    lock_towers(*model_, options_.contrastive.frozen);
+    lock_towers(*model_, contrastive_.frozen);
     if (resolved_teacher_) teacher_ = load_clip(*resolved_teacher_, runtime);
     if (source_) choose_loss(runtime);
     return model_->parameters();
   }
 
-  void record_choices(std::map<std::string, std::string>& params) const override {
+  void record_choices(Params& params) const override {
     if (sigmoid_loss_) params["siglip"] = "True";
   }
 
   Json evaluate(int64_t epoch) override { return evaluator_.everything(*model_, epoch); }
 
   Feeding feeding() const override {
-    return {.loader = model_->feeding(options_.loader), .batches_at_once = options_.optimizer.accum_freq};
+    return {.loader = model_->feeding(options_.loader), .batches_at_once = options_.accum_freq};
   }
 
   std::unique_ptr<Task> make_task() override {
-    const ContrastiveOptions& given = options_.contrastive;
     const Objective objective{.sigmoid = sigmoid_loss_,
-                              .contrastive_weight = config().decoder ? given.contrastive_weight : 1,
-                              .caption_weight = given.caption_weight,
+                              .contrastive_weight = config().decoder ? contrastive_.contrastive_weight : 1,
+                              .caption_weight = contrastive_.caption_weight,
                               .teacher = teacher_.get(),
-                              .freeze_statistics = given.freeze_statistics,
+                              .freeze_statistics = contrastive_.freeze_statistics,
                               .seed = options_.seed};
     return std::make_unique<ContrastiveTask>(*model_, evaluator_, options_.eval_frequency, group_, objective);
   }
@@ -82,7 +83,7 @@ class ContrastiveSetup : public Setup {
   const ClipConfig& config() const { return resolved_.description.config; }
 
   bool takes_sigmoid_loss(bool has_logit_bias) const {
-    return has_logit_bias && !options_.contrastive.has_teacher() && options_.contrastive.sigmoid_loss.value_or(true);
+    return has_logit_bias && !contrastive_.has_teacher() && contrastive_.sigmoid_loss.value_or(true);
   }
 
   void start_scale_as_siglip() {
@@ -102,7 +103,7 @@ class ContrastiveSetup : public Setup {
   }
 
   void check_model_flags() const {
-    const ContrastiveOptions &given = options_.contrastive, defaults;
+    const ContrastiveOptions &given = contrastive_, defaults;
     if (!config().decoder &&
         (given.contrastive_weight != defaults.contrastive_weight || given.caption_weight != defaults.caption_weight))
       log::warning("The --coca flags have no effect: ", model_name(), " has no decoder");
@@ -115,7 +116,7 @@ class ContrastiveSetup : public Setup {
 
   // It is given the student's pixels and tokens.
   void find_teacher() {
-    ModelRequest request = options_.contrastive.teacher;
+    ModelRequest request = contrastive_.teacher;
     request.cache_dir = options_.model.cache_dir;
     const ResolvedModel& found =
         resolved_teacher_.emplace(in_context("the teacher", [&] { return resolve_model(request); }));
@@ -134,7 +135,8 @@ class ContrastiveSetup : public Setup {
   }
 
   Group group_;
-  const TrainOptions& options_;
+  const SetupOptions& options_;
+  const ContrastiveOptions contrastive_;
   ResolvedModel resolved_;
   Evaluator evaluator_;
   std::unique_ptr<Source> source_;
@@ -146,9 +148,9 @@ class ContrastiveSetup : public Setup {
 
 }  // namespace
 
-std::unique_ptr<Setup> set_up_contrastive(const Group& group, const TrainOptions& options,
-                                          const std::optional<fs::path>& checkpoint) {
-  return std::make_unique<ContrastiveSetup>(group, options, checkpoint);
+std::unique_ptr<Setup> set_up_contrastive(const Group& group, const SetupOptions& options,
+                                          ContrastiveOptions contrastive, const std::optional<fs::path>& checkpoint) {
+  return std::make_unique<ContrastiveSetup>(group, options, std::move(contrastive), checkpoint);
 }
 
 }  // namespace diptych

@@ -46,7 +46,6 @@ struct OptimizerOptions {
   Method method = Method::kAdamW;
   std::optional<double> lr, beta1, beta2, eps, weight_decay, momentum;  // See `update_rule` for their defaults.
   std::optional<double> grad_clip_norm;
-  int64_t accum_freq = 1;
   std::optional<int64_t> global_batch;  // Decides `accum_freq`.
   bool sharded = false;
   bool moments_on_host = false;
@@ -54,7 +53,7 @@ struct OptimizerOptions {
 
 struct ScheduleOptions {
   int64_t epochs = 32;
-  std::optional<int64_t> steps;  // In the place of epochs.
+  std::optional<int64_t> steps;   // In the place of epochs.
   int64_t device_iterations = 1;  // Steps that share a rate and a log line.
   int64_t warmup = 10000;
   std::optional<double> warmup_fraction;  // Of the run, in the place of that.
@@ -117,30 +116,38 @@ inline bool is_due(int64_t frequency, int64_t epoch, bool is_last) {
   return frequency > 0 && (epoch % frequency == 0 || is_last);
 }
 
-struct TrainOptions {
+// What either task is set up from: the model, its data and its evaluations.
+struct SetupOptions {
+  ModelRequest model;
+  PairsSpec data;
+  LoaderOptions loader;
+  int64_t accum_freq = 1;
+  EvalSets eval;
+  EvalFrequency eval_frequency;
+  std::string best_metric;  // By which best.pt is chosen. Empty for none; "auto" until the options are settled.
+  int64_t seed = 0;
+  bool grad_checkpointing = false;
+  bool sync_statistics = false;
+
+  bool has_training_data() const { return !data.address.empty() || data.type == DatasetType::kSynthetic; }
+};
+
+// For params.txt: every flag under open_clip's name for it.
+using Params = std::map<std::string, std::string>;
+
+struct TrainOptions : SetupOptions {
   TaskKind task = TaskKind::kContrastive;
   ContrastiveOptions contrastive;
   ClassifyOptions classify;
-  ModelRequest model;
   RuntimeOptions runtime;
   LaunchOptions launch;
-  LoaderOptions loader;
-  PairsSpec data;
   AugmentConfig augment;
   OptimizerOptions optimizer;
   ScheduleOptions schedule;
   RunOptions run;
-  EvalSets eval;
-  EvalFrequency eval_frequency;
-  std::string best_metric;  // By which best.pt is chosen. Empty for none; "auto" until the options are settled.
   double max_bad_fraction = 0.01;
-  int64_t seed = 0;
-  bool grad_checkpointing = false;
-  bool sync_statistics = false;
-  std::map<std::string, std::string> params;  // For params.txt: every flag under open_clip's name for it.
-  std::vector<std::string> remarks;           // On the flags, to be logged once for all ranks.
-
-  bool has_training_data() const { return !data.address.empty() || data.type == DatasetType::kSynthetic; }
+  Params params;
+  std::vector<std::string> remarks;  // On the flags, to be logged once for all ranks.
 };
 
 }  // namespace diptych

@@ -10,13 +10,10 @@
 
 namespace diptych {
 
-Reporter::Reporter(const RunFolder& folder, const TrainOptions& options, const EpochShape& shape, Wandb* wandb)
-    : folder_(folder),
-      task_(options.task),
-      log_every_n_steps_(options.run.log_every_n_steps),
-      shape_(shape),
-      wandb_(wandb) {
-  if (options.run.tensorboard && folder.is_kept()) tensorboard_.emplace(folder.tensorboard());
+Reporter::Reporter(const RunFolder& folder, const RunOptions& options, TaskKind task, const EpochShape& shape,
+                   Wandb* wandb)
+    : folder_(folder), task_(task), log_every_n_steps_(options.log_every_n_steps), shape_(shape), wandb_(wandb) {
+  if (options.tensorboard && folder.is_kept()) tensorboard_.emplace(folder.tensorboard());
 }
 
 bool Reporter::logs_step(int64_t epoch, int64_t index) const {
@@ -100,10 +97,10 @@ std::string Reporter::classifier_line(const StepReport& report, const Json& scal
   return string_printf(
       "Epoch: %.2f/%.4g Step: %ld/%ld Lr: %.6f loss: %.3f accuracy: %.3f throughput: %.2f samples/sec "
       "Mean step duration: %.2f seconds Mean data consumption ratio: %.2f",
-      in_epochs(step + 1), in_epochs(shape_.steps_in_run), shape_.scheduler_steps(step), shape_.scheduler_steps(shape_.steps_in_run),
-      report.lr, scalars["train/loss"].get<double>(), scalars["train/accuracy"].get<double>(),
-      scalars["train/samples_per_second"].get<double>(), step_seconds * static_cast<double>(shape_.device_iterations),
-      data_seconds / step_seconds);
+      in_epochs(step + 1), in_epochs(shape_.steps_in_run), shape_.scheduler_steps(step),
+      shape_.scheduler_steps(shape_.steps_in_run), report.lr, scalars["train/loss"].get<double>(),
+      scalars["train/accuracy"].get<double>(), scalars["train/samples_per_second"].get<double>(),
+      step_seconds * static_cast<double>(shape_.device_iterations), data_seconds / step_seconds);
 }
 
 void Reporter::evaluation(int64_t epoch, const Json& metrics) {
@@ -119,7 +116,8 @@ void Reporter::evaluation(int64_t epoch, const Json& metrics) {
   log::info("Eval Epoch: ", epoch, " ", task_ == TaskKind::kClassify ? accuracy_line(metrics) : join(shown, "\t"));
   add_scalars(scalars, epoch);
   scalars["epoch"] = epoch;
-  if (wandb_ != nullptr) wandb_->log(scalars, shape_.scheduler_steps(std::min(epoch * shape_.steps, shape_.steps_in_run)));
+  if (wandb_ != nullptr)
+    wandb_->log(scalars, shape_.scheduler_steps(std::min(epoch * shape_.steps, shape_.steps_in_run)));
   if (!folder_.is_kept()) return;
   // Rewritten whole, since a resume takes a new line to mean that the evaluation was finished.
   const fs::path results = folder_.checkpoints().results();

@@ -23,7 +23,7 @@ struct StepReport {
 class Reporter {
  public:
   // `wandb` may be null.
-  Reporter(const RunFolder& folder, const TrainOptions& options, const EpochShape& shape, Wandb* wandb);
+  Reporter(const RunFolder& folder, const RunOptions& options, TaskKind task, const EpochShape& shape, Wandb* wandb);
 
   void start_epoch(int64_t epoch);
   bool logs_step(int64_t epoch, int64_t index) const;

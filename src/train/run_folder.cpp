@@ -59,7 +59,7 @@ bool RunFolder::resumes_itself() const {
          fs::equivalent(resume_file_.path, checkpoints().previous(), ignored);
 }
 
-void RunFolder::write_params(std::map<std::string, std::string> params, bool replace) const {
+void RunFolder::write_params(Params params, bool replace) const {
   if (!is_kept() || (!replace && fs::exists(root_ / "params.txt"))) return;
   params["name"] = name();
   params["log_path"] = (root_ / "out.log").string();

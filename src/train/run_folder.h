@@ -21,7 +21,7 @@ class RunFolder {
   void create(const std::string& default_name);
 
   // A job that only evaluates does not `replace` the record of how the run was trained.
-  void write_params(std::map<std::string, std::string> params, bool replace) const;
+  void write_params(Params params, bool replace) const;
 
   // Makes `position` the furthest that the run has come, here and in the remote copy.
   void rewind_to(const RunPosition& position);

@@ -10,7 +10,6 @@
 #include "train/best.h"
 
 namespace diptych {
-
 namespace {
 
 void divide_global_batch(TrainOptions& options, int64_t ranks) {
@@ -21,8 +20,8 @@ void divide_global_batch(TrainOptions& options, int64_t ranks) {
     fail_usage("--global-batch-size ", *whole, " is not a multiple of --batch-size ", options.loader.batch_size,
                " times ", ranks, ranks == 1 ? " rank" : " ranks", ". Change either.");
   }
-  options.optimizer.accum_freq = *whole / round;
-  options.params["accum_freq"] = std::to_string(options.optimizer.accum_freq);
+  options.accum_freq = *whole / round;
+  options.params["accum_freq"] = std::to_string(options.accum_freq);
 }
 
 // Generated images are not augmented, so that they time the model and the transfers.
@@ -31,7 +30,7 @@ void size_generated_data(TrainOptions& options, int64_t ranks) {
   if (options.data.num_samples) return;
   const int64_t steps = options.classify.generated_steps.value_or(options.schedule.steps.value_or(1));
   options.data.num_samples =
-      steps * options.schedule.device_iterations * options.optimizer.accum_freq * options.loader.batch_size * ranks;
+      steps * options.schedule.device_iterations * options.accum_freq * options.loader.batch_size * ranks;
 }
 
 void locate_labelled_data(TrainOptions& options, int64_t ranks) {
@@ -70,17 +69,12 @@ void check_classify_options(const TrainOptions& options) {
     log::warning("No checkpoint will be saved: --checkpoint-output-dir is empty");
 }
 
-void check_contrastive_options(const TrainOptions& options) {
-  if (options.model.sigmoid_loss && options.contrastive.has_teacher())
-    fail_usage("--siglip cannot go with a teacher, whose softmax is what is distilled");
-}
-
 void settle_evaluations(TrainOptions& options) {
   if (!options.has_training_data()) {
     options.best_metric.clear();
     options.run.evaluate_first = false;
   } else if (options.eval.has_pairs() || options.eval.has_zero_shot()) {
-    if (!options.best_metric.empty()) options.best_metric = choose_metric(options);
+    if (!options.best_metric.empty()) options.best_metric = choose_metric(options, options.task);
     if (!options.best_metric.empty() && (!options.run.keeps_logs() || options.run.save.is_off()))
       log::warning("--keep-best has no effect, since nothing is saved");
   } else if (options.run.evaluate_first || !options.best_metric.empty()) {
@@ -126,19 +120,21 @@ void check_options(const TrainOptions& options) {
 
 }  // namespace
 
-void settle_options(TrainOptions& options, int64_t ranks) {
+TrainOptions settled_options(const TrainOptions& given, int64_t ranks) {
+  TrainOptions options = given;
   if (options.task == TaskKind::kClassify) {
     divide_global_batch(options, ranks);
     locate_labelled_data(options, ranks);
     check_classify_options(options);
-  } else {
-    check_contrastive_options(options);
+  } else if (options.model.sigmoid_loss && options.contrastive.has_teacher()) {
+    fail_usage("--siglip cannot go with a teacher, whose softmax is what is distilled");
   }
   check_options(options);
   settle_evaluations(options);
+  return options;
 }
 
-std::string shared_flags(const TrainOptions& options) {
+std::string shared_flags(const Params& params) {
   const std::set<std::string> paths{"cache_dir",
                                     "checkpoint_output_dir",
                                     "classnames",
@@ -156,7 +152,7 @@ std::string shared_flags(const TrainOptions& options) {
   const std::set<std::string> own{"device", "dist_url", "name",        "no_set_device_rank",
                                   "resume", "threads",  "wandb_notes", "workers"};
   std::string lines;
-  for (const auto& [key, value] : options.params) {
+  for (const auto& [key, value] : params) {
     if (own.contains(key)) continue;
     const bool is_path = paths.contains(key) && !value.empty() && ascii_lower(value) != "none";
     lines += concat("--", replace_all(key, "_", "-"), " ", is_path ? "given" : value, "\n");
@@ -164,54 +160,56 @@ std::string shared_flags(const TrainOptions& options) {
   return lines;
 }
 
-void remark_on_batch_norm(const TrainOptions& options, bool has_batch_norm, int64_t ranks) {
+void remark_on_batch_norm(const SetupOptions& options, bool has_batch_norm, int64_t ranks) {
   if (!has_batch_norm) {
     if (options.sync_statistics) log::info("--use-bn-sync is not needed: a ViT has no BatchNorm");
     return;
   }
   const int64_t sharing = options.sync_statistics ? ranks : 1;
-  if (!options.has_training_data() || sharing == ranks * options.optimizer.accum_freq) return;
+  if (!options.has_training_data() || sharing == ranks * options.accum_freq) return;
   log::warning("BatchNorm takes its statistics from ", sharing * options.loader.batch_size,
                " samples and not from the whole step, so the result depends on how the step is split",
                sharing < ranks ? ". --use-bn-sync shares them among the ranks." : "");
 }
 
-void keep_settings(const TrainingState& resumed, TrainOptions& options) {
-  if (!resumed.has_optimizer()) return;  // Bare weights start a run.
+Choices as_resumed(Choices choices, const TrainingState& resumed, bool trains) {
+  if (!resumed.has_optimizer()) return choices;
+  auto& [runtime, contrastive, optimizer, schedule] = choices;
   const RunSettings& had = resumed.settings;
-  const bool is_precision_open = options.runtime.precision.value_or(Precision::kAuto) == Precision::kAuto;
-  if (is_precision_open && resumed.precision) options.runtime.precision = resumed.precision;
-  options.runtime.prefers_fp16 = resumed.scaler.is<Value::Dict>();
+  const bool is_precision_open = runtime.precision.value_or(Precision::kAuto) == Precision::kAuto;
+  if (is_precision_open && resumed.precision) runtime.precision = resumed.precision;
+  runtime.prefers_fp16 = resumed.scaler.is<Value::Dict>();
   // open_clip does not record its loss, and there it is the softmax unless --siglip is given.
-  if (!options.contrastive.sigmoid_loss) options.contrastive.sigmoid_loss = had.sigmoid_loss.value_or(false);
-  if (!options.optimizer.lr && !had.lr && options.has_training_data())
+  if (!contrastive.sigmoid_loss) contrastive.sigmoid_loss = had.sigmoid_loss.value_or(false);
+  if (!optimizer.lr && !had.lr && trains)
     log::info("The checkpoint does not record its --lr and --warmup. Unless they were the defaults, give them again.");
-  if (!options.optimizer.lr) options.optimizer.lr = had.lr;
-  if (!options.schedule.is_warmup_chosen) options.schedule.warmup = had.warmup_steps.value_or(options.schedule.warmup);
+  if (!optimizer.lr) optimizer.lr = had.lr;
+  if (!schedule.is_warmup_chosen) schedule.warmup = had.warmup_steps.value_or(schedule.warmup);
   const Value* groups = resumed.optimizer.find("param_groups");
-  if (groups == nullptr || !groups->is<Value::List>() || groups->as<Value::List>().items.empty()) return;
+  if (groups == nullptr || !groups->is<Value::List>() || groups->as<Value::List>().items.empty()) return choices;
   const Value& group = groups->as<Value::List>().items[0];
   const Value *betas = group.find("betas"), *eps = group.find("eps");
-  if (betas == nullptr || eps == nullptr || betas->as<Value::List>().items.size() != 2) return;
-  if (!options.optimizer.beta2) options.optimizer.beta2 = betas->as<Value::List>().items[1].number();
-  if (!options.optimizer.eps) options.optimizer.eps = eps->number();
+  if (betas == nullptr || eps == nullptr || betas->as<Value::List>().items.size() != 2) return choices;
+  if (!optimizer.beta2) optimizer.beta2 = betas->as<Value::List>().items[1].number();
+  if (!optimizer.eps) optimizer.eps = eps->number();
+  return choices;
 }
 
 // A classifier's head is usually new, so its rate is higher. SGD and LAMB take far smaller steps than Adam at any rate.
-void choose_fine_tuning(TrainOptions& options) {
-  OptimizerOptions& optimizer = options.optimizer;
-  if (optimizer.lr || options.schedule.is_warmup_chosen) return;
+Choices for_fine_tuning(Choices choices, TaskKind task) {
+  OptimizerOptions& optimizer = choices.optimizer;
+  if (optimizer.lr || choices.schedule.is_warmup_chosen) return choices;
   const bool is_adam = optimizer.method == Method::kAdamW || optimizer.method == Method::kAdam;
-  optimizer.lr = !is_adam ? UpdateRule().lr : options.task == TaskKind::kClassify ? 1e-4 : 1e-5;
-  options.schedule.warmup_fraction = 0.1;
+  optimizer.lr = !is_adam ? UpdateRule().lr : task == TaskKind::kClassify ? 1e-4 : 1e-5;
+  choices.schedule.warmup_fraction = 0.1;
   log::info("The run starts from trained weights, so it takes the fine-tuning values --lr ", python_repr(*optimizer.lr),
             " --warmup-fraction 0.1. Give --lr or --warmup for others.");
+  return choices;
 }
 
-UpdateRule update_rule(const TrainOptions& options, bool is_vit_clip) {
-  const OptimizerOptions& given = options.optimizer;
+UpdateRule update_rule(const OptimizerOptions& given, TaskKind task, bool is_vit_clip) {
   UpdateRule defaults;
-  if (options.task == TaskKind::kClassify) {
+  if (task == TaskKind::kClassify) {
     defaults.weight_decay = given.method == Method::kAdamW || is_lamb(given.method) ? 0.05 : 0;
   } else if (!is_lamb(given.method) && is_vit_clip) {
     defaults.beta2 = 0.98;
@@ -228,30 +226,27 @@ UpdateRule update_rule(const TrainOptions& options, bool is_vit_clip) {
           .moments_on_host = given.moments_on_host};
 }
 
-std::string default_run_name(const TrainOptions& options, const std::string& model_name, double lr) {
-  return concat(log::timestamp("%Y_%m_%d-%H_%M_%S"), "-model_", replace_all(model_name, "/", "-"), "-lr_",
-                python_repr(lr), "-b_", options.loader.batch_size, "-j_", options.loader.workers, "-p_",
-                options.params.at("precision"));
-}
-
-void record_choices(TrainOptions& options, const std::string& model_name, const Runtime& runtime,
-                    const UpdateRule& rule, int64_t ranks) {
-  std::map<std::string, std::string>& params = options.params;
-  const std::optional<double> share = options.schedule.warmup_fraction;
-  params["warmup"] = share ? "None" : std::to_string(options.schedule.warmup);
+Params with_choices(Params params, const std::string& model_name, const Runtime& runtime, const UpdateRule& rule,
+                    const ScheduleOptions& schedule, int64_t ranks) {
+  const std::optional<double> share = schedule.warmup_fraction;
+  params["warmup"] = share ? "None" : std::to_string(schedule.warmup);
   params["warmup_fraction"] = share ? python_repr(*share) : "None";
   params["model"] = model_name;
   params["device"] = runtime.device.str();
   params["precision"] = to_name(kPrecisionNames, runtime.precision);
   params["threads"] = std::to_string(at::get_num_threads());
   params["world_size"] = std::to_string(ranks);
-  for (const auto& [key, value] : {std::pair{"lr", rule.lr},
-                                   {"beta1", rule.beta1},
-                                   {"beta2", rule.beta2},
-                                   {"eps", rule.eps},
-                                   {"wd", rule.weight_decay}}) {
-    params[key] = python_repr(value);
-  }
+  params["lr"] = python_repr(rule.lr);
+  params["beta1"] = python_repr(rule.beta1);
+  params["beta2"] = python_repr(rule.beta2);
+  params["eps"] = python_repr(rule.eps);
+  params["wd"] = python_repr(rule.weight_decay);
+  return params;
+}
+
+std::string default_run_name(const Params& chosen, const LoaderOptions& loader) {
+  return concat(log::timestamp("%Y_%m_%d-%H_%M_%S"), "-model_", replace_all(chosen.at("model"), "/", "-"), "-lr_",
+                chosen.at("lr"), "-b_", loader.batch_size, "-j_", loader.workers, "-p_", chosen.at("precision"));
 }
 
 }  // namespace diptych

@@ -7,27 +7,35 @@
 // What follows from a run's flags.
 namespace diptych {
 
-// Works out the settings that follow from others, and fails on those that cannot go together.
-void settle_options(TrainOptions& options, int64_t ranks);
+// `given`, with the settings that follow from others. Fails on those that cannot go together.
+TrainOptions settled_options(const TrainOptions& given, int64_t ranks);
 
-// Those that all ranks must agree on, one a line. Paths may differ from machine to machine, and only rank 0's name
-// and checkpoint count.
-std::string shared_flags(const TrainOptions& options);
+// Those that all ranks must agree on, one a line. Paths may differ from machine to machine, and only rank 0's name and
+// checkpoint count.
+std::string shared_flags(const Params& params);
 
-void remark_on_batch_norm(const TrainOptions& options, bool has_batch_norm, int64_t ranks);
+void remark_on_batch_norm(const SetupOptions& options, bool has_batch_norm, int64_t ranks);
 
-// Fills in what the flags left open from the checkpoint that is resumed.
-void keep_settings(const TrainingState& resumed, TrainOptions& options);
+// The options in which a run's starting point decides what the flags leave open.
+struct Choices {
+  RuntimeOptions runtime;
+  ContrastiveOptions contrastive;
+  OptimizerOptions optimizer;
+  ScheduleOptions schedule;
+};
+
+// As the checkpoint that is resumed had them. Bare weights decide nothing.
+Choices as_resumed(Choices choices, const TrainingState& resumed, bool trains);
 
 // For a run that starts from trained weights: a low rate and a short warm-up, unless a flag has set either.
-void choose_fine_tuning(TrainOptions& options);
+Choices for_fine_tuning(Choices choices, TaskKind task);
 
 // CLIP has open_clip's defaults, which for Adam depend on the image tower.
-UpdateRule update_rule(const TrainOptions& options, bool is_vit_clip);
-std::string default_run_name(const TrainOptions& options, const std::string& model_name, double lr);
+UpdateRule update_rule(const OptimizerOptions& given, TaskKind task, bool is_vit_clip);
 
-// Fills in the settings that the flags left open.
-void record_choices(TrainOptions& options, const std::string& model_name, const Runtime& runtime,
-                    const UpdateRule& rule, int64_t ranks);
+// `params`, with what was chosen where the flags left it open.
+Params with_choices(Params params, const std::string& model_name, const Runtime& runtime, const UpdateRule& rule,
+                    const ScheduleOptions& schedule, int64_t ranks);
+std::string default_run_name(const Params& chosen, const LoaderOptions& loader);
 
 }  // namespace diptych

@@ -21,16 +21,17 @@ class Setup {
 
   // The rest needs the model, which this builds.
   virtual ParameterStore& load(const Runtime& runtime) = 0;
-  virtual void record_choices(std::map<std::string, std::string>& /*params*/) const {}
+  virtual void record_choices(Params& /*params*/) const {}
   virtual Json evaluate(int64_t epoch) = 0;
   virtual Feeding feeding() const = 0;
   virtual std::unique_ptr<Task> make_task() = 0;  // Once the parameters are trainable.
 };
 
-// Each finds the model and opens the data. `options` must outlive the result. Not collectives.
-std::unique_ptr<Setup> set_up_contrastive(const Group& group, const TrainOptions& options,
-                                          const std::optional<fs::path>& checkpoint);
-std::unique_ptr<Setup> set_up_classification(const Group& group, const TrainOptions& options,
+// Each finds the model and opens the data. The options must outlive the result. Not collectives.
+std::unique_ptr<Setup> set_up_contrastive(const Group& group, const SetupOptions& options,
+                                          ContrastiveOptions contrastive, const std::optional<fs::path>& checkpoint);
+std::unique_ptr<Setup> set_up_classification(const Group& group, const SetupOptions& options,
+                                             const ClassifyOptions& classify,
                                              const std::optional<fs::path>& checkpoint);
 
 }  // namespace diptych

@@ -18,7 +18,7 @@ namespace diptych {
 namespace {
 
 EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& source) {
-  const int64_t per_step = options.loader.batch_size * options.optimizer.accum_freq * group.size();
+  const int64_t per_step = options.loader.batch_size * options.accum_freq * group.size();
   const int64_t device_iterations = options.schedule.device_iterations;
   const int64_t per_scheduler_step = per_step * device_iterations;
   const auto over_ranks = [&](int64_t count, const auto& work) { return spread(group, count, work); };
@@ -46,16 +46,16 @@ class Run {
       : group_(std::move(group)), options_(std::move(options)), report_(std::move(report)) {}
 
   void go() {
-    for (const std::string& remark : options_.remarks) log::info(remark);
-    together(group_, [this] { settle_options(options_, group_.size()); }, Signals::kHeeded);
-    check_same(group_, shared_flags(options_));
+    check_same(group_, shared_flags(options_.params));
     run_on_rank0(group_, [this] {
       folder_ = RunFolder(options_.run);
       if (options_.run.wandb.wanted) wandb_ = std::make_unique<Wandb>(options_.run.wandb);
     });
     open_inputs();
     run_on_rank0(group_, [this] { open_outputs(); });
-    together(group_, [this] { reporter_ = std::make_unique<Reporter>(folder_, options_, shape_, wandb_.get()); });
+    together(group_, [this] {
+      reporter_ = std::make_unique<Reporter>(folder_, options_.run, options_.task, shape_, wandb_.get());
+    });
     try {
       trains() ? train() : evaluate();
     } catch (const AgreedError& error) {
@@ -79,24 +79,25 @@ class Run {
     std::optional<SharedFile> file;
     if (!path.empty()) checkpoint_ = file.emplace(group_, path).path();
     Runtime runtime;
-    together(
-        group_,
-        [&] {
-          if (checkpoint_) resumed_ = read_training_state(*checkpoint_);
-          if (checkpoint_) keep_settings(resumed_, options_);
-          runtime = start_runtime(options_.runtime, group_.local_rank());
-          setup_ = (options_.task == TaskKind::kClassify ? set_up_classification : set_up_contrastive)(group_, options_,
-                                                                                                       checkpoint_);
-        },
-        Signals::kHeeded);
+    const auto set_up = [&] {
+      if (checkpoint_) resumed_ = read_training_state(*checkpoint_);
+      choices_ = as_resumed({options_.runtime, options_.contrastive, options_.optimizer, options_.schedule}, resumed_,
+                            options_.has_training_data());
+      runtime = start_runtime(choices_.runtime, group_.local_rank());
+      setup_ = options_.task == TaskKind::kClassify
+                   ? set_up_classification(group_, options_, options_.classify, checkpoint_)
+                   : set_up_contrastive(group_, options_, choices_.contrastive, checkpoint_);
+    };
+    together(group_, set_up, Signals::kHeeded);
     connect_devices(group_, runtime.device, options_.launch.backend);
     if (trains()) shape_ = epoch_shape(group_, options_, *setup_->training_data());
     together(group_, [&] { parameters_ = &setup_->load(runtime); }, Signals::kHeeded);
     check_same(group_, concat("an epoch of ", shape_.samples, " samples\nthe model ", setup_->model_settings()));
-    if (trains() && setup_->has_weights() && !resumed_.has_optimizer()) choose_fine_tuning(options_);
-    rule_ = update_rule(options_, setup_->is_vit_clip());
-    record_choices(options_, setup_->model_name(), runtime, rule_, group_.size());
-    setup_->record_choices(options_.params);
+    if (trains() && setup_->has_weights() && !resumed_.has_optimizer())
+      choices_ = for_fine_tuning(choices_, options_.task);
+    rule_ = update_rule(choices_.optimizer, options_.task, setup_->is_vit_clip());
+    params_ = with_choices(options_.params, setup_->model_name(), runtime, rule_, choices_.schedule, group_.size());
+    setup_->record_choices(params_);
     if (trains()) run_on_rank0(group_, [this] { identify_data(); });
   }
 
@@ -110,19 +111,19 @@ class Run {
   // name.
   void open_outputs() {
     if (trains()) check_run_replaces_nothing(options_.run, setup_->weight_files(), checkpoint_);
-    folder_.create(default_run_name(options_, setup_->model_name(), rule_.lr));
+    folder_.create(default_run_name(params_, options_.loader));
     if (trains()) prepare_step_folders(options_.run.save.step_folder.value_or(""), checkpoint_.has_value());
-    folder_.write_params(options_.params, /*replace=*/trains());
+    folder_.write_params(params_, /*replace=*/trains());
     const bool continues = !resumed_.run_id.empty() && (options_.run.name.empty() || folder_.resumes_itself());
     run_id_ = continues ? resumed_.run_id : folder_.name();
-    if (wandb_) wandb_->start(folder_.name(), run_id_, options_.params);
+    if (wandb_) wandb_->start(folder_.name(), run_id_, params_);
     if (group_.size() > 1) log::info("Running on ", group_.size(), " ranks");
     if (checkpoint_) log::info("=> resuming checkpoint '", resumed_name(), "' (epoch ", resumed_.position.epoch, ")");
   }
 
   std::string resumed_name() const {
     return S3::is_address(options_.run.resume) || !group_.is_rank0() ? options_.run.resume
-                                                                    : folder_.resume_file().path.string();
+                                                                     : folder_.resume_file().path.string();
   }
 
   void evaluate() {
@@ -140,9 +141,9 @@ class Run {
     parameters.make_trainable(group_.size());
     parameters.share_values(group_);  // A seed gives other last bits on another kind of processor.
     task_ = setup_->make_task();
-    const FeedOptions feed{options_.augment, options_.seed, options_.optimizer.accum_freq, options_.max_bad_fraction};
+    const FeedOptions feed{options_.augment, options_.seed, options_.accum_freq, options_.max_bad_fraction};
     const TrainingData data{*setup_->training_data(), feed, setup_->feeding(), shape_, fingerprint_};
-    state_ = std::make_unique<RunState>(group_, *task_, data, rule_, options_.optimizer, options_.schedule);
+    state_ = std::make_unique<RunState>(group_, *task_, data, rule_, choices_.optimizer, choices_.schedule);
     Saver saver(group_, folder_, options_.run, shape_.device_iterations, options_.launch.stall_seconds,
                 [this](bool snapshot) { return state_->checkpoint(folder_.name(), run_id_, snapshot); });
     // The state is given up, which unmaps the file.
@@ -169,7 +170,7 @@ class Run {
   }
 
   Group group_;
-  TrainOptions options_;
+  const TrainOptions options_;
   Report report_;
   RunFolder folder_;
   std::unique_ptr<Wandb> wandb_;
@@ -180,7 +181,9 @@ class Run {
   Fingerprint fingerprint_;  // Of the training data. Only rank 0 knows this and the next.
   int64_t scored_data_ = 0;
   ParameterStore* parameters_ = nullptr;
+  Choices choices_;
   UpdateRule rule_;
+  Params params_;
   std::string run_id_;
   std::unique_ptr<Reporter> reporter_;
   std::unique_ptr<Task> task_;
@@ -191,7 +194,12 @@ class Run {
 
 void train(const TrainOptions& options, const Report& report) {
   handle_stop_signals();
-  run_on_ranks(options.launch, [&](const Group& group) { Run(group, options, report).go(); });
+  run_on_ranks(options.launch, [&](const Group& group) {
+    for (const std::string& remark : options.remarks) log::info(remark);
+    TrainOptions settled;
+    together(group, [&] { settled = settled_options(options, group.size()); }, Signals::kHeeded);
+    Run(group, std::move(settled), report).go();
+  });
 }
 
 }  // namespace diptych

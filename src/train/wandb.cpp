@@ -29,7 +29,7 @@ std::string as_id(std::string name) {
 }
 
 // Numbers as numbers, so that runs can be sorted and plotted by them.
-Json as_config(const std::map<std::string, std::string>& params) {
+Json as_config(const Params& params) {
   Json config = Json::object();
   for (const auto& [key, text] : params) {
     const Json parsed = Json::parse(text == "None" ? "null" : ascii_lower(text), nullptr, /*allow_exceptions=*/false);
@@ -49,7 +49,7 @@ Wandb::Wandb(WandbOptions options) : options_(std::move(options)) {
   });
 }
 
-void Wandb::start(const std::string& name, const std::string& id, const std::map<std::string, std::string>& params) {
+void Wandb::start(const std::string& name, const std::string& id, const Params& params) {
   send({{"project", options_.project},
         {"notes", options_.notes},
         {"name", options_.run_name.empty() ? name : options_.run_name},

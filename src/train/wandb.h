@@ -13,7 +13,7 @@ class Wandb {
   // Fails if there is no client.
   explicit Wandb(WandbOptions options);
 
-  void start(const std::string& name, const std::string& id, const std::map<std::string, std::string>& params);
+  void start(const std::string& name, const std::string& id, const Params& params);
   void log(const Json& values, int64_t step);
   void finish(int status);
 
