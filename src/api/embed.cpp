@@ -180,10 +180,9 @@ std::string outline_of(const EmbedOptions& options) {
     hash.add(std::to_string(texts.bytes.size())).add(texts.bytes.substr(0, kBytesCompared));
   }
   for (const std::unique_ptr<Source>& source : open_images(options.images, options.table)) {
-    if (const auto* shards = dynamic_cast<const ShardSource*>(source.get())) {
-      const std::string& first = shards->addresses().at(0);
+    if (const std::span<const std::string> shards = source->shards(); !shards.empty()) {
       std::error_code ignored;
-      hash.add(concat(first, " ", shards->addresses().size(), " ", fs::file_size(first, ignored)));
+      hash.add(concat(shards[0], " ", shards.size(), " ", fs::file_size(shards[0], ignored)));
       continue;
     }
     const std::unique_ptr<SampleStream> stream = source->in_order({});

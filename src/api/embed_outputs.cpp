@@ -7,7 +7,6 @@
 #include "base/lines.h"
 #include "base/secrets.h"
 #include "data/folders.h"
-#include "data/shards.h"
 #include "formats/embedding_writer.h"
 #include "formats/npy.h"
 #include "io/outputs.h"
@@ -40,12 +39,10 @@ bool are_these_images(std::string_view lines, const EmbedOptions& options,
     if (is_folder(address)) names.insert((fs::path(address) / "").string());
   }
   for (const std::unique_ptr<Source>& source : images) {
-    if (const auto* shards = dynamic_cast<const ShardSource*>(source.get())) {
-      for (const std::string& shard : shards->addresses()) names.insert(shown_address(shard) + "/");
-    } else {
-      for (const auto stream = source->in_order({}); const std::optional<Sample> sample = stream->next();)
-        names.insert(as_name_line(sample->name));
-    }
+    for (const std::string& shard : source->shards()) names.insert(shown_address(shard) + "/");
+    if (!source->shards().empty()) continue;
+    for (const auto stream = source->in_order({}); const std::optional<Sample> sample = stream->next();)
+      names.insert(as_name_line(sample->name));
   }
   const auto is_input = [&](const std::string& line) {
     for (size_t slash = line.find('/'); slash != std::string::npos; slash = line.find('/', slash + 1)) {

@@ -122,7 +122,7 @@ int64_t samples_at_start(const std::string& shard, Annotation annotation) {
 }
 
 // That which more samples have, in the first shard that has any.
-Annotation annotation_in(const Strings& shards, bool has_class_names) {
+Annotation annotation_in(std::span<const std::string> shards, bool has_class_names) {
   constexpr size_t kShardsTried = 10;
   if (has_class_names) return Annotation::kLabel;
   for (const std::string& shard : shards | std::views::take(kShardsTried)) {
@@ -166,10 +166,10 @@ Json check_shards(const CollectionOptions& options) {
   const ShardSource source(options.address, {});
   const Strings names = class_names_beside(options.address);
   const Collection collection{
-      .kind = "shards", .annotation = annotation_in(source.addresses(), !names.empty()), .class_names = names};
+      .kind = "shards", .annotation = annotation_in(source.shards(), !names.empty()), .class_names = names};
   Findings findings(collection, 0);
   std::map<fs::path, int64_t> counts;
-  for (const std::string& shard : source.addresses()) {
+  for (const std::string& shard : source.shards()) {
     const std::optional<int64_t> count = check_shard(shard, collection.annotation, options.workers, findings);
     if (const std::optional<fs::path> path = local_path(shard); path && count) counts[*path] = *count;
   }

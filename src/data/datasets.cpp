@@ -52,8 +52,8 @@ std::unique_ptr<Source> open_pairs(const PairsSpec& spec) {
 }
 
 int64_t samples_per_epoch(const PairsSpec& spec, Source& source, int64_t samples_per_step, const Spread& spread) {
-  if (auto* shards = dynamic_cast<ShardSource*>(&source)) {
-    const std::optional<int64_t> count = spec.num_samples ? spec.num_samples : shards->count(spread);
+  if (!source.shards().empty()) {
+    const std::optional<int64_t> count = spec.num_samples ? spec.num_samples : source.count(spread);
     if (!count) fail_usage("the number of samples in ", spec.address, " is unknown. Give it with --train-num-samples.");
     if (*count < samples_per_step) {
       log::warning("An epoch has ", counted(*count, "sample"), ", fewer than a batch, so samples may repeat in it");

@@ -14,21 +14,18 @@ struct ShardOptions {
   std::vector<double> upsampling_factors;  // When resampled: the weight of each shard in each `::` part.
 };
 
-// Gives `work(0)` to `work(count - 1)`, wherever it has them worked out.
-using Spread = std::function<std::vector<int64_t>(int64_t count, const std::function<int64_t(int64_t)>& work)>;
-
 // WebDataset shards.
 class ShardSource : public Source {
  public:
   ShardSource(const std::string& pattern, const ShardOptions& options);
 
-  const std::vector<std::string>& addresses() const { return addresses_; }
+  std::span<const std::string> shards() const override { return addresses_; }
 
   // Known if `sizes.json` or `__len__` lies beside them.
   std::optional<int64_t> size() const override;
 
   // `size` unless it is stale, or else the sum of each shard's count. Empty unless they are all local.
-  std::optional<int64_t> count(const Spread& spread);
+  std::optional<int64_t> count(const Spread& spread) override;
 
   std::unique_ptr<SampleStream> in_order(const std::stop_token& stop) const override;
   std::unique_ptr<SampleStream> shuffled(const Shuffle& shuffle, const std::stop_token& stop) const override;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <variant>
@@ -87,6 +88,9 @@ class SampleStream {
   virtual Spares spares() const { return nullptr; }
 };
 
+// Gives `work(0)` to `work(count - 1)`, wherever it has them worked out.
+using Spread = std::function<std::vector<int64_t>(int64_t count, const std::function<int64_t(int64_t)>& work)>;
+
 // A data set. It must outlive its streams, whose waits end with an error once `stop` is set.
 class Source {
  public:
@@ -94,6 +98,12 @@ class Source {
 
   // The number of samples, if that is known without reading them.
   virtual std::optional<int64_t> size() const = 0;
+
+  // The same, reading them where that is cheap enough.
+  virtual std::optional<int64_t> count(const Spread& /*spread*/) { return size(); }
+
+  // The addresses of its shards. Empty unless it is made of shards.
+  virtual std::span<const std::string> shards() const { return {}; }
 
   // Every sample once, as stored.
   virtual std::unique_ptr<SampleStream> in_order(const std::stop_token& stop) const = 0;

@@ -64,6 +64,17 @@ std::vector<fs::path> CheckpointFolder::newest_first() const {
   return paths;
 }
 
+CheckpointFolder::Newest CheckpointFolder::newest_whole(const fs::path& known_whole) const {
+  Newest found;
+  for (const fs::path& path : newest_first()) {
+    const std::string damage = path == known_whole ? "" : damage_in(path);
+    if (damage.empty()) return {path, found.damaged, found.first_damage};
+    if (found.damaged.empty()) found.first_damage = damage;
+    found.damaged.push_back(path);
+  }
+  return found;
+}
+
 // The old one becomes `previous` only once the new is whole, so a failure or a kill leaves two good states.
 void CheckpointFolder::save_latest(const Value& checkpoint) const {
   const fs::path held = folder_ / ".held.partial";

@@ -32,6 +32,15 @@ class CheckpointFolder {
   // By how far into the run they are, whatever the files' times say. A latest one that cannot tell comes first.
   std::vector<fs::path> newest_first() const;
 
+  struct Newest {
+    fs::path whole;                 // Empty if there is none.
+    std::vector<fs::path> damaged;  // Those that come before it.
+    std::string first_damage;
+  };
+
+  // Reads each in full until one matches its checksums. The file that is `known_whole` is not read again.
+  Newest newest_whole(const fs::path& known_whole = {}) const;
+
   void save_latest(const Value& checkpoint) const;
   void save_best(const Value& checkpoint) const;
   void save_numbered(int64_t epoch, const Value& checkpoint, bool delete_previous) const;

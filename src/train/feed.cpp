@@ -107,7 +107,8 @@ std::string Feed::name_faults(const std::vector<Batch>& batches) {
 
 void Feed::check_budget(const std::string& last_fault) const {
   const int64_t judged = std::min(data_.epoch.samples, std::max(position_.samples, kLeastSamplesJudged));
-  if (static_cast<double>(position_.bad_in_epoch) <= data_.options.max_bad_fraction * static_cast<double>(judged)) return;
+  if (static_cast<double>(position_.bad_in_epoch) <= data_.options.max_bad_fraction * static_cast<double>(judged))
+    return;
   throw AgreedError(concat("this epoch has had ", position_.bad_in_epoch, " bad samples, more than --max-bad-fraction ",
                            data_.options.max_bad_fraction, " of ", judged,
                            ". Mend the data or raise that flag, and resume. The last was ", last_fault),

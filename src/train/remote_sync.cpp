@@ -35,22 +35,26 @@ bool RemoteSync::holds_a_run() const {
   return std::ranges::any_of(listed_, [](const auto& file) { return file.first.ends_with(".pt"); });
 }
 
-void RemoteSync::fetch_newest() {
+fs::path RemoteSync::fetch_newest() {
   const CheckpointFolder folder(run_);
   make_directories(folder.path());
-  RunPosition best{.epoch = -1};
-  for (const fs::path& path : folder.newest_first()) {
-    if (!damage_in(path).empty()) continue;
-    best = position_in(path).value_or(best);
-    break;
-  }
+  fs::path newest = folder.newest_whole().whole;
+  RunPosition best = position_in(newest).value_or(RunPosition{.epoch = -1});
+  const auto fetch = [&](const std::string& name) {
+    if (!fetch_if_further(name, best)) return;
+    was_behind_ = true;
+    newest = folder.path() / name;
+  };
   std::map<int64_t, std::string, std::greater<>> numbered;
   for (const auto& [name, size] : listed_) {
     if (const std::optional<int64_t> epoch = CheckpointFolder::epoch_in(name)) numbered[*epoch] = name;
   }
-  was_behind_ = listed_.contains(CheckpointFolder::kLatest) && fetch_if_further(CheckpointFolder::kLatest, best);
-  for (const auto& [epoch, name] : numbered) was_behind_ |= epoch > best.epoch && fetch_if_further(name, best);
+  if (listed_.contains(CheckpointFolder::kLatest)) fetch(CheckpointFolder::kLatest);
+  for (const auto& [epoch, name] : numbered) {
+    if (epoch > best.epoch) fetch(name);
+  }
   if (holds_a_run() && folder.newest_first().empty()) fail("no checkpoint in ", address_, " is whole");
+  return newest;
 }
 
 bool RemoteSync::fetch_if_further(const std::string& name, RunPosition& best) {

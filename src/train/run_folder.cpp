@@ -14,8 +14,7 @@ RunFolder::RunFolder(RunOptions options) : options_(std::move(options)) {
   }
   const bool fetches = remote_ && options_.resume == "latest" && remote_->holds_a_run();
   if (is_named && (fetches || fs::is_directory(root / "checkpoints"))) take(root);
-  if (fetches) remote_->fetch_newest();
-  resume_file_ = find_resume_file(options_);
+  resume_file_ = find_resume_file(options_, fetches ? remote_->fetch_newest() : fs::path());
 }
 
 void RunFolder::take(const fs::path& root) {

@@ -9,8 +9,8 @@ namespace diptych {
 // A run in progress: what its steps change, and its checkpoints hold.
 struct RunState {
   // The task's parameters are trainable, and the same on every rank.
-  RunState(const Group& group, Task& task, const TrainingData& data, const UpdateRule& rule, const OptimizerOptions& optimizer,
-           const ScheduleOptions& options);
+  RunState(const Group& group, Task& task, const TrainingData& data, const UpdateRule& rule,
+           const OptimizerOptions& optimizer, const ScheduleOptions& options);
 
   void restore(const TrainingState& state);  // Not a collective.
   Value checkpoint(const std::string& run_name, const std::string& run_id, bool snapshot);

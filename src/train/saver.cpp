@@ -14,7 +14,8 @@ constexpr double kLeastSecondsToWrite = 600;
 
 }  // namespace
 
-Saver::Saver(Group group, const RunFolder& folder, const RunOptions& options, int64_t device_iterations, double stall_seconds, MakeCheckpoint make)
+Saver::Saver(Group group, const RunFolder& folder, const RunOptions& options, int64_t device_iterations,
+             double stall_seconds, MakeCheckpoint make)
     : group_(std::move(group)),
       folder_(folder),
       options_(options.save),

@@ -24,7 +24,8 @@ class Saver {
     bool in_background = false;
   };
 
-  Saver(Group group, const RunFolder& folder, const RunOptions& options, int64_t device_iterations, double stall_seconds, MakeCheckpoint make);
+  Saver(Group group, const RunFolder& folder, const RunOptions& options, int64_t device_iterations,
+        double stall_seconds, MakeCheckpoint make);
 
   // What the options ask for at the end of an epoch. A latest one that is there must not go stale, since job scripts
   // resume from it by name.
