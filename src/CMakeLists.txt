@@ -51,7 +51,7 @@ if(AVIF_LIBRARY)
   target_link_libraries(diptych_core PRIVATE ${AVIF_LIBRARY})
 else()
   message(WARNING "There is no libavif, so this build will refuse AVIF images.")
-  set_property(SOURCE image/avif.cpp PROPERTY COMPILE_DEFINITIONS DIPTYCH_NO_AVIF)
+  set_property(SOURCE image/codecs/avif.cpp PROPERTY COMPILE_DEFINITIONS DIPTYCH_NO_AVIF)
 endif()
 
 if(NOT DIPTYCH_WITH_TORCH)

@@ -3,7 +3,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include "api/embedder.h"
-#include "data/lists.h"
+#include "data/tables/lists.h"
 #include "device/transfer.h"
 #include "eval/accuracy.h"
 #include "eval/classifier_cache.h"

@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/output.h"
-#include "data/lists.h"
+#include "data/tables/lists.h"
 #include "report/contact_sheet.h"
 
 namespace diptych::cli {

@@ -7,9 +7,9 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/secrets.h"
-#include "data/lists.h"
 #include "data/samples.h"
-#include "data/shard_counts.h"
+#include "data/shards/counts.h"
+#include "data/tables/lists.h"
 #include "text/tokenizer.h"
 
 namespace diptych {

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "base/names.h"
-#include "data/shards.h"
-#include "data/table.h"
+#include "data/shards/shards.h"
+#include "data/tables/table.h"
 
 // From what the user typed to a Source.
 namespace diptych {

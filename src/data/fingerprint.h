@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "data/shard_parser.h"
+#include "data/shards/parser.h"
 #include "data/source.h"
 
 namespace diptych {

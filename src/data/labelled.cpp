@@ -8,7 +8,7 @@
 #include "data/cifar.h"
 #include "data/folders.h"
 #include "data/indexed_source.h"
-#include "data/lists.h"
+#include "data/tables/lists.h"
 
 namespace diptych {
 namespace {

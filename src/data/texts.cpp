@@ -7,7 +7,7 @@
 #include "base/lines.h"
 #include "base/log.h"
 #include "data/folders.h"
-#include "data/records.h"
+#include "data/tables/records.h"
 #include "io/text_file.h"
 
 namespace diptych {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "data/table.h"
+#include "data/tables/table.h"
 #include "io/file.h"
 
 namespace diptych {

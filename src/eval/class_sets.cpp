@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "data/classes.h"
 #include "data/folders.h"
-#include "data/lists.h"
-#include "data/shards.h"
+#include "data/shards/shards.h"
+#include "data/tables/lists.h"
 
 namespace diptych {
 namespace {

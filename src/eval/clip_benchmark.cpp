@@ -5,8 +5,8 @@
 
 #include "base/progress.h"
 #include "data/labelled.h"
-#include "data/lists.h"
-#include "data/shard_pattern.h"
+#include "data/shards/pattern.h"
+#include "data/tables/lists.h"
 #include "device/transfer.h"
 #include "dist/agreement.h"
 #include "eval/classifier_cache.h"

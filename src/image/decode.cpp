@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/bytes.h"
-#include "image/codecs.h"
+#include "image/codecs/codecs.h"
 #include "image/decode_part.h"
 #include "image/formats.h"
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
-#include "data/lists.h"
+#include "data/tables/lists.h"
 #include "losses/trials.h"
 #include "train/classification_task.h"
 #include "train/settings.h"

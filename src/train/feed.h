@@ -3,7 +3,7 @@
 #include <set>
 
 #include "dist/agreement.h"
-#include "train/checkpoint.h"
+#include "train/checkpoints/checkpoint.h"
 #include "train/epoch_shape.h"
 #include "train/task.h"
 

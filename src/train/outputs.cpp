@@ -2,8 +2,8 @@
 
 #include "io/outputs.h"
 #include "models/classifier_resolve.h"
-#include "train/checkpoint.h"
-#include "train/checkpoint_folder.h"
+#include "train/checkpoints/checkpoint.h"
+#include "train/checkpoints/folder.h"
 
 namespace diptych {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "train/checkpoints/saver.h"
 #include "train/run_state.h"
-#include "train/saver.h"
 
 namespace diptych {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "train/remote_sync.h"
-#include "train/resume.h"
+#include "train/checkpoints/remote_sync.h"
+#include "train/checkpoints/resume.h"
 
 namespace diptych {
 

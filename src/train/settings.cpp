@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "data/labelled.h"
 #include "io/s3.h"
-#include "train/best.h"
+#include "train/checkpoints/best.h"
 
 namespace diptych {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device/runtime.h"
-#include "train/checkpoint.h"
+#include "train/checkpoints/checkpoint.h"
 #include "train/options.h"
 
 // What follows from a run's flags.

@@ -7,11 +7,11 @@
 #include "dist/launch.h"
 #include "dist/shared_file.h"
 #include "io/s3.h"
+#include "train/checkpoints/resume.h"
+#include "train/checkpoints/step_folders.h"
 #include "train/outputs.h"
-#include "train/resume.h"
 #include "train/settings.h"
 #include "train/setup.h"
-#include "train/step_folders.h"
 #include "train/trainer.h"
 
 namespace diptych {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/best.h"
+#include "train/checkpoints/best.h"
 #include "train/recovery.h"
 #include "train/reporter.h"
 

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "data/indexed_source.h"
-#include "data/shards.h"
+#include "data/shards/shards.h"
 #include "image/erase.h"
 #include "support/files.h"
 

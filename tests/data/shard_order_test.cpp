@@ -1,7 +1,6 @@
-#include "data/shard_order.h"
-
 #include <numeric>
 
+#include "data/shards/order.h"
 #include "support/files.h"
 
 namespace diptych::testing {

@@ -1,8 +1,8 @@
-#include "data/shards.h"
+#include "data/shards/shards.h"
 
 #include <set>
 
-#include "data/shard_pattern.h"
+#include "data/shards/pattern.h"
 #include "support/files.h"
 
 namespace diptych::testing {

@@ -1,7 +1,7 @@
-#include "data/table.h"
+#include "data/tables/table.h"
 
 #include "data/folders.h"
-#include "data/lists.h"
+#include "data/tables/lists.h"
 #include "support/files.h"
 
 namespace diptych::testing {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/bytes.h"
-#include "data/records.h"
-#include "data/shard_pattern.h"
+#include "data/shards/pattern.h"
+#include "data/tables/records.h"
 #include "formats/pickle.h"
 #include "formats/safetensors.h"
 #include "formats/zip.h"

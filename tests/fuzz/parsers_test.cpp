@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "data/records.h"
-#include "data/shard_pattern.h"
+#include "data/shards/pattern.h"
+#include "data/tables/records.h"
 #include "formats/safetensors.h"
 #include "formats/tensor_file.h"
 #include "formats/value_json.h"
