@@ -1,8 +1,6 @@
-#include "cli/classify_flags.h"
-
-#include "cli/aug_cfg.h"
 #include "cli/common_flags.h"
 #include "cli/inert_flags.h"
+#include "cli/train_flags.h"
 
 namespace diptych::cli {
 namespace {
@@ -83,11 +81,6 @@ void add_output_flags(Flags& flags, RunOptions& run) {
 }
 
 }  // namespace
-
-void set_classify_defaults(TrainOptions& options) {
-  options.augment = parse_aug_cfg({}, /*for_classifier=*/true);
-  options.schedule.warmup = 0;
-}
 
 void add_classify_flags(Flags& flags, TrainOptions& options) {
   add_head_flags(flags, options.classify);

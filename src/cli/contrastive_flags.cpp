@@ -1,6 +1,5 @@
-#include "cli/contrastive_flags.h"
-
 #include "cli/common_flags.h"
+#include "cli/train_flags.h"
 
 namespace diptych::cli {
 namespace {

@@ -1,9 +1,7 @@
 #include "cli/train_flags.h"
 
 #include "cli/aug_cfg.h"
-#include "cli/classify_flags.h"
 #include "cli/common_flags.h"
-#include "cli/contrastive_flags.h"
 #include "cli/inert_flags.h"
 #include "cli/recipe.h"
 
@@ -160,7 +158,8 @@ std::optional<TrainOptions> read_train_flags(std::span<const std::string> argume
   const Recipe recipe = read_recipe(config);
   TrainOptions options{.task = task_of(arguments, recipe)};
   const bool classifies = options.task == TaskKind::kClassify;
-  if (classifies) set_classify_defaults(options);
+  if (classifies) options.augment = parse_aug_cfg({}, /*for_classifier=*/true);
+  if (classifies) options.schedule.warmup = 0;
   Flags flags(
       "train",
       "Trains CLIP with the flags of open_clip_train.main, or a classifier: see --task classify --help. With no "

@@ -11,7 +11,7 @@
 #include "base/progress.h"
 #include "data/samples.h"
 #include "data/shards/counts.h"
-#include "data/shards/tar_writer.h"
+#include "data/shards/tar.h"
 #include "data/tables/lists.h"
 #include "image/decode.h"
 #include "image/encode.h"

@@ -23,16 +23,9 @@ std::vector<std::vector<int64_t>> all_gather_numbers(const Group& group, const s
   return by_rank;
 }
 
-std::vector<std::string> all_gather_strings(const Group& group, const std::string& text) {
-  std::string framed = concat(text.size(), " ", text);
-  const std::vector<uint8_t> bytes = to_vector<uint8_t>(group.all_gather_uneven(as_tensor(framed)));
-  std::vector<std::string> texts;
-  for (std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size()); !rest.empty();) {
-    const size_t space = rest.find(' ');
-    texts.emplace_back(rest.substr(space + 1, parse_int(rest.substr(0, space)).value_or(0)));
-    rest.remove_prefix(space + 1 + texts.back().size());
-  }
-  return texts;
+std::string all_gather_string(const Group& group, std::string text) {
+  const std::vector<uint8_t> bytes = to_vector<uint8_t>(group.all_gather_uneven(as_tensor(text)));
+  return {bytes.begin(), bytes.end()};
 }
 
 std::vector<int64_t> broadcast_numbers(const Group& group, const std::vector<int64_t>& numbers, int64_t root) {

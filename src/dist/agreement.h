@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "base/error.h"
 #include "dist/group.h"
 
@@ -26,7 +24,7 @@ class Stopped : public Exit {
 
 // [rank][number]. Each rank gives as many.
 std::vector<std::vector<int64_t>> all_gather_numbers(const Group& group, const std::vector<int64_t>& numbers);
-std::vector<std::string> all_gather_strings(const Group& group, const std::string& text);
+std::string all_gather_string(const Group& group, std::string text);  // One after another.
 std::vector<int64_t> broadcast_numbers(const Group& group, const std::vector<int64_t>& numbers, int64_t root = 0);
 std::string broadcast_string(const Group& group, std::string text, int64_t root = 0);
 bool all_reduce_or(const Group& group, bool is_so);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "device/transfer.h"
 #include "dist/agreement.h"
 
 namespace diptych {
@@ -30,8 +29,7 @@ SharedFile::SharedFile(const Group& group, fs::path path) : path_(std::move(path
   const auto size = static_cast<uint64_t>(found[0][0]);
   for (uint64_t done = 0; done < size; done += kBytesPerBroadcast) {
     const uint64_t count = std::min(kBytesPerBroadcast, size - done);
-    std::string bytes = group.is_rank0() ? read_file_range(path_, done, count) : std::string(count, '\0');
-    group.broadcast(view_of({reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}));
+    const std::string bytes = broadcast_string(group, group.is_rank0() ? read_file_range(path_, done, count) : "");
     if (copy_) copy_->write(bytes);
   }
   if (copy_) path_ = copy_->path();

@@ -95,12 +95,11 @@ std::string Feed::name_faults(const std::vector<Batch>& batches) {
   for (const Batch& batch : batches) own.insert(batch.faults.begin(), batch.faults.end());
   if (named_.size() > kFaultsRemembered) named_.clear();
   std::string last;
-  for (const std::string& faults : all_gather_strings(group_, join(own, {"\0", 1}))) {
-    for (const std::string_view fault : split(faults, {"\0", 1})) {
-      if (fault.empty()) continue;
-      last = fault;
-      if (named_.insert(last).second) log::warning("Replacing what cannot be read: ", fault);
-    }
+  const std::string all = all_gather_string(group_, join(own, {"\0", 1}) + '\0');
+  for (const std::string_view fault : split(all, {"\0", 1})) {
+    if (fault.empty()) continue;
+    last = fault;
+    if (named_.insert(last).second) log::warning("Replacing what cannot be read: ", fault);
   }
   return last;
 }

@@ -1,18 +1,14 @@
 #include "train/outputs.h"
 
+#include "base/log.h"
 #include "io/outputs.h"
 #include "models/classifier_resolve.h"
-#include "train/checkpoints/checkpoint.h"
 #include "train/checkpoints/folder.h"
 
 namespace diptych {
 namespace {
 
-bool is_checkpoint(const fs::path& file) try {
-  return read_training_state(file).has_optimizer();
-} catch (const Error&) {
-  return false;
-}
+bool is_checkpoint(const fs::path& file) { return state_in(file).value_or(TrainingState()).has_optimizer(); }
 
 // By its place, since replacing a hard link to it loses nothing.
 void check_is_not_read(const fs::path& output, const std::vector<fs::path>& weights, const char* flag) {
@@ -49,6 +45,17 @@ void check_run_replaces_nothing(const RunOptions& options, const std::vector<fs:
     check_replaceable(file, "a checkpoint", "--checkpoint-output-dir",
                       [&](std::string_view /*bytes*/) { return is_checkpoint(file); });
     check_is_not_read(file, others, "--checkpoint-output-dir");
+  }
+}
+
+void prepare_step_folders(const fs::path& folder, bool resumes) {
+  if (folder.empty()) return;
+  make_directories(folder);
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (resumes || !entry.path().filename().string().starts_with("step_")) continue;
+    log::warning(folder.string(),
+                 " holds the steps of an earlier run. Those that this one saves too will be replaced.");
+    return;
   }
 }
 

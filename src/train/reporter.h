@@ -3,9 +3,8 @@
 #include <map>
 
 #include "formats/tensorboard.h"
-#include "train/epoch_shape.h"
+#include "train/feed.h"
 #include "train/run_folder.h"
-#include "train/task.h"
 #include "train/wandb.h"
 
 namespace diptych {

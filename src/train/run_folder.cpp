@@ -84,9 +84,8 @@ void RunFolder::rewind_to(const RunPosition& position) {
 fs::path RunFolder::fall_back_to(const RunPosition& position) {
   if (!is_kept()) return {};
   const std::vector<fs::path> files = checkpoints().newest_first();
-  const auto last = std::ranges::find_if(files, [&](const fs::path& file) {
-    return !position.is_before(position_in(file).value_or(RunPosition{.epoch = INT64_MAX}));
-  });
+  const auto is_later = [&](const fs::path& file) { return position.is_before(position_in(file, INT64_MAX)); };
+  const auto last = std::ranges::find_if_not(files, is_later);
   fs::path kept = last == files.end() ? fs::path() : *last;
   checkpoints().rewind_to(position, kept, {});
   if (remote_) remote_->rewind_to(position);

@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 
+#include <algorithm>
 #include <set>
 
 #include "base/log.h"
@@ -135,26 +136,16 @@ TrainOptions settled_options(const TrainOptions& given, int64_t ranks) {
 }
 
 std::string shared_flags(const Params& params) {
-  const std::set<std::string> paths{"cache_dir",
-                                    "checkpoint_output_dir",
-                                    "classnames",
-                                    "config",
-                                    "dataset_path",
-                                    "distill_model",
-                                    "distill_pretrained",
-                                    "imagenet_v2",
-                                    "imagenet_val",
-                                    "logs",
-                                    "model",
-                                    "pretrained",
-                                    "train_data",
-                                    "val_data"};
+  const std::vector<std::string_view> paths = split(
+      "cache_dir checkpoint_output_dir classnames config dataset_path distill_model distill_pretrained imagenet_v2 "
+      "imagenet_val logs model pretrained train_data val_data",
+      " ");
   const std::set<std::string> own{"device", "dist_url", "name",        "no_set_device_rank",
                                   "resume", "threads",  "wandb_notes", "workers"};
   std::string lines;
   for (const auto& [key, value] : params) {
     if (own.contains(key)) continue;
-    const bool is_path = paths.contains(key) && !value.empty() && ascii_lower(value) != "none";
+    const bool is_path = std::ranges::count(paths, key) > 0 && !value.empty() && ascii_lower(value) != "none";
     lines += concat("--", replace_all(key, "_", "-"), " ", is_path ? "given" : value, "\n");
   }
   return lines;

@@ -6,9 +6,6 @@
 #include "base/signals.h"
 #include "dist/launch.h"
 #include "dist/shared_file.h"
-#include "io/s3.h"
-#include "train/checkpoints/resume.h"
-#include "train/checkpoints/step_folders.h"
 #include "train/outputs.h"
 #include "train/settings.h"
 #include "train/setup.h"
@@ -107,8 +104,7 @@ class Run {
     if (!options_.best_metric.empty()) scored_data_ = setup_->digest_of_data(options_.best_metric);
   }
 
-  // A run that goes on under a new default name is still the same run; one that is given a name is the run of that
-  // name.
+  // A run that goes on under a new default name is still the same run; one given a name is the run of that name.
   void open_outputs() {
     if (trains()) check_run_replaces_nothing(options_.run, setup_->weight_files(), checkpoint_);
     folder_.create(default_run_name(params_, options_.loader));
@@ -147,10 +143,8 @@ class Run {
     Saver saver(group_, folder_, options_.run, shape_.device_iterations, options_.launch.stall_seconds,
                 [this](bool snapshot) { return state_->checkpoint(folder_.name(), run_id_, snapshot); });
     // The state is given up, which unmaps the file.
-    together(group_, [&] {
-      if (checkpoint_)
-        in_context("cannot resume " + resumed_name(), [&] { state_->restore(std::exchange(resumed_, {})); });
-    });
+    const auto restore = [this] { state_->restore(std::exchange(resumed_, {})); };
+    together(group_, [&] { checkpoint_ ? in_context("cannot resume " + resumed_name(), restore) : void(); });
     const Criterion best{options_.best_metric, options_.loader.batch_size, scored_data_};
     Trainer(*state_, saver, folder_, *reporter_, best).run(options_.run.evaluate_first);
   }

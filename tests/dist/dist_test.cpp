@@ -32,7 +32,7 @@ TEST(Group, SlicesLargerThanOnePieceArriveWhole) {
 
 TEST(Agreement, EveryRankHearsOfOnesError) {
   on_ranks(3, [](const Group& group) {
-    EXPECT_EQ(join(all_gather_strings(group, std::string(group.rank(), '7')), "|"), "|7|77");
+    EXPECT_EQ(all_gather_string(group, std::string(group.rank() + 1, 'a' + group.rank())), "abbccc");
     for (const int64_t root : {0, 2})
       EXPECT_EQ(broadcast_string(group, std::string(group.rank(), '7'), root), std::string(root, '7'));
     EXPECT_TRUE(all_reduce_or(group, group.rank() == 1));

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "data/source.h"
+#include "io/file.h"
 #include "io/stream.h"
 
 struct archive;
@@ -44,6 +45,22 @@ class TarReader {
   int64_t size_ = 0;                 // Of the current file.
   bool sparse_ = false;
   bool is_link_ = false;
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+};
+
+// A plain tar file whose bytes depend only on its members. It appears on `commit`.
+class TarWriter {
+ public:
+  explicit TarWriter(const fs::path& path);
+
+  void add(const std::string& name, std::string_view bytes);
+  void commit();
+
+ private:
+  void check(int64_t status) const;
+
+  fs::path path_;
+  AtomicFile file_;
   std::unique_ptr<archive, int (*)(archive*)> archive_;
 };
 

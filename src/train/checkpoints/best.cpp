@@ -32,12 +32,6 @@ bool lower_is_better(const std::string& measure) {
   return measure.find("loss") != std::string::npos || measure.find("_rank") != std::string::npos;
 }
 
-std::optional<Score> score_in(const fs::path& checkpoint) try {
-  return read_training_state(checkpoint).score;
-} catch (const Error&) {
-  return std::nullopt;
-}
-
 }  // namespace
 
 std::string choose_metric(const SetupOptions& options, TaskKind task) {
@@ -58,7 +52,7 @@ std::optional<Score> score_of(const Json& metrics, const Criterion& criterion) {
 
 bool beats_best(const Score& score, const CheckpointFolder& folder) {
   if (!fs::exists(folder.best())) return true;
-  const std::optional<Score> best = score_in(folder.best());
+  const std::optional<Score> best = state_in(folder.best()).value_or(TrainingState()).score;
   if (!best || best->measure != score.measure) {
     folder.set_aside({folder.best()}, concat("best.pt was not chosen by ", score.measure));
     return true;

@@ -117,21 +117,18 @@ Value make_checkpoint(const std::string& run_name, const ParameterStore& paramet
   }
   for (const auto& [name, buffer] : parameters.buffers()) weights.push_back({name, to_host(buffer.clone())});
 
-  description.push_back(
-      {"precision", std::string(to_name(kPrecisionNames, state.precision.value_or(Precision::kFloat32)))});
-  description.push_back({"step", state.step});
-  description.push_back({"data", store_data(state)});
-  description.push_back({"run_id", state.run_id});
-  description.push_back({"results_before", state.results_before ? Value(*state.results_before) : Value()});
+  const auto add = [&](const char* key, Value value) { description.push_back({key, std::move(value)}); };
+  add("precision", std::string(to_name(kPrecisionNames, state.precision.value_or(Precision::kFloat32))));
+  add("step", state.step);
+  add("data", store_data(state));
+  add("run_id", state.run_id);
+  add("results_before", state.results_before ? Value(*state.results_before) : Value());
   if (const auto& score = state.score)
-    description.push_back(
-        {"score",
-         Value::Dict{{"measure", score->measure}, {"value", score->value}, {"data", score->data.value_or(0)}}});
-  description.push_back({"schedule", Value::Dict{{"lr", state.settings.lr.value_or(0)},
-                                                 {"warmup", state.settings.warmup_steps.value_or(0)}}});
+    add("score", Value::Dict{{"measure", score->measure}, {"value", score->value}, {"data", score->data.value_or(0)}});
+  const RunSettings& settings = state.settings;
+  add("schedule", Value::Dict{{"lr", settings.lr.value_or(0)}, {"warmup", settings.warmup_steps.value_or(0)}});
   if (const auto& data = state.training_data)
-    description.push_back(
-        {"training_data", Value::Dict{{"digest", data->digest}, {"probes", store_counts(data->probes)}}});
+    add("training_data", Value::Dict{{"digest", data->digest}, {"probes", store_counts(data->probes)}});
 
   Value::Dict checkpoint{{"epoch", state.position.epoch},
                          {"name", run_name},

@@ -52,12 +52,11 @@ std::map<int64_t, fs::path> CheckpointFolder::numbered_files() const {
 
 std::vector<fs::path> CheckpointFolder::newest_first() const {
   std::vector<std::pair<RunPosition, fs::path>> found;
-  if (fs::exists(latest()))
-    found.emplace_back(position_in(latest()).value_or(RunPosition{.epoch = INT64_MAX}), latest());
+  if (fs::exists(latest())) found.emplace_back(position_in(latest(), INT64_MAX), latest());
   for (const auto& [epoch, path] : numbered_files()) found.emplace_back(RunPosition{.epoch = epoch}, path);
   // By itself it is what remains of a run whose checkpoints the user has cleared away.
-  if (const auto position = found.empty() ? std::nullopt : position_in(previous()))
-    found.emplace_back(*position, previous());
+  if (const auto state = found.empty() ? std::nullopt : state_in(previous()))
+    found.emplace_back(state->position, previous());
   std::ranges::stable_sort(found, [](const auto& a, const auto& b) { return b.first.is_before(a.first); });
   std::vector<fs::path> paths(found.size());
   std::ranges::transform(found, paths.begin(), [](const auto& entry) { return entry.second; });
@@ -115,7 +114,7 @@ void CheckpointFolder::rewind_to(const RunPosition& position, const fs::path& re
     if (epoch > position.epoch) moved.insert(path);
   }
   for (const fs::path& path : {latest(), previous()}) {
-    if (position.is_before(position_in(path).value_or(RunPosition()))) moved.insert(path);
+    if (position.is_before(position_in(path, 0))) moved.insert(path);
   }
   std::error_code ignored;
   for (const fs::path& path : damaged) {
@@ -143,10 +142,14 @@ fs::path CheckpointFolder::make_superseded_folder() const {
   return make_new_directory(run_ / log::timestamp("superseded-%Y_%m_%d-%H_%M_%S"));
 }
 
-std::optional<RunPosition> position_in(const fs::path& checkpoint) try {
-  return read_training_state(checkpoint).position;
+std::optional<TrainingState> state_in(const fs::path& checkpoint) try {
+  return read_training_state(checkpoint);
 } catch (const Error&) {
   return std::nullopt;
+}
+
+RunPosition position_in(const fs::path& checkpoint, int64_t epoch_if_unknown) {
+  return state_in(checkpoint).value_or(TrainingState{.position = {.epoch = epoch_if_unknown}}).position;
 }
 
 std::string damage_in(const fs::path& checkpoint) try {

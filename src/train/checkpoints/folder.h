@@ -62,7 +62,8 @@ class CheckpointFolder {
 };
 
 // Empty if the file is absent or unreadable.
-std::optional<RunPosition> position_in(const fs::path& checkpoint);
+std::optional<TrainingState> state_in(const fs::path& checkpoint);
+RunPosition position_in(const fs::path& checkpoint, int64_t epoch_if_unknown);
 
 // Why the file is not whole, which takes reading all of it. Empty if it is.
 std::string damage_in(const fs::path& checkpoint);

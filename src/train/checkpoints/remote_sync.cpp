@@ -39,7 +39,7 @@ fs::path RemoteSync::fetch_newest() {
   const CheckpointFolder folder(run_);
   make_directories(folder.path());
   fs::path newest = folder.newest_whole().whole;
-  RunPosition best = position_in(newest).value_or(RunPosition{.epoch = -1});
+  RunPosition best = position_in(newest, -1);
   const auto fetch = [&](const std::string& name) {
     if (!fetch_if_further(name, best)) return;
     was_behind_ = true;
@@ -99,8 +99,8 @@ void RemoteSync::rewind_to(const RunPosition& position) {
   const std::string aside = concat(address_, log::timestamp("/superseded-%Y_%m_%d-%H_%M_%S/"));
   const auto is_later = [&](const std::string& name) {
     if (name != CheckpointFolder::kLatest) return CheckpointFolder::epoch_in(name) > position.epoch;
-    if (!latest_) latest_ = position_in(s3_.download_to_memory(concat(folder, "/", name))->path());
-    return !latest_ || position.is_before(*latest_);
+    if (!latest_) latest_ = position_in(s3_.download_to_memory(concat(folder, "/", name))->path(), INT64_MAX);
+    return position.is_before(*latest_);
   };
   const size_t moved = std::erase_if(listed_, [&](const auto& file) {
     if (!is_later(file.first)) return false;

@@ -16,8 +16,7 @@ class RemoteSync {
   const std::string& address() const { return address_; }
   bool holds_a_run() const;
 
-  // Brings the copy's newest checkpoint here, if it is further on than the local folder. Returns the further
-  // of the two, which it has verified.
+  // Brings the copy's newest checkpoint here, if it is further on than the local one. Returns the further, verified.
   fs::path fetch_newest();
 
   // Brings its log and its results here if they are absent or behind, since an upload would replace them.

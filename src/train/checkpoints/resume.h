@@ -1,6 +1,5 @@
 #pragma once
 
-#include "train/checkpoints/checkpoint.h"
 #include "train/checkpoints/folder.h"
 
 namespace diptych {

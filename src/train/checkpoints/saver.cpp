@@ -2,15 +2,31 @@
 
 #include <thread>
 
+#include "base/log.h"
 #include "base/patience.h"
 #include "dist/agreement.h"
-#include "train/checkpoints/step_folders.h"
+#include "formats/tensor_file.h"
+#include "models/classifier_resolve.h"
 
 namespace diptych {
 namespace {
 
 // A sync shows no progress, and a short --stall-timeout must not cost a save that is only slow.
 constexpr double kLeastSecondsToWrite = 600;
+
+// `<folder>/step_N/checkpoint.pt` for each of these N: checkpoints by step, outside the run's folder.
+void save_step_folders(const fs::path& folder, const std::vector<int64_t>& numbers, const Value& checkpoint) {
+  const auto file = [&](int64_t number) { return folder / concat("step_", number) / kStepFile; };
+  for (const int64_t number : numbers) {
+    make_directories(file(number).parent_path());
+    if (number == numbers[0]) {
+      write_torch_file(file(number), checkpoint);
+    } else {
+      duplicate_file(file(numbers[0]), file(number));
+    }
+    log::info("Saved ", file(number).parent_path().string());
+  }
+}
 
 }  // namespace
 
