@@ -1,5 +1,5 @@
 # Every target sets up what it needs, under .deps/ and build/, without root.
-.PHONY: build demo install package python test bench offline-bundle lint format sanitize fuzz clean
+.PHONY: build demo install package python check test bench offline-bundle lint format sanitize fuzz clean
 .DELETE_ON_ERROR:
 
 ENV := $(CURDIR)/.deps/env
@@ -75,8 +75,16 @@ offline-bundle: .deps/libraries/.created
 	mkdir -p build
 	scripts/make_bundle.sh build/offline-bundle.tar.xz .deps/libraries "$(PHOTOS)" "$(CAPTIONS)" $(BUNDLE_PYTHON)
 
-demo: build
+demo: build/build.ninja
+	$(ENV)/bin/cmake --build build -j $(JOBS) --target diptych_cli
 	@examples/fashion_mnist/run.sh build/bin/diptych build/demo
+
+# Between edits: the unit tests, and a tiny model's training against open_clip.
+check: build/build.ninja
+	$(ENV)/bin/cmake --build build -j $(JOBS) --target diptych_cli core_tests torch_tests
+	build/bin/core_tests --gtest_brief=1
+	build/bin/torch_tests --gtest_brief=1
+	$(ENV)/bin/python -m pytest tests/program/test_training.py::test_config_options
 
 test: build .deps/services/.created .deps/clip_benchmark/.created
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target tests
@@ -93,6 +101,7 @@ bench: build .deps/peers/.created
 
 lint: build/build.ninja .deps/lint/.created
 	$(LINT)/bin/clang-format --dry-run --Werror $(SOURCES)
+	$(ENV)/bin/python scripts/check_layers.py
 	$(LINT)/bin/ruff check
 	$(LINT)/bin/ruff format --check
 	$(LINT)/bin/mypy --python-executable $(ENV)/bin/python

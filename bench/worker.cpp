@@ -26,6 +26,7 @@
 #include "ops/to_patches.h"
 #include "optim/updater.h"
 #include "peak.h"
+#include "pretrained/load.h"
 #include "train/contrastive_task.h"
 
 namespace diptych::bench {
@@ -84,15 +85,15 @@ Batch first_batch(const Clip& model, const Json& job) {
 // These two repeat one batch. They end on the host, and so wait for the device.
 Work train_steps(const Json& job) {
   const std::shared_ptr<Clip> model = model_of(job);
-  model->parameters().make_trainable();
-  const auto updater = std::make_shared<Updater>(model->parameters(), UpdateRule{.eps = 1e-6});
+  model->store().make_trainable();
+  const auto updater = std::make_shared<Updater>(model->store(), UpdateRule{.eps = 1e-6});
   return [model, updater, job, batch = first_batch(*model, job)] {
     const at::AutoGradMode gradients(true);
     const Evaluator no_evaluation({}, {});
     ContrastiveTask task(*model, no_evaluation, {});
     std::vector<at::Tensor> losses(job.at("repeats").get<size_t>());
     for (at::Tensor& loss : losses) {
-      model->parameters().clear_grads();
+      model->store().clear_grads();
       loss = task.forward_backward({&batch, 1}, updater->loss_scale()).loss().view(1);
       updater->update(loss[0], job.at("lr"));
       task.after_update();
@@ -116,8 +117,8 @@ Work embed_batch(const Json& job) {
 // For counting the operations of a step. The steps that are timed are the program's.
 Work forward_backward(const Json& job) {
   const std::shared_ptr<Clip> model = model_of(job);
-  if (job.at("lock_image") == true) lock_towers(*model, {.image = 0});
-  model->parameters().make_trainable();
+  if (job.at("lock_image") == true) model->freeze({.image = 0});
+  model->store().make_trainable();
   return [model, batch = first_batch(*model, job)] {
     const at::AutoGradMode gradients(true);
     const Evaluator no_evaluation({}, {});

@@ -1,5 +1,7 @@
 #include "api/captioner.h"
 
+#include "pretrained/load.h"
+
 namespace diptych {
 
 Faults caption_images(const InferenceOptions& options, const std::vector<std::string>& addresses,

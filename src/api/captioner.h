@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/inference.h"
-#include "models/beam_search.h"
+#include "models/clip/beam_search.h"
 
 namespace diptych {
 

@@ -10,7 +10,7 @@
 #include "device/devices.h"
 #include "device/matrix_units.h"
 #include "losses/trials.h"
-#include "ops/self_check.h"
+#include "ops/checks/self_check.h"
 
 namespace diptych {
 namespace {

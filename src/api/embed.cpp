@@ -15,6 +15,7 @@
 #include "formats/embedding_writer.h"
 #include "io/digest.h"
 #include "io/sha256.h"
+#include "pretrained/load.h"
 
 namespace diptych {
 namespace {
@@ -58,7 +59,7 @@ class EmbedJob {
  public:
   EmbedJob(const Group& group, const EmbedOptions& options) : group_(group), options_(options) {
     together(group, [&] { open(); });
-    connect_devices(group, model_->parameters().runtime().device, options.backend);
+    connect_devices(group, model_->runtime().device, options.backend);
   }
 
   void run() {

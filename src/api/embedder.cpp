@@ -6,6 +6,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "data/indexed_source.h"
+#include "pretrained/load.h"
 
 namespace diptych {
 namespace {
@@ -38,7 +39,7 @@ Embedder::Embedder(const ModelRequest& model, const RuntimeOptions& runtime) {
 }
 
 void Embedder::encode_texts(std::span<const std::string> texts, const Take& take) const {
-  const OwnModes modes(clip_->parameters().runtime());
+  const OwnModes modes(clip_->runtime());
   while (!texts.empty()) {
     const std::span batch = texts.first(std::min<size_t>(texts.size(), LoaderOptions().batch_size));
     take(finite_on_host(clip_->encode_texts(clip_->tokenizer().encode(batch))));
@@ -47,7 +48,7 @@ void Embedder::encode_texts(std::span<const std::string> texts, const Take& take
 }
 
 void Embedder::encode_images(std::vector<Sample> images, const Take& take) const {
-  const OwnModes modes(clip_->parameters().runtime());
+  const OwnModes modes(clip_->runtime());
   const std::unique_ptr<Source> source = indexed_source(std::move(images));
   Loader loader(*source, clip_->feeding({}));
   while (const std::optional<Batch> batch = loader.next()) take(finite_on_host(clip_->encode_images(*batch)));

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "models/clip.h"
+#include "models/clip/clip.h"
+#include "pretrained/request.h"
 
 namespace diptych {
 

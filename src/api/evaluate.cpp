@@ -5,6 +5,7 @@
 #include "eval/accuracy.h"
 #include "eval/clip_benchmark.h"
 #include "eval/evaluator.h"
+#include "pretrained/load.h"
 
 namespace diptych {
 namespace {
@@ -21,7 +22,7 @@ Json evaluate_clip(const Group& group, const InferenceOptions& options, const Ev
     const Runtime runtime = start_runtime(options.runtime, group.local_rank());
     model = load_clip(resolve_model(options.model), runtime);
   });
-  connect_devices(group, model->parameters().runtime().device, backend);
+  connect_devices(group, model->runtime().device, backend);
   Json metrics = evaluator->everything(*model, /*epoch=*/0);
   if (benchmark) metrics.update((*benchmark)(*model, options.loader, group));
   return metrics;
@@ -46,7 +47,7 @@ Json evaluate_classifier(const Group& group, const InferenceOptions& options, co
     model = load_classifier(resolve_classifier(options.model, options.changes), runtime);
     validator = std::make_unique<Validator>(data, model->config(), loader, group);
   });
-  connect_devices(group, model->parameters().runtime().device, backend);
+  connect_devices(group, model->runtime().device, backend);
   Json metrics = (*validator)(*model);
   log::info(accuracy_line(metrics));
   return metrics;

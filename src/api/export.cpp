@@ -4,11 +4,12 @@
 #include "device/transfer.h"
 #include "formats/safetensors.h"
 #include "io/new_folder.h"
-#include "models/classifier.h"
-#include "models/clip.h"
-#include "models/siglip_names.h"
-#include "models/transformers_files.h"
-#include "models/weights.h"
+#include "models/families.h"
+#include "models/vit/transformers_files.h"
+#include "models/vit/weight_names.h"
+#include "pretrained/load.h"
+#include "pretrained/origin.h"
+#include "pretrained/weights.h"
 
 namespace diptych {
 namespace {
@@ -19,42 +20,40 @@ struct Folder {
   StateDict weights;
 };
 
-StateDict state_of(const ParameterStore& parameters) {
-  StateDict state = parameters.buffers();
-  for (const auto& parameter : parameters.all()) state[parameter->name()] = parameter->value();
-  return state;
-}
-
 // They are fitted to the model as they were at the start of its run.
 StateDict starting_state(const ModelDescription& model, const ExportOptions& options) {
   if (options.start.empty() && !model.start)
     fail_usage("the weights do not say what they started from. Name that with --start.");
   const std::string source = options.start.empty() && model.start ? model.start->source : options.start;
   const std::vector<fs::path> files =
-      in_context(options.start.empty() ? "the run's starting weights (name them with --start)" : "--start",
-                 [&] { return find_weight_files(source, model.name, options.model.cache_dir); });
+      in_context(options.start.empty() ? "the run's starting weights (name them with --start)" : "--start", [&] {
+        const ModelRequest request{.model = model.name, .pretrained = source, .cache_dir = options.model.cache_dir};
+        Origin origin = locate_weights(request);
+        if (!origin.exists()) fail_to_find_weights(request);
+        return origin.weight_files();
+      });
   if (model.start && fingerprint_of(files) != model.start->fingerprint) {
     if (options.start.empty())
       fail(source, " has changed since the run started from it. Name the starting weights with --start.");
     log::warning(source, " is not what the run started from");
   }
   ResolvedModel start{.description = model, .weight_files = files};
-  if (model.start) start.trained_as.emplace(model.config).set_image_size(model.start->image_size);
-  return state_of(load_clip(start, Runtime())->parameters());
+  if (model.start) start.trained_as.emplace(model.config).image_size = model.start->image_size;
+  return load_clip(start, Runtime())->store().state();
 }
 
 bool open_clip_can_build(const ModelDescription& model) {
   const Json& vision = model.model_cfg.at("vision_cfg");
-  if (model.config.has_batch_norm()) return !vision.value("image_size", Json()).is_array();
-  if (!std::holds_alternative<SiglipTowerConfig>(model.config.image)) return true;
-  return !vision.contains("timm_model_args") &&
-         named_siglip(vision.at("timm_model_name")) == std::get<SiglipTowerConfig>(model.config.image);
+  const std::optional<TimmModel> named =
+      timm_model(vision.value("timm_model_name", Json()).is_string() ? vision.at("timm_model_name") : "");
+  if (named) return !vision.contains("timm_model_args") && named->preprocess.size == model.config.image_size;
+  return !model.config.image_outline().has_batch_norm || !vision.value("image_size", Json()).is_array();
 }
 
 Folder clip_folder(const ExportOptions& options) {
   const std::unique_ptr<Clip> model = load_clip(resolve_model(options.model), Runtime());
   const ModelDescription& description = model->description();
-  StateDict state = state_of(model->parameters());
+  StateDict state = model->store().state();
   if (const std::optional<double> share = options.blend) {
     for (const auto& [name, start] : starting_state(description, options)) {
       if (start.is_floating_point()) state[name] = start.lerp(state.at(name), *share);
@@ -75,7 +74,7 @@ Folder classifier_folder(const ExportOptions& options) {
   if (options.blend || options.format == ExportFormat::kOpenClip)
     fail_usage("--blend and --format open_clip are for CLIP models, and this is a classifier");
   const std::unique_ptr<Classifier> model = load_classifier(resolve_classifier(options.model, {}), Runtime());
-  return {vit_model_files(model->config()), "model.safetensors", to_transformers_vit(state_of(model->parameters()))};
+  return {vit_model_files(model->config()), "model.safetensors", to_transformers_vit(model->store().state())};
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "io/file.h"
-#include "models/request.h"
+#include "pretrained/request.h"
 
 namespace diptych {
 

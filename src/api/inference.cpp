@@ -6,7 +6,7 @@
 #include "dist/agreement.h"
 #include "dist/launch.h"
 #include "io/digest.h"
-#include "models/resolve.h"
+#include "pretrained/resolve.h"
 
 namespace diptych {
 namespace {

@@ -5,7 +5,7 @@
 #include "device/options.h"
 #include "dist/options.h"
 #include "eval/options.h"
-#include "models/request.h"
+#include "pretrained/request.h"
 
 // What the jobs that run a model without training it have in common.
 namespace diptych {

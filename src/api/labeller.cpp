@@ -7,6 +7,7 @@
 #include "device/transfer.h"
 #include "eval/accuracy.h"
 #include "eval/classifier_cache.h"
+#include "pretrained/load.h"
 
 namespace diptych {
 namespace {

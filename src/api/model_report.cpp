@@ -5,10 +5,11 @@
 #include "base/stopwatch.h"
 #include "device/devices.h"
 #include "device/transfer.h"
-#include "models/catalogue.h"
-#include "models/cost.h"
+#include "models/clip/cost.h"
 #include "ops/profiler.h"
 #include "optim/updater.h"
+#include "pretrained/catalogue.h"
+#include "pretrained/load.h"
 #include "train/contrastive_task.h"
 
 namespace diptych {
@@ -27,7 +28,7 @@ void print_costs(std::ostream& out, const std::vector<ModelDescription>& models)
     const ModelCost cost = cost_of(model);
     const double image = static_cast<double>(cost.image_parameters) / 1e6;
     const double text = static_cast<double>(cost.text_parameters) / 1e6;
-    const Size size = model.config.image_size();
+    const Size size = model.config.image_size;
     out << string_printf("%-*s%10s%8.2f%8.2f%8.2f%8.2f%8.2f%8.2f%6zu\n", width, model.name.c_str(),
                          concat(size.width, "x", size.height).c_str(), image + text, image, text,
                          (cost.image_operations + cost.text_operations) / 1e9, cost.image_operations / 1e9,
@@ -37,7 +38,7 @@ void print_costs(std::ostream& out, const std::vector<ModelDescription>& models)
 
 Batch random_batch(const ClipConfig& config, int64_t size, int64_t caption_tokens, c10::Device device) {
   Random random(Draw::kAugmentation, {});
-  Batch batch{.image_size = config.image_size(), .names = std::vector<std::string>(size)};
+  Batch batch{.image_size = config.image_size, .names = std::vector<std::string>(size)};
   batch.pixels = allocate_pixels(size * batch.image_size.height * batch.image_size.width * 3, device);
   for (uint8_t& value : batch.pixels.bytes) value = random.below(256);
   for (std::vector<int32_t> caption(caption_tokens); batch.tokens.size() < size;) {
@@ -94,16 +95,16 @@ void print_profile(std::ostream& out, const InferenceOptions& options) {
   if (options.runtime.precision == Precision::kInt8) fail_usage("--profile times training, which int8 does not do");
   const Runtime runtime = start_runtime(options.runtime);
   const std::unique_ptr<Clip> model = load_clip({.description = describe_model(options.model)}, runtime, /*seed=*/0);
-  model->parameters().make_trainable();
+  model->store().make_trainable();
   const Evaluator no_evaluation({}, {});
   ContrastiveTask task(*model, no_evaluation, {});
-  Updater updater(model->parameters(), {});
+  Updater updater(model->store(), {});
 
   const ClipConfig& config = model->description().config;
   const int64_t tokens = std::min(kUsualCaptionTokens, config.text.context_length);
   const Batch batch = random_batch(config, options.loader.batch_size, tokens, runtime.device);
   const auto step = [&] {
-    model->parameters().clear_grads();
+    model->store().clear_grads();
     updater.update(task.forward_backward({&batch, 1}, updater.loss_scale()).loss(), updater.optimizer().lr());
     task.after_update();
   };

@@ -11,6 +11,7 @@
 #include "device/transfer.h"
 #include "formats/embedding_cache.h"
 #include "io/digest.h"
+#include "pretrained/load.h"
 
 namespace diptych {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/common_flags.h"
 
 #include "io/text_file.h"
-#include "models/catalogue.h"
+#include "pretrained/catalogue.h"
 
 namespace diptych::cli {
 namespace {

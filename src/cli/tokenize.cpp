@@ -3,7 +3,7 @@
 #include "cli/common_flags.h"
 #include "cli/output.h"
 #include "data/texts.h"
-#include "models/resolve.h"
+#include "pretrained/resolve.h"
 
 namespace diptych::cli {
 

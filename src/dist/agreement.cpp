@@ -36,7 +36,10 @@ std::vector<int64_t> broadcast_numbers(const Group& group, const std::vector<int
 
 std::string broadcast_string(const Group& group, std::string text, int64_t root) {
   text.resize(broadcast_numbers(group, {std::ssize(text)}, root)[0]);
-  if (!text.empty()) group.broadcast(as_tensor(text), root);
+  if (text.empty()) return text;
+  const at::Tensor bytes = as_tensor(text).clone();  // Gloo may still write to it after a lost rank has ended the wait.
+  group.broadcast(bytes, root);
+  as_tensor(text).copy_(bytes);
   return text;
 }
 

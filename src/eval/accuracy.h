@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/labelled.h"
-#include "models/classifier.h"
+#include "models/classifier/classifier.h"
 
 namespace diptych {
 

@@ -16,7 +16,7 @@ constexpr int64_t kFormatVersion = 1;
 
 // Hashes tokens and not words, so that a correction to the tokenizer cannot bring back an old result.
 std::string key_of(const Clip& model, const Prompts& prompts) {
-  const Runtime& runtime = model.parameters().runtime();
+  const Runtime& runtime = model.runtime();
   const TextConfig& text_config = model.config().text;
   const TransformerConfig& tower = text_config.transformer;
   Sha256 hash;
@@ -27,8 +27,7 @@ std::string key_of(const Clip& model, const Prompts& prompts) {
     const PackedTokens empty = model.tokenizer().padded(model.tokenizer().encode(std::vector<std::string>(1)));
     hash.add(concat("last of ", join(empty.ids), " ", text_config.causal, "\n"));
   }
-  for (const auto& parameter : model.parameters().all()) {
-    if (Clip::part_of(parameter->name()) != Clip::Part::kTextTower) continue;
+  for (const Parameter* parameter : model.text_encoder().parameters()) {
     hash.add(concat(parameter->name(), " ", join(parameter->shape()), "\n")).add(to_host(parameter->value()).bytes);
   }
   for (const std::string& name : prompts.class_names) {
@@ -68,7 +67,7 @@ at::Tensor cached_classifier(const Clip& model, const Prompts& prompts, const Gr
   }
   if (!all_reduce_or(group, !classifier.defined())) {
     log::info("Read the zero-shot classifier from ", path.string());
-    return classifier.to(model.parameters().runtime().device);
+    return classifier.to(model.runtime().device);
   }
   classifier = build_classifier(model, prompts, group);
   if (!group.is_rank0()) return classifier;

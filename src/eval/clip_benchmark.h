@@ -2,7 +2,8 @@
 
 #include "dist/group.h"
 #include "eval/class_sets.h"
-#include "models/clip.h"
+#include "io/file.h"
+#include "models/clip/clip.h"
 
 namespace diptych {
 

@@ -43,7 +43,7 @@ Json Evaluator::zero_shot(const Clip& model) const {
     if (built_from == nullptr || *built_from != classes.prompts) {
       // Weights that are being trained will not come again.
       classifier =
-          (model.parameters().is_trainable() ? build_classifier : cached_classifier)(model, classes.prompts, group_);
+          (model.store().is_trainable() ? build_classifier : cached_classifier)(model, classes.prompts, group_);
       built_from = &classes.prompts;
     }
     LoaderOptions loader = loader_;

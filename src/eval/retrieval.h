@@ -1,7 +1,7 @@
 #pragma once
 
 #include "dist/group.h"
-#include "models/clip.h"
+#include "models/clip/clip.h"
 
 namespace diptych {
 

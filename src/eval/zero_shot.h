@@ -2,7 +2,7 @@
 
 #include "dist/group.h"
 #include "eval/class_sets.h"
-#include "models/clip.h"
+#include "models/clip/clip.h"
 
 namespace diptych {
 

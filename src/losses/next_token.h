@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "params/parameter.h"
+#include "nn/parameter.h"
 
 namespace diptych {
 

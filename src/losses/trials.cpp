@@ -3,7 +3,7 @@
 #include "losses/contrastive.h"
 #include "losses/cross_entropy.h"
 #include "losses/sigmoid.h"
-#include "ops/self_check.h"
+#include "ops/checks/self_check.h"
 
 namespace diptych {
 namespace {

@@ -3,11 +3,11 @@
 #include <span>
 
 #include "device/runtime.h"
-#include "ops/trials.h"
+#include "ops/checks/trials.h"
 
 namespace diptych {
 
-// The losses are made of a device's own operators, and are checked as ops/self_check.h describes.
+// The losses are made of a device's own operators, and are checked as ops/checks/self_check.h describes.
 
 enum class Loss : uint8_t { kSoftmax, kSigmoid, kCrossEntropy };
 

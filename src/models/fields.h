@@ -19,6 +19,9 @@ class Fields {
       fail(prefix_.empty() ? "the config" : prefix_.substr(0, prefix_.size() - 1), " must be an object");
   }
 
+  bool has(const std::string& key) const { return rest_.contains(key); }
+  bool has_list(const std::string& key) const { return rest_.value(key, Json()).is_array(); }
+
   // Null if absent.
   Json take(const std::string& key) {
     Json value = rest_.value(key, Json());
@@ -62,7 +65,9 @@ class Fields {
 
   // One side, or the height and the width.
   Size take_size(const std::string& key, Size fallback) {
-    const Json size = take(key, Json::array({fallback.height, fallback.width}));
+    return size(key, take(key, Json::array({fallback.height, fallback.width})));
+  }
+  Size size(const std::string& key, const Json& size) const {
     const bool pair = size.is_array() && size.size() == 2;
     return {.width = static_cast<int>(dimension(key, pair ? size[1] : size)),
             .height = static_cast<int>(dimension(key, pair ? size[0] : size))};

@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "ops/frozen_linear.h"
+#include "ops/packed_linear.h"
 
 namespace diptych::ops {
 
@@ -14,7 +14,7 @@ struct Normalized {
 };
 
 // sum = x + branch and y = LayerNorm(sum), of type `y_type`. `branch` may be undefined. With kLevels, y is only for
-// `frozen_linear`.
+// `packed_linear`.
 Normalized add_layer_norm(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& gamma,
                           const at::Tensor& beta, double eps, at::ScalarType y_type);
 

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/grad_mode.h>
 #include <torch/library.h>
 
 #include <atomic>
@@ -26,9 +27,11 @@ inline std::atomic<const char*> fault_of = nullptr;
 // Throws that fault, unless the call is on the CPU.
 void refuse_faulty(const char* fault, const at::Tensor& argument);
 
-// Calls the operator whose plain form is `kPlain`, on whichever device holds the arguments.
+// Calls the operator whose plain form is `kPlain`, on whichever device holds the arguments. Autograd sees nothing of
+// it: the layers in nn/ join each operator to its backward pass.
 template <auto& kPlain, class... Arguments>
 auto dispatch(const char* name, const Arguments&... arguments) {
+  const at::NoGradGuard unseen;
   if (is_replaced<kPlain>) {
     if (const char* fault = fault_of<kPlain>) refuse_faulty(fault, std::get<0>(std::tie(arguments...)));
     return kPlain(arguments...);

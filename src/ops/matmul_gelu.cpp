@@ -13,12 +13,6 @@ void check_shapes(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bi
               " and ", bias.sizes());
 }
 
-ActivationGradients backward_in_steps(const at::Tensor& a, const at::Tensor& b, const at::Tensor& hidden,
-                                      const at::Tensor& bias, Gelu form, const Mask& mask) {
-  auto [dhidden, dbias] = bias_gelu_backward(dropout(matmul(a, b), mask), hidden, bias, form);
-  return {dhidden, dbias, dropout(bias_gelu(hidden, bias, form), mask)};
-}
-
 }  // namespace
 
 Activated matmul_gelu(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias, Gelu form) {
@@ -28,11 +22,10 @@ Activated matmul_gelu(const at::Tensor& a, const at::Tensor& b, const at::Tensor
 }
 
 ActivationGradients matmul_gelu_backward(const at::Tensor& a, const at::Tensor& b, const at::Tensor& hidden,
-                                         const at::Tensor& bias, Gelu form, const Mask& mask) {
+                                         const at::Tensor& bias, Gelu form) {
   check_shapes(a, b, bias);
   TORCH_CHECK(hidden.sizes().equals({a.size(0), b.size(1)}), "matmul_gelu_backward expects hidden values of [",
               a.size(0), ", ", b.size(1), "], and got ", hidden.sizes());
-  if (mask.rate != 0) return backward_in_steps(a, b, hidden, bias, form, mask);
   auto [dhidden, dbias, y] = dispatch<plain::matmul_gelu_backward>("diptych::matmul_gelu_backward", a, b, hidden, bias,
                                                                    static_cast<int64_t>(form));
   return {dhidden, dbias, y};
@@ -47,8 +40,8 @@ std::tuple<at::Tensor, at::Tensor> plain::matmul_gelu(const at::Tensor& a, const
 std::tuple<at::Tensor, at::Tensor, at::Tensor> plain::matmul_gelu_backward(const at::Tensor& a, const at::Tensor& b,
                                                                            const at::Tensor& hidden,
                                                                            const at::Tensor& bias, int64_t form) {
-  auto [dhidden, dbias, y] = backward_in_steps(a, b, hidden, bias, static_cast<Gelu>(form), {});
-  return {dhidden, dbias, y};
+  auto [dhidden, dbias] = ops::bias_gelu_backward(ops::matmul(a, b), hidden, bias, static_cast<Gelu>(form));
+  return {dhidden, dbias, ops::bias_gelu(hidden, bias, static_cast<Gelu>(form))};
 }
 
 TORCH_LIBRARY_FRAGMENT(diptych, library) {

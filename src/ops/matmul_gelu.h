@@ -1,7 +1,8 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include "kernels/gelu_form.h"
-#include "ops/dropout.h"
 
 // The activation of an MLP that trains, joined to the product before it in each pass.
 namespace diptych::ops {
@@ -14,12 +15,12 @@ Activated matmul_gelu(const at::Tensor& a, const at::Tensor& b, const at::Tensor
 
 struct ActivationGradients {
   at::Tensor dhidden, dbias;
-  at::Tensor y;  // The forward pass's result again, after its dropout.
+  at::Tensor y;  // The forward pass's result again.
 };
 
-// From a * b, which is the gradient of dropout(y, mask).
+// From a * b, which is the gradient of y.
 ActivationGradients matmul_gelu_backward(const at::Tensor& a, const at::Tensor& b, const at::Tensor& hidden,
-                                         const at::Tensor& bias, Gelu form, const Mask& mask = {});
+                                         const at::Tensor& bias, Gelu form);
 
 namespace plain {
 

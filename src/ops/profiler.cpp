@@ -16,7 +16,7 @@ double product_operations(const c10::IValue& left, int64_t columns) {
 }
 
 // Rows that are rounded already are wider than their depth, which only the matrix then knows.
-double frozen_operations(const at::Tensor& x, const at::Tensor& matrix, int64_t outputs) {
+double packed_operations(const at::Tensor& x, const at::Tensor& matrix, int64_t outputs) {
   return 2.0 * static_cast<double>(x.size(0) * (x.is_floating_point() ? x : matrix).size(1) * outputs);
 }
 
@@ -37,8 +37,8 @@ double operations_of(std::string_view name, Arguments in) {
   if (name == "aten::bmm") return product_operations(in[0], in[1].toTensor().size(2));
   if (name == "diptych::matmul" || name == "aten::addmm") return product_operations(in[1], in[2].toTensor().size(1));
   if (name.starts_with("diptych::matmul_gelu")) return product_operations(in[0], in[1].toTensor().size(1));
-  if (name == "diptych::frozen_linear")
-    return frozen_operations(in[0].toTensor(), in[1].toTensorList()[0], in[2].toInt());
+  if (name == "diptych::packed_linear")
+    return packed_operations(in[0].toTensor(), in[1].toTensorList()[0], in[2].toInt());
   if (name == "diptych::attention") return 2 * score_operations(in[0], in.slice(3));
   if (name == "diptych::attention_backward") return 5 * score_operations(in[0], in.slice(6));
   return 0;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "dist/group.h"
-#include "params/store.h"
+#include "nn/store.h"
 
 namespace diptych {
 

@@ -15,10 +15,8 @@ namespace diptych {
 namespace {
 
 bool decays(const Parameter& parameter, const UpdateRule& rule) {
-  if (rule.method == Method::kTimmLamb)
-    return parameter.shape().size() >= 2 && !parameter.is_exempt_from_timm_decay() && rule.weight_decay != 0;
-  const auto in_name = [&](const char* part) { return parameter.name().find(part) != std::string::npos; };
-  return parameter.shape().size() >= 2 && std::ranges::none_of(std::array{"bn", "ln", "bias", "logit_scale"}, in_name);
+  if (rule.method == Method::kTimmLamb) return parameter.decay == WeightDecay::kAlways && rule.weight_decay != 0;
+  return parameter.decay != WeightDecay::kNever;
 }
 
 ParameterStore::Extent own_extent(const at::Tensor& flat, const Group& owners) {
@@ -40,9 +38,15 @@ Optimizer::Optimizer(ParameterStore& store, const UpdateRule& options, Group own
       moments_(make_moments()),
       steps_(store.flat_values().new_zeros({}, at::kLong)) {
   groups_[0].options.weight_decay = 0;
-  for (Parameter* parameter : store.trained()) {
-    ParameterGroup& group = groups_[decays(*parameter, options) ? 1 : 0];
-    group.parameters.push_back(parameter);
+  const auto group_of = [&](const Parameter* parameter) -> auto& {
+    return groups_[decays(*parameter, options) ? 1 : 0];
+  };
+  std::vector<Parameter*> parameters = store.trained();
+  for (Parameter* parameter : parameters) group_of(parameter).parameters.push_back(parameter);
+  std::ranges::sort(parameters, {},
+                    [](const Parameter* parameter) { return ParameterStore::extent(*parameter).begin; });
+  for (const Parameter* parameter : parameters) {
+    ParameterGroup& group = group_of(parameter);
     const ParameterStore::Extent extent = owned_part(ParameterStore::extent(*parameter));
     if (extent.begin >= extent.end) continue;
     if (!group.stretches.empty() && group.stretches.back().end == extent.begin) {

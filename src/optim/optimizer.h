@@ -5,9 +5,9 @@
 
 #include "dist/group.h"
 #include "formats/value.h"
+#include "nn/store.h"
 #include "optim/moments.h"
 #include "optim/rule.h"
-#include "params/store.h"
 
 namespace diptych {
 

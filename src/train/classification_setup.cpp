@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "data/tables/lists.h"
 #include "losses/trials.h"
+#include "pretrained/load.h"
 #include "train/classification_task.h"
 #include "train/settings.h"
 #include "train/setup.h"
@@ -39,7 +40,7 @@ void choose_classes(ResolvedClassifier& model, const Strings& found, const Class
 class ClassificationSetup : public Setup {
  public:
   ClassificationSetup(Group group, const SetupOptions& options, const ClassifyOptions& classify,
-                      const std::optional<fs::path>& checkpoint)
+                      const std::optional<ResumedFile>& checkpoint)
       : group_(std::move(group)), options_(options), classify_(classify) {
     std::optional<LabelledData> data;
     if (options.has_training_data()) data.emplace(options.data);
@@ -80,8 +81,8 @@ class ClassificationSetup : public Setup {
     if (source_) check_loss(Loss::kCrossEntropy, runtime);
     resolved_.weights.clear();  // Unmaps the file.
     model_->set_recompute(options_.grad_checkpointing);
-    if (options_.sync_statistics && is_resnet()) model_->sync_statistics(group_);
-    return model_->parameters();
+    if (options_.sync_statistics) sync_statistics(*model_, group_);
+    return model_->store();
   }
 
   Json evaluate(int64_t /*epoch*/) override { return (*validator_)(*model_); }
@@ -96,13 +97,12 @@ class ClassificationSetup : public Setup {
   }
 
  private:
-  bool is_resnet() const { return std::holds_alternative<ResNetConfig>(resolved_.config.trunk); }
-
   void check_model_flags() const {
-    if (is_resnet() && (classify_.drop.attention > 0 || classify_.drop.activation > 0)) {
+    const Outline outline = resolved_.config.outline();
+    if (!outline.transformer && (classify_.drop.attention > 0 || classify_.drop.activation > 0)) {
       fail_usage("--attention-dropout and --activation-dropout are for ViTs, and ", resolved_.name, " is a ResNet");
     }
-    remark_on_batch_norm(options_, is_resnet(), group_.size());
+    remark_on_batch_norm(options_, outline.has_batch_norm, group_.size());
   }
 
   Group group_;
@@ -119,7 +119,7 @@ class ClassificationSetup : public Setup {
 
 std::unique_ptr<Setup> set_up_classification(const Group& group, const SetupOptions& options,
                                              const ClassifyOptions& classify,
-                                             const std::optional<fs::path>& checkpoint) {
+                                             const std::optional<ResumedFile>& checkpoint) {
   return std::make_unique<ClassificationSetup>(group, options, classify, checkpoint);
 }
 

@@ -18,8 +18,8 @@ ClassificationTask::ClassificationTask(Classifier& model, const Validator* valid
       options_(options),
       classify_(classify),
       group_(group),
-      gradient_sum_(model.parameters(), group),
-      buffers_(model.parameters()) {}
+      reducer_(model.store(), group),
+      buffers_(model.store()) {}
 
 void ClassificationTask::start_step(int64_t step) {
   abandon_step();
@@ -33,7 +33,7 @@ StepOutput ClassificationTask::forward_backward(std::span<const Batch> batches, 
   const int64_t samples = options_.loader.batch_size * options_.accum_freq * group_.size();
   for (const Batch& batch : batches) add_batch(batch, loss_weight.div(samples));
   if (batches_done_ < options_.accum_freq) return {};
-  gradient_sum_.finish();
+  reducer_.finish();
   group_.all_reduce(totals_);
   const at::Tensor means = totals_.div(samples);
   return {.losses = {{"loss", means[0]}}, .accuracy = means[1]};
@@ -44,10 +44,11 @@ void ClassificationTask::add_batch(const Batch& batch, const at::Tensor& weight)
   buffers_.begin_step();
   const at::Tensor labels = to_device(batch.labels, weight.device()).unsqueeze(1);
   const at::Tensor targets = labels.eq(at::arange(model_.config().classes.count, labels.options())).to(at::kFloat);
-  const at::Tensor logits = model_.logits(mixed(images_on(batch, weight.device())), dropout_for(batch));
+  const at::Tensor logits = model_.logits(mixed(images_on(batch, weight.device())),
+                                          {.statistics = Statistics::kBatch, .dropout = dropout_for(batch)});
   const CrossEntropy loss = cross_entropy(logits, mixed(targets), classify_.label_smoothing);
   totals_ = is_first ? loss.totals : totals_.add(loss.totals);
-  if (batches_done_ == options_.accum_freq) gradient_sum_.start();
+  if (batches_done_ == options_.accum_freq) reducer_.start();
   ops::backpropagate(logits, loss.gradient.mul(weight));
 }
 
@@ -56,7 +57,7 @@ Dropout ClassificationTask::dropout_for(const Batch& batch) const {
   for (int64_t i = 0; i < batch.size(); ++i) {
     keys[i] = static_cast<int64_t>(Random(Draw::kDropout, {options_.seed, step_, batch.first_sample + i}).bits() >> 32);
   }
-  return {classify_.drop, keys, model_.blocks(), model_.parameters().runtime().device};
+  return {classify_.drop, keys, model_.config().outline().blocks, model_.runtime().device};
 }
 
 // Each with the one before it in its group, and the first with the last. Normalisation is linear, so it may come after.
@@ -83,7 +84,7 @@ bool ClassificationTask::has_evaluation(int64_t epoch, bool is_last) const {
 
 // Every rank scores the model that is saved: the one with rank 0's running statistics.
 Json ClassificationTask::evaluate(int64_t /*epoch*/, bool /*is_last*/) {
-  model_.parameters().share_buffers(group_);
+  model_.store().broadcast_buffers(group_);
   return (*validator_)(model_);
 }
 

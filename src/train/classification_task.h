@@ -1,8 +1,8 @@
 #pragma once
 
 #include "eval/accuracy.h"
-#include "params/gradient_sum.h"
-#include "params/settled_buffers.h"
+#include "nn/settled_buffers.h"
+#include "parallel/gradient_reducer.h"
 #include "train/options.h"
 #include "train/task.h"
 
@@ -16,7 +16,7 @@ class ClassificationTask : public Task {
   ClassificationTask(Classifier& model, const Validator* validator, const SetupOptions& options,
                      const ClassifyOptions& classify, const Group& group);
 
-  ParameterStore& parameters() override { return model_.parameters(); }
+  ParameterStore& parameters() override { return model_.store(); }
   void start_step(int64_t step) override;
   StepOutput forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) override;
   void after_update() override;
@@ -35,7 +35,7 @@ class ClassificationTask : public Task {
   const SetupOptions& options_;
   const ClassifyOptions& classify_;
   Group group_;
-  GradientSum gradient_sum_;
+  GradientReducer reducer_;
   SettledBuffers buffers_;
 
   int64_t step_ = 0;

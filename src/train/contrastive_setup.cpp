@@ -2,7 +2,8 @@
 
 #include "base/log.h"
 #include "losses/trials.h"
-#include "models/weights.h"
+#include "pretrained/load.h"
+#include "pretrained/weights.h"
 #include "train/contrastive_task.h"
 #include "train/settings.h"
 #include "train/setup.h"
@@ -13,7 +14,7 @@ namespace {
 class ContrastiveSetup : public Setup {
  public:
   ContrastiveSetup(Group group, const SetupOptions& options, ContrastiveOptions contrastive,
-                   const std::optional<fs::path>& checkpoint)
+                   const std::optional<ResumedFile>& checkpoint)
       : group_(std::move(group)),
         options_(options),
         contrastive_(std::move(contrastive)),
@@ -28,7 +29,7 @@ class ContrastiveSetup : public Setup {
     resolved_.description.start.reset();
     if (has_weights())
       resolved_.description.start = {resolved_.source, fingerprint_of(resolved_.weight_files),
-                                     resolved_.trained_as.value_or(config()).image_size()};
+                                     resolved_.trained_as.value_or(config()).image_size};
   }
 
   const std::string& model_name() const override { return resolved_.description.name; }
@@ -46,17 +47,17 @@ class ContrastiveSetup : public Setup {
     return files;
   }
 
-  // open_clip goes by the name, which for its own models differs from the architecture only in coca_base.
-  bool is_vit_clip() const override { return !config().has_batch_norm() && model_name() != "coca_base"; }
+  // open_clip goes by the name, which for its own models differs from the family only in coca_base.
+  bool is_vit_clip() const override { return config().image_outline().takes_vit_betas && model_name() != "coca_base"; }
 
   ParameterStore& load(const Runtime& runtime) override {
     model_ = load_clip(resolved_, runtime, options_.seed);
     model_->set_recompute(options_.grad_checkpointing);
-    if (options_.sync_statistics) model_->sync_statistics(group_);
-    lock_towers(*model_, contrastive_.frozen);
+    if (options_.sync_statistics) sync_statistics(*model_, group_);
+    model_->freeze(contrastive_.frozen);
     if (resolved_teacher_) teacher_ = load_clip(*resolved_teacher_, runtime);
     if (source_) choose_loss(runtime);
-    return model_->parameters();
+    return model_->store();
   }
 
   void record_choices(Params& params) const override {
@@ -104,14 +105,15 @@ class ContrastiveSetup : public Setup {
 
   void check_model_flags() const {
     const ContrastiveOptions &given = contrastive_, defaults;
+    const bool has_batch_norm = config().image_outline().has_batch_norm;
     if (!config().decoder &&
         (given.contrastive_weight != defaults.contrastive_weight || given.caption_weight != defaults.caption_weight))
       log::warning("The --coca flags have no effect: ", model_name(), " has no decoder");
     if (!config().decoder && options_.best_metric == "val_generative_loss")
       fail_usage("--keep-best val_generative_loss is for a CoCa, and ", model_name(), " has no decoder");
-    if (given.freeze_statistics && !config().has_batch_norm())
+    if (given.freeze_statistics && !has_batch_norm)
       log::info("--lock-image-freeze-bn-stats is not needed: a ViT has no BatchNorm");
-    if (!given.freeze_statistics) remark_on_batch_norm(options_, config().has_batch_norm(), group_.size());
+    if (!given.freeze_statistics) remark_on_batch_norm(options_, has_batch_norm, group_.size());
   }
 
   // It is given the student's pixels and tokens.
@@ -149,7 +151,8 @@ class ContrastiveSetup : public Setup {
 }  // namespace
 
 std::unique_ptr<Setup> set_up_contrastive(const Group& group, const SetupOptions& options,
-                                          ContrastiveOptions contrastive, const std::optional<fs::path>& checkpoint) {
+                                          ContrastiveOptions contrastive,
+                                          const std::optional<ResumedFile>& checkpoint) {
   return std::make_unique<ContrastiveSetup>(group, options, std::move(contrastive), checkpoint);
 }
 

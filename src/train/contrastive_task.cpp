@@ -10,16 +10,11 @@
 #include "losses/contrastive.h"
 #include "losses/next_token.h"
 #include "losses/sigmoid.h"
-#include "models/patch_tokens.h"
+#include "models/vit/patch_embedding.h"
 #include "ops/autograd.h"
 
 namespace diptych {
 namespace {
-
-bool backward_needs(const Clip& model, Clip::Part tower) {
-  const auto is_in_tower = [tower](const Parameter* parameter) { return Clip::part_of(parameter->name()) == tower; };
-  return model.decoder() != nullptr || std::ranges::any_of(model.parameters().trained(), is_in_tower);
-}
 
 PairLogits logits_of(const Clip& model, std::span<const Batch> batches, const Group& group) {
   const at::NoGradGuard no_grad;
@@ -40,10 +35,10 @@ ContrastiveTask::ContrastiveTask(Clip& model, const Evaluator& evaluator, EvalFr
       frequency_(frequency),
       group_(group),
       objective_(objective),
-      gradient_sum_(model.parameters(), group),
-      buffers_(model.parameters()),
-      needs_images_again_(backward_needs(model, Clip::Part::kImageTower)),
-      needs_texts_again_(backward_needs(model, Clip::Part::kTextTower)) {}
+      reducer_(model.store(), group),
+      buffers_(model.store()),
+      needs_images_again_(model.decoder() != nullptr || model.image_encoder().is_trained()),
+      needs_texts_again_(model.decoder() != nullptr || model.text_encoder().is_trained()) {}
 
 // The loss couples all pairs, so with accumulation it is taken once over everything. Only the last batch keeps its
 // activations; the others are run again, one at a time, when the gradient of their embeddings is known.
@@ -61,8 +56,8 @@ StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, con
   StepOutput output{.logit_scale = model_.logit_scale().value().exp()};
   const PairGradients grads =
       contrast({at::cat(images), at::cat(texts), model_.logit_scale().value(), group_}, batches, loss_weight, output);
-  model_.logit_scale().add_grad(grads.logit_scale);
-  if (grads.logit_bias.defined()) model_.logit_bias()->add_grad(grads.logit_bias);
+  model_.logit_scale().grad().add(grads.logit_scale);
+  if (grads.logit_bias.defined()) model_.logit_bias()->grad().add(grads.logit_bias);
 
   const TextDecoder* decoder = model_.decoder();
   const double token_share = decoder != nullptr ? share_of_a_token(batches) : 0;
@@ -72,17 +67,17 @@ StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, con
     // Autograd starts with what ran last: the texts, whose large table then travels while the images compute.
     std::vector<ops::Start> starts{{pair.images.embeddings, grads.images.narrow(0, i * size, size)},
                                    {pair.texts.embeddings, grads.texts.narrow(0, i * size, size)}};
-    if (i == 0) gradient_sum_.start();
+    if (i == 0) reducer_.start();
     if (decoder != nullptr) {
       const auto [hidden, labels] = model_.decode(pair.images, pair.texts, batches[i].tokens);
       const NextTokenLoss loss = next_token_loss(hidden, decoder->projection(), labels, loss_weight.mul(token_share));
-      decoder->projection().finish_grad();
+      decoder->projection().grad().finish();
       output.losses.back().second.add_(loss.losses.sum(), token_share);
       starts.emplace_back(hidden, loss.dhidden);
     }
     ops::backpropagate(starts);
   }
-  gradient_sum_.finish();
+  reducer_.finish();
   if (decoder != nullptr) group_.all_reduce(output.losses.back().second);
   at::Tensor total;
   for (const auto& [name, part] : output.losses) total = total.defined() ? total.add(part) : part;
@@ -94,7 +89,7 @@ Encoded ContrastiveTask::run_images(const Batch& batch, Statistics statistics) c
   const ClipConfig& config = model_.config();
   ImagePass pass{.statistics = objective_.freeze_statistics ? Statistics::kRunning : statistics,
                  .wants_tokens = model_.decoder() != nullptr && at::GradMode::is_enabled()};
-  const int64_t patches = int64_t{config.image_grid().width} * config.image_grid().height;
+  const int64_t patches = config.image_outline().patches();
   for (int64_t i = 0; config.patch_dropout > 0 && i < batch.size(); ++i) {
     const Random random(Draw::kPatchDropout, {objective_.seed, step_, batch.first_sample + i});
     std::ranges::copy(draw_kept_patches(patches, config.patch_dropout, random), std::back_inserter(pass.kept_patches));
@@ -150,7 +145,7 @@ bool ContrastiveTask::has_evaluation(int64_t epoch, bool is_last) const {
 }
 
 Json ContrastiveTask::evaluate(int64_t epoch, bool is_last) {
-  model_.parameters().share_buffers(group_);  // The model that is saved has rank 0's running statistics.
+  model_.store().broadcast_buffers(group_);  // The model that is saved has rank 0's running statistics.
   Json metrics = Json::object();
   if (is_due(frequency_.zero_shot, epoch, is_last)) metrics.update(evaluator_.zero_shot(model_));
   if (is_due(frequency_.validation, epoch, is_last)) metrics.update(evaluator_.retrieval(model_, epoch));

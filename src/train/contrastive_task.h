@@ -2,8 +2,8 @@
 
 #include "eval/evaluator.h"
 #include "losses/pair_logits.h"
-#include "params/gradient_sum.h"
-#include "params/settled_buffers.h"
+#include "nn/settled_buffers.h"
+#include "parallel/gradient_reducer.h"
 #include "train/options.h"
 #include "train/task.h"
 
@@ -24,7 +24,7 @@ class ContrastiveTask : public Task {
   ContrastiveTask(Clip& model, const Evaluator& evaluator, EvalFrequency frequency, const Group& group = {},
                   const Objective& objective = {});
 
-  ParameterStore& parameters() override { return model_.parameters(); }
+  ParameterStore& parameters() override { return model_.store(); }
   void start_step(int64_t step) override { step_ = step; }
   StepOutput forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) override;
   void after_update() override;
@@ -48,7 +48,7 @@ class ContrastiveTask : public Task {
   EvalFrequency frequency_;
   Group group_;
   Objective objective_;
-  GradientSum gradient_sum_;
+  GradientReducer reducer_;
   SettledBuffers buffers_;
   bool needs_images_again_, needs_texts_again_;  // For a backward pass.
   int64_t step_ = 0;

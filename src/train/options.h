@@ -6,11 +6,11 @@
 #include "device/options.h"
 #include "dist/options.h"
 #include "eval/options.h"
-#include "models/drop_rates.h"
-#include "models/locking.h"
-#include "models/request.h"
+#include "models/clip/locks.h"
+#include "nn/drop_rates.h"
 #include "optim/rule.h"
 #include "optim/schedule.h"
+#include "pretrained/request.h"
 
 namespace diptych {
 

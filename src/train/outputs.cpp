@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "io/outputs.h"
-#include "models/classifier_resolve.h"
+#include "pretrained/origin.h"
 #include "train/checkpoints/folder.h"
 
 namespace diptych {

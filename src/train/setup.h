@@ -29,9 +29,9 @@ class Setup {
 
 // Each finds the model and opens the data. The options must outlive the result. Not collectives.
 std::unique_ptr<Setup> set_up_contrastive(const Group& group, const SetupOptions& options,
-                                          ContrastiveOptions contrastive, const std::optional<fs::path>& checkpoint);
+                                          ContrastiveOptions contrastive, const std::optional<ResumedFile>& checkpoint);
 std::unique_ptr<Setup> set_up_classification(const Group& group, const SetupOptions& options,
                                              const ClassifyOptions& classify,
-                                             const std::optional<fs::path>& checkpoint);
+                                             const std::optional<ResumedFile>& checkpoint);
 
 }  // namespace diptych

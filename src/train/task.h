@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "data/loader.h"
 #include "formats/value.h"
-#include "params/store.h"
+#include "nn/store.h"
 
 namespace diptych {
 

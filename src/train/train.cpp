@@ -81,9 +81,12 @@ class Run {
       choices_ = as_resumed({options_.runtime, options_.contrastive, options_.optimizer, options_.schedule}, resumed_,
                             options_.has_training_data());
       runtime = start_runtime(choices_.runtime, group_.local_rank());
+      std::optional<ResumedFile> resumed;
+      if (checkpoint_)
+        resumed = {*checkpoint_, folder_.resume_file().is_verified ? Verify::kAllButTensors : Verify::kEverything};
       setup_ = options_.task == TaskKind::kClassify
-                   ? set_up_classification(group_, options_, options_.classify, checkpoint_)
-                   : set_up_contrastive(group_, options_, choices_.contrastive, checkpoint_);
+                   ? set_up_classification(group_, options_, options_.classify, resumed)
+                   : set_up_contrastive(group_, options_, choices_.contrastive, resumed);
     };
     together(group_, set_up, Signals::kHeeded);
     connect_devices(group_, runtime.device, options_.launch.backend);
@@ -135,7 +138,7 @@ class Run {
   void train() {
     ParameterStore& parameters = *parameters_;
     parameters.make_trainable(group_.size());
-    parameters.share_values(group_);  // A seed gives other last bits on another kind of processor.
+    parameters.broadcast_values(group_);  // A seed gives other last bits on another kind of processor.
     task_ = setup_->make_task();
     const FeedOptions feed{options_.augment, options_.seed, options_.accum_freq, options_.max_bad_fraction};
     const TrainingData data{*setup_->training_data(), feed, setup_->feeding(), shape_, fingerprint_};

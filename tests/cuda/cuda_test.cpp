@@ -4,8 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cuda/pretend_gpu.h"
-#include "ops/self_check.h"
+#include "ops/checks/self_check.h"
 #include "optim/updater.h"
+#include "pretrained/load.h"
 #include "train/contrastive_task.h"
 
 // The source of the CUDA kernels, and the operators that launch them, on a CPU.
@@ -24,8 +25,9 @@ Steps train_three_steps(Precision precision) {
       "vision_cfg": {"image_size": 16, "patch_size": 8, "width": 48, "head_width": 16, "layers": 2, "ls_init_value": 0.5},
       "text_cfg": {"context_length": 8, "width": 32, "heads": 2, "layers": 2}})")};
   description.config = parse_clip_config(description.model_cfg);
+  description.preprocess.size = description.config.image_size;
   const std::unique_ptr<Clip> model = load_clip({.description = description}, {.precision = precision}, /*seed=*/0);
-  ParameterStore& store = model->parameters();
+  ParameterStore& store = model->store();
   store.make_trainable();
   Batch batch{.image_size = {16, 16}, .pixels = PixelBuffer::allocate(size_t{5} * 16 * 16 * 3), .names = {5, ""}};
   Random random(Draw::kAugmentation, {});
@@ -65,7 +67,8 @@ TEST_P(Cuda, EachOperatorAgreesWithItsPlainForm) {
     if (kernels_played > before) with_kernels.emplace_back(trial.name);
   }
   EXPECT_EQ(join(with_kernels),
-            "add_layer_norm, bias_gelu, to_patches, matmul_gelu, frozen_linear, dropout, adamw, lamb_direction, sgd");
+            "add_layer_norm, bias_gelu, to_patches, matmul_gelu, packed_linear, dropout, adamw, "
+            "lamb_direction, sgd");
   const bool is_half = GetParam() != Precision::kFloat32;
   for (const char* name : {"aten::_flash_attention_backward", "aten::mm", "aten::addmm"}) {
     EXPECT_EQ(PretendGpu::calls.contains(name), is_half) << name;
@@ -86,8 +89,8 @@ TEST_P(Cuda, AModelTrainsAsOnTheCpu) {
   const int64_t before = kernels_played;
   const Steps got = train_three_steps(GetParam());
   // In each step, 8 norms of blocks run twice and go back, and the 3 others once. So do 4 activations, twice. Then
-  // there are the patches, and the optimizer's two groups.
-  EXPECT_EQ(kernels_played - before, 3 * (8 * 3 + 3 * 2 + 4 * 3 + 1 + 2));
+  // there are the patches, and the optimizer: two stretches for each block, and the rest.
+  EXPECT_EQ(kernels_played - before, 3 * (8 * 3 + 3 * 2 + 4 * 3 + 1 + 10));
   // Sixteen roundings to the compute type.
   const double limit = GetParam() == Precision::kFloat32 ? 1e-4 : GetParam() == Precision::kFloat16 ? 0x1p-7 : 0x1p-4;
   for (size_t i = 0; i < 3; ++i) EXPECT_NEAR(got.losses[i], expected.losses[i], limit * expected.losses[i]);

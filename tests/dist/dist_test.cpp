@@ -4,9 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "dist/agreement.h"
-#include "models/clip.h"
+#include "models/clip/clip.h"
 #include "ops/autograd.h"
-#include "params/gradient_sum.h"
+#include "parallel/gradient_reducer.h"
+#include "pretrained/load.h"
 #include "support/files.h"
 #include "support/ranks.h"
 
@@ -45,16 +46,17 @@ TEST(Agreement, EveryRankHearsOfOnesError) {
   });
 }
 
-TEST(GradientSum, SendsEachTowerWhileItsBackwardPassRuns) {
+TEST(GradientReducer, SendsEachTowerWhileItsBackwardPassRuns) {
   ModelDescription description{.model_cfg = Json::parse(R"({"embed_dim": 8,
       "vision_cfg": {"image_size": 8, "patch_size": 4, "width": 16, "head_width": 8, "layers": 3},
       "text_cfg": {"context_length": 8, "width": 16, "heads": 2, "layers": 2}})")};
   description.config = parse_clip_config(description.model_cfg);
+  description.preprocess.size = description.config.image_size;
   on_ranks(2, [&](const Group& group) {
     const std::unique_ptr<Clip> model = load_clip({.description = description}, {}, /*seed=*/0);
-    ParameterStore& store = model->parameters();
+    ParameterStore& store = model->store();
     store.make_trainable(group.size());
-    GradientSum sum(store, group, /*bucket_values=*/1);
+    GradientReducer sum(store, group, /*bucket_values=*/1);
     Batch batch{.image_size = {8, 8}, .pixels = PixelBuffer::allocate(size_t{8} * 8 * 3), .names = {"a"}};
     std::ranges::fill(batch.pixels.bytes, 90 * group.rank());
     batch.tokens.push_back(model->tokenizer().encode(concat("rank ", group.rank())));
@@ -73,8 +75,9 @@ TEST(GradientSum, SendsEachTowerWhileItsBackwardPassRuns) {
     const at::Tensor expected = store.flat_grads().mul(2);
     group.all_reduce(expected);
     sum.start();
-    // The table of tokens and four matrices a block; in the end also the patches, the positions and the projections.
-    EXPECT_EQ(both_towers(), std::pair(9L, 26L));
+    // The table of tokens and twelve tensors a block; in the end also the patches, the positions and the projections.
+    EXPECT_EQ(both_towers().first, 25);
+    EXPECT_GE(sum.buckets_sent(), 25 + 3 * 12 + 5);
     EXPECT_THROW(store.flat_grads(), c10::Error);
     sum.finish();
     EXPECT_LT(store.flat_grads().sub(expected).norm().div(expected.norm()).item<double>(), 1e-6);

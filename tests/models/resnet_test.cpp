@@ -1,16 +1,16 @@
-#include "models/resnet.h"
+#include "models/resnet/resnet.h"
 
 #include <ATen/Context.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/batch_norm.h>
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/max_pool2d.h>
-#include <ATen/ops/rand.h>
 #include <ATen/ops/randint.h>
 
 #include "base/error.h"
 #include "ops/autograd.h"
-#include "params/gradient_sum.h"
+#include "parallel/gradient_reducer.h"
+#include "support/bare_model.h"
 #include "support/ranks.h"
 #include "support/tensors.h"
 
@@ -70,7 +70,7 @@ class Reference {
 
 struct Model {
   explicit Model(const ResNetConfig& config, Precision precision = Precision::kFloat32)
-      : store({.precision = precision}), net(Scope(store), config, {}) {}
+      : root({.precision = precision}), net(root.child(""), config, {}) {}
 
   Model(const ResNetConfig& config, const StateDict& state, Precision precision = Precision::kFloat32)
       : Model(config, precision) {
@@ -78,13 +78,20 @@ struct Model {
     store.make_trainable();
   }
 
-  at::Tensor step(const at::Tensor& pixels, const at::Tensor& grad, const at::Tensor& path_scales = {}) const {
-    const at::Tensor features = net(pixels, path_scales);
+  // With the batch's statistics if gradients are on.
+  at::Tensor run(const at::Tensor& pixels, const Dropout& dropout = {}) const {
+    const Statistics statistics = at::GradMode::is_enabled() ? Statistics::kBatch : Statistics::kRunning;
+    return net(pixels, {.statistics = statistics, .dropout = dropout}).embeddings;
+  }
+
+  at::Tensor step(const at::Tensor& pixels, const at::Tensor& grad, const Dropout& dropout = {}) const {
+    const at::Tensor features = run(pixels, dropout);
     ops::backpropagate(features, grad);
     return features.detach();
   }
 
-  ParameterStore store;
+  BareModel root;
+  ParameterStore& store = root.store;
   ResNet net;
 };
 
@@ -101,17 +108,25 @@ struct Problem {
         name.ends_with("bias") || name.ends_with("mean") ? value.normal_(0, 0.3) : value.uniform_(0.5, 1.5);
     }
     pixels = at::randint(256, {4, 70, 45, 3}, at::kByte);
-    grad = random_floats({4, model.net.features()});
-    path_scales = at::rand({model.net.blocks(), 4}).gt(0.3).div(0.7);
+    grad = random_floats({4, config.channels()});
+    blocks = config.outline({}).blocks;
+    dropout = drop_paths(keys);
+    path_scales = dropout.path_scales(Dropout::Site::kMlpBranch);
+    EXPECT_TRUE(path_scales.eq(0).any().item<bool>());
   }
+
+  Dropout drop_paths(std::span<const int64_t> own_keys) const { return {{.path = 0.5}, own_keys, blocks, at::kCPU}; }
 
   StateDict state;
   at::Tensor pixels, grad, path_scales;
+  std::vector<int64_t> keys{1, 2, 3, 4};
+  int64_t blocks;
+  Dropout dropout;
 };
 
 void expect_same_state(const Model& model, const Reference& reference) {
   for (const auto& parameter : model.store.all()) {
-    EXPECT_TRUE(close(parameter->grad(), reference.state.at(parameter->name()).grad(), kTolerance))
+    EXPECT_TRUE(close(parameter->grad().sum(), reference.state.at(parameter->name()).grad(), kTolerance))
         << parameter->name();
   }
   for (const auto& [name, buffer] : model.store.buffers()) EXPECT_TRUE(close(buffer, reference.state.at(name))) << name;
@@ -124,7 +139,7 @@ TEST(ResNet, HasTimmsParametersAndStartsAsItDoes) {
     int64_t total = 0;
     const Model model(config);
     for (const auto& parameter : model.store.all()) total += parameter->size();
-    return total + (model.net.features() + 1) * 1000;
+    return total + (config.channels() + 1) * 1000;
   };
   EXPECT_EQ(size({{2, 2, 2, 2}}), 11'689'512);
   EXPECT_EQ(size({{3, 4, 6, 3}, true}), 25'557'032);
@@ -152,20 +167,20 @@ TEST(ResNet, AgreesWithAutogradOverTwoBatchesAndThenEvaluates) {
     const Model model(config, problem.state);
     Reference reference(problem.state);
     const at::Tensor mixed = problem.pixels.mul(0.7).add(problem.pixels.flip(0), 0.3), untouched = mixed.clone();
-    for (const auto& [pixels, scales] : {std::pair{problem.pixels, at::Tensor()}, {mixed, problem.path_scales}}) {
-      const at::Tensor expected = reference(pixels, scales);
+    for (const auto& [pixels, dropout] : {std::pair{problem.pixels, Dropout()}, {mixed, problem.dropout}}) {
+      const at::Tensor expected = reference(pixels, dropout.path_scales(Dropout::Site::kMlpBranch));
       expected.backward(problem.grad);
-      EXPECT_TRUE(close(model.step(pixels, problem.grad, scales), expected, kTolerance));
+      EXPECT_TRUE(close(model.step(pixels, problem.grad, dropout), expected, kTolerance));
     }
     EXPECT_TRUE(mixed.equal(untouched));
     const at::NoGradGuard no_grad;
-    EXPECT_TRUE(close(model.net(problem.pixels), reference(problem.pixels)));
+    EXPECT_TRUE(close(model.run(problem.pixels), reference(problem.pixels)));
     expect_same_state(model, reference);
 
     Model frozen(config);
     frozen.store.load(problem.state);
-    EXPECT_TRUE(close(frozen.net(problem.pixels), Reference(problem.state)(problem.pixels)));
-    EXPECT_EQ(frozen.net(problem.pixels.slice(0, 0, 0)).size(0), 0);
+    EXPECT_TRUE(close(frozen.run(problem.pixels), Reference(problem.state)(problem.pixels)));
+    EXPECT_EQ(frozen.run(problem.pixels.slice(0, 0, 0)).size(0), 0);
   }
 }
 
@@ -173,7 +188,7 @@ TEST(ResNet, RecomputingChangesNoBit) {
   const Problem problem(kBottleneck);
   Model kept(kBottleneck, problem.state), recomputed(kBottleneck, problem.state);
   recomputed.net.set_recompute(true);
-  for (const Model* model : {&kept, &recomputed}) model->step(problem.pixels, problem.grad, problem.path_scales);
+  for (const Model* model : {&kept, &recomputed}) model->step(problem.pixels, problem.grad, problem.dropout);
   EXPECT_TRUE(recomputed.store.flat_grads().equal(kept.store.flat_grads()));
   for (const auto& [name, buffer] : kept.store.buffers()) {
     EXPECT_TRUE(recomputed.store.buffers().at(name).equal(buffer)) << name;
@@ -187,12 +202,12 @@ TEST(ResNet, RanksThatShareStatisticsActAsOne) {
   expected.backward(problem.grad);
   on_ranks(2, [&](const Group& group) {
     Model model(kBottleneck, problem.state);
-    model.net.sync_statistics(group);
+    sync_statistics(model.root, group);
     model.net.set_recompute(group.is_rank0());  // Which must add no collective.
-    GradientSum sum(model.store, group, /*bucket_values=*/2000);
+    GradientReducer sum(model.store, group, /*bucket_values=*/2000);
     sum.start();
     const at::Tensor features = model.step(group.own_slice(problem.pixels), group.own_slice(problem.grad),
-                                           group.own_slice(problem.path_scales.t()).t());
+                                           problem.drop_paths(std::span(problem.keys).subspan(2 * group.rank(), 2)));
     EXPECT_GT(sum.buckets_sent(), 5);
     sum.finish();
     EXPECT_TRUE(close(group.all_gather(features), expected, kTolerance));
@@ -203,10 +218,10 @@ TEST(ResNet, RanksThatShareStatisticsActAsOne) {
 TEST(ResNet, SixteenBitsStayNearFp32) {
   const Problem problem(kBasic);
   Model wide(kBasic, problem.state);
-  const at::Tensor expected = wide.step(problem.pixels, problem.grad, problem.path_scales);
+  const at::Tensor expected = wide.step(problem.pixels, problem.grad, problem.dropout);
   for (const auto& [precision, rounding] : {std::pair{Precision::kBFloat16, 0x1p-8}, {Precision::kFloat16, 0x1p-11}}) {
     Model narrow(kBasic, problem.state, precision);
-    const at::Tensor features = narrow.step(problem.pixels, problem.grad, problem.path_scales);
+    const at::Tensor features = narrow.step(problem.pixels, problem.grad, problem.dropout);
     EXPECT_EQ(features.scalar_type(), at::kFloat);
     EXPECT_TRUE(close(features, expected, 16 * rounding));
     // That share of the ReLUs switch, and each makes an error as large as its gradient.
@@ -221,7 +236,7 @@ TEST(ResNet, ABatchThatOverflowsLeavesTheStatisticsAlone) {
     const Model model(kBasic, problem.state);
     const at::Tensor pixels = problem.pixels.to(at::kFloat);
     pixels[1][30][20].fill_(spoiler);
-    EXPECT_TRUE(model.net(pixels).isnan().all().item<bool>());
+    EXPECT_TRUE(model.run(pixels).isnan().all().item<bool>());
     for (const auto& [name, buffer] : model.store.buffers()) {
       EXPECT_EQ(buffer.equal(problem.state.at(name)), !name.ends_with("tracked")) << name;
     }
@@ -233,9 +248,9 @@ TEST(ResNet, RefusesWhatItCannotDo) {
   EXPECT_THROW(Model(ResNetConfig{{1, 0, 1, 1}}), Error);
   const Model model(kBasic, Problem(kBasic).state);
   const at::Tensor one_small_image = at::randint(256, {1, 32, 32, 3}, at::kByte);
-  EXPECT_THROW(model.net(one_small_image), Error);
+  EXPECT_THROW(model.run(one_small_image), Error);
   const at::NoGradGuard no_grad;
-  EXPECT_EQ(model.net(one_small_image).size(0), 1);
+  EXPECT_EQ(model.run(one_small_image).size(0), 1);
 }
 
 }  // namespace diptych::testing

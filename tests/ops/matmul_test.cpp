@@ -3,7 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 
-#include "ops/frozen_linear.h"
+#include "ops/packed_linear.h"
 #include "support/instruction_sets.h"
 #include "support/tensors.h"
 
@@ -49,20 +49,21 @@ TEST_P(Products, MatmulInEveryLayout) {
   }
 }
 
-TEST_P(Products, FrozenLinearDoesNotDependOnThreadsOrOtherRows) {
+TEST_P(Products, PackedLinearDoesNotDependOnThreadsOrOtherRows) {
   for (const auto& [rows, depth, columns] : kShapes) {
     const at::Tensor x = random_floats({rows, depth}), weight = random_floats({columns, depth});
     const at::Tensor bias = random_floats(columns);
     const at::Tensor expected = x.to(at::kDouble).mm(weight.t().to(at::kDouble)).add(bias);
     EXPECT_TRUE(
-        close(ops::frozen_linear(x.to(at::kDouble), ops::freeze(weight.to(at::kDouble), false), bias), expected));
+        close(ops::packed_linear(x.to(at::kDouble), ops::pack_matrix(weight.to(at::kDouble), false), bias), expected));
     for (const bool in_integers : {false, true}) {
-      const at::Tensor y = ops::frozen_linear(x, ops::freeze(weight, in_integers), bias);
+      const at::Tensor y = ops::packed_linear(x, ops::pack_matrix(weight, in_integers), bias);
       // Each factor is off by level / sqrt(12), and a level is about 3.5 / 63 of its deviation: 2.3% for the two.
       EXPECT_LT(relative_error(y, expected), in_integers ? 0.03 : 1e-6);
       for (const int threads : kThreads) {
         at::set_num_threads(threads);
-        const at::Tensor later_rows = ops::frozen_linear(x.slice(0, rows / 3), ops::freeze(weight, in_integers), bias);
+        const at::Tensor later_rows =
+            ops::packed_linear(x.slice(0, rows / 3), ops::pack_matrix(weight, in_integers), bias);
         EXPECT_TRUE(later_rows.equal(y.slice(0, rows / 3)));
       }
     }

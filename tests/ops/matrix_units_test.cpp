@@ -6,11 +6,11 @@
 
 #include "ops/add_layer_norm.h"
 #include "ops/attention.h"
+#include "ops/checks/self_check.h"
 #include "ops/convolution.h"
-#include "ops/frozen_linear.h"
 #include "ops/matmul.h"
 #include "ops/matmul_gelu.h"
-#include "ops/self_check.h"
+#include "ops/packed_linear.h"
 #include "support/instruction_sets.h"
 #include "support/tensors.h"
 
@@ -98,8 +98,8 @@ TEST_F(MatrixUnits, ResultsDoNotDependOnThreadsOrOtherRows) {
     const at::Tensor hidden = random_bf16({rows, columns});
     const auto results = [&](const at::Tensor& own) {
       return std::array{ops::matmul_gelu(own, weight.t(), bias, Gelu::kExact).y,
-                        ops::frozen_linear(own, ops::freeze(weight, false), bias, Gelu::kQuick),
-                        ops::frozen_linear(own, ops::freeze(weight, true), bias)};
+                        ops::packed_linear(own, ops::pack_matrix(weight, false), bias, Gelu::kQuick),
+                        ops::packed_linear(own, ops::pack_matrix(weight, true), bias)};
     };
     const auto dbias = [&] { return ops::matmul_gelu_backward(x, weight.t(), hidden, bias, Gelu::kTanh).dbias; };
     at::set_num_threads(1);
@@ -124,9 +124,9 @@ TEST_F(MatrixUnits, TheyAreSharedWithLibTorch) {
     EXPECT_TRUE(
         close(ops::convolution(x, weight, 1), ops::convolution(x.to(at::kDouble), weight.to(at::kDouble), 1), 0x1p-8));
   }
-  const ops::FrozenMatrix frozen = ops::freeze(a.t().contiguous(), false);
+  const ops::PackedMatrix packed = ops::pack_matrix(a.t().contiguous(), false);
   at::globalContext().setUserEnabledMkldnn(false);
-  EXPECT_TRUE(ops::frozen_linear(a, frozen, {}).equal(expected));
+  EXPECT_TRUE(ops::packed_linear(a, packed, {}).equal(expected));
   at::globalContext().setUserEnabledMkldnn(true);
 }
 
@@ -135,15 +135,15 @@ TEST_F(MatrixUnits, ANormRoundsItsRowsAsTheProductWould) {
                    bias = random_floats(90);
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
     const at::Tensor weight = random_floats({90, 200}).to(type), branch = random_floats(x.sizes()).to(type);
-    const ops::FrozenMatrix frozen = ops::freeze(weight, /*in_integers=*/true);
+    const ops::PackedMatrix packed = ops::pack_matrix(weight, /*in_integers=*/true);
     const at::Tensor levels = ops::add_layer_norm(x, branch, gamma, beta, 1e-5, ops::kLevels).y;
     const at::Tensor y = ops::add_layer_norm(x, branch, gamma, beta, 1e-5, at::kFloat).y;
-    const at::Tensor got = ops::frozen_linear(levels, frozen, bias), expected = exact_product(y, weight.t()).add(bias);
+    const at::Tensor got = ops::packed_linear(levels, packed, bias), expected = exact_product(y, weight.t()).add(bias);
     EXPECT_EQ(levels.scalar_type(), ops::kLevels);
     EXPECT_EQ(got.scalar_type(), type);
-    EXPECT_TRUE(got.equal(ops::frozen_linear(y, frozen, bias)));
+    EXPECT_TRUE(got.equal(ops::packed_linear(y, packed, bias)));
     EXPECT_LT(got.sub(expected).norm().div(expected.norm()).item<double>(), 0.03);
-    EXPECT_THROW(ops::frozen_linear(levels, ops::freeze(weight, false), bias), c10::Error);
+    EXPECT_THROW(ops::packed_linear(levels, ops::pack_matrix(weight, false), bias), c10::Error);
   }
 }
 

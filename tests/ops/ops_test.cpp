@@ -10,7 +10,7 @@
 #include "ops/add_layer_norm.h"
 #include "ops/attention.h"
 #include "ops/bias_gelu.h"
-#include "ops/self_check.h"
+#include "ops/checks/self_check.h"
 #include "ops/to_patches.h"
 #include "support/instruction_sets.h"
 #include "support/tensors.h"

@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 
 #include "device/transfer.h"
+#include "support/bare_model.h"
 #include "support/ranks.h"
 #include "support/tensors.h"
 
@@ -23,32 +24,33 @@ at::Tensor gradient(const Parameter& parameter, int64_t step) {
 // With two ranks "large" straddles them, and with three it is on all.
 struct Job {
   explicit Job(const UpdateRule& rule, const Group& owners = {})
-      : store({.precision = Precision::kBFloat16}), optimizer(declare(store, owners.size()), rule, owners) {}
+      : model({.precision = Precision::kBFloat16}), optimizer(declare(model, owners.size()), rule, owners) {}
 
-  static ParameterStore& declare(ParameterStore& store, int64_t ranks) {
-    store.declare("gain", {70}, Init::normal(1));
-    store.declare("zero", {4, 5}, Init::constant(0));
-    store.declare("large", {33, 130}, Init::normal(0.5));
-    store.declare("bias_table", {3, 7}, Init::normal(1));  // A matrix that does not decay, between two that do.
-    store.declare("beyond_the_cap", {3, 4}, Init::normal(1e5));
-    store.declare("idle", {2, 3}, Init::normal(1));
-    store.declare("kernel", {6, 5, 3, 3}, Init::normal(0.1));
-    store.initialize(0);
-    store.make_trainable(ranks);
-    return store;
+  static ParameterStore& declare(BareModel& model, int64_t ranks) {
+    model.declare("gain", {70}, Init::normal(1));
+    model.declare("zero", {4, 5}, Init::constant(0));
+    model.declare("large", {33, 130}, Init::normal(0.5));
+    model.declare("bias_table", {3, 7}, Init::normal(1)).decay =
+        WeightDecay::kNever;  // A matrix that does not decay, between two that do.
+    model.declare("beyond_the_cap", {3, 4}, Init::normal(1e5));
+    model.declare("idle", {2, 3}, Init::normal(1));
+    model.declare("kernel", {6, 5, 3, 3}, Init::normal(0.1));
+    model.store.initialize(0);
+    model.store.make_trainable(ranks);
+    return model.store;
   }
 
   void take_steps(int64_t first, int64_t end) {
     for (int64_t step = first; step < end; ++step) {
       store.clear_grads();
-      for (const auto& parameter : store.all()) parameter->add_grad(gradient(*parameter, step));
+      for (const auto& parameter : store.all()) parameter->grad().add(gradient(*parameter, step));
       optimizer.step(rate_at(step), store.flat_values().new_full({}, scale_at(step)));
     }
   }
 
   void skip(float scale) {
     store.clear_grads();
-    for (const auto& parameter : store.all()) parameter->add_grad(gradient(*parameter, 0).div(0));
+    for (const auto& parameter : store.all()) parameter->grad().add(gradient(*parameter, 0).div(0));
     optimizer.step(1, store.flat_values().new_full({}, scale));
   }
 
@@ -80,7 +82,8 @@ struct Job {
     return weights;
   }
 
-  ParameterStore store;
+  BareModel model;
+  ParameterStore& store = model.store;
   Optimizer optimizer;
 };
 

@@ -8,8 +8,9 @@
 #include "image/erase.h"
 #include "image/policy.h"
 #include "io/hub.h"
-#include "models/clip.h"
-#include "models/patch_tokens.h"
+#include "models/clip/clip.h"
+#include "models/vit/patch_embedding.h"
+#include "pretrained/resolve.h"
 
 namespace diptych {
 namespace {
@@ -128,19 +129,15 @@ void print_models(const Json& request) {
     const auto describe = [](const TransformerConfig& tower) {
       return Json{tower.heads, to_name(kGeluNames, tower.gelu), tower.norm_eps};
     };
-    const auto describe_image = [&]<class Tower>(const Tower& tower) {
-      if constexpr (std::is_same_v<Tower, ResNetTowerConfig>) {
-        return Json::array({tower.heads});
-      } else {
-        return describe(tower.transformer);
-      }
-    };
+    const Json image = config.image->describe();
+    const std::optional<TransformerConfig> blocks = config.image_outline().transformer;
     Json shapes;
-    for (const auto& parameter : model.parameters().all()) shapes.push_back({parameter->name(), parameter->shape()});
-    models.push_back({{"parameters", shapes},
-                      {"image", std::visit(describe_image, config.image)},
-                      {"text", describe(config.text.transformer)},
-                      {"preprocess", preprocess_json(model.description().preprocess)}});
+    for (const auto& parameter : model.store().all()) shapes.push_back({parameter->name(), parameter->shape()});
+    models.push_back(
+        {{"parameters", shapes},
+         {"image", blocks ? describe(*blocks) : Json::array({image["model_args"]["vision_cfg"]["head_width"]})},
+         {"text", describe(config.text.transformer)},
+         {"preprocess", preprocess_json(model.description().preprocess)}});
   }
   std::cout << models;
 }

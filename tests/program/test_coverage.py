@@ -176,7 +176,7 @@ def test_every_config_that_works_has_open_clips_parameters_in_its_order():
         assert ours["text"] == describe(getattr(peer, "text", peer).transformer.resblocks[0]), name
         visual = peer.visual
         if hasattr(visual, "attnpool"):
-            assert ours["image"] == [visual.attnpool.num_heads], name
+            assert ours["image"] == [visual.attnpool.q_proj.in_features // visual.attnpool.num_heads], name
         else:
             blocks = visual.trunk.blocks if hasattr(visual, "trunk") else visual.transformer.resblocks
             assert ours["image"] == describe(blocks[0]), name

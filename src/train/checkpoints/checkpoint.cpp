@@ -3,7 +3,7 @@
 #include "base/bytes.h"
 #include "device/transfer.h"
 #include "formats/tensor_file.h"
-#include "models/description.h"
+#include "models/clip/description.h"
 
 namespace diptych {
 namespace {
@@ -111,8 +111,8 @@ TrainingState parse(const Value& checkpoint) {
 Value make_checkpoint(const std::string& run_name, const ParameterStore& parameters, Value::Dict description,
                       const TrainingState& state, const at::Tensor& values) {
   Value::Dict weights;
-  for (const auto& parameter : parameters.all()) {
-    const at::Tensor value = parameter->is_locked() ? parameter->value() : ParameterStore::view(values, *parameter);
+  for (const Parameter* parameter : parameters.all()) {
+    const at::Tensor value = parameter->is_trained() ? ParameterStore::view(values, *parameter) : parameter->value();
     weights.push_back({parameter->name(), to_host(value)});
   }
   for (const auto& [name, buffer] : parameters.buffers()) weights.push_back({name, to_host(buffer.clone())});

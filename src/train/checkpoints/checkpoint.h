@@ -4,7 +4,7 @@
 #include "device/options.h"
 #include "formats/value.h"
 #include "io/file.h"
-#include "params/store.h"
+#include "nn/store.h"
 
 // open_clip's checkpoint dictionary, plus a `diptych` entry. docs/formats.md describes both.
 namespace diptych {

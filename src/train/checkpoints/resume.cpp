@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "data/fingerprint.h"
 #include "io/s3.h"
-#include "models/classifier_resolve.h"
+#include "pretrained/origin.h"
 
 namespace diptych {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/patience.h"
 #include "dist/agreement.h"
 #include "formats/tensor_file.h"
-#include "models/classifier_resolve.h"
+#include "pretrained/origin.h"
 
 namespace diptych {
 namespace {

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "data/loader.h"
+#include "models/clip/description.h"
+#include "models/clip/locks.h"
+#include "models/text/decoder.h"
+#include "models/text/encoder.h"
+#include "nn/store.h"
+
+namespace diptych {
+
+// Two encoders and a scale: open_clip's CLIP, CustomTextCLIP or CoCa, under the same parameter names.
+class Clip : public Module {
+ public:
+  // Declares the parameters, which have no values yet.
+  Clip(ModelDescription description, const Runtime& runtime);
+
+  // The embeddings have unit length.
+  Encoded run_images(const Batch& batch, const ImagePass& pass) const;
+  Encoded run_texts(const PackedTokens& tokens) const;
+  at::Tensor encode_images(const Batch& batch) const { return run_images(batch, {}).embeddings; }
+  at::Tensor encode_texts(const PackedTokens& tokens) const { return run_texts(tokens).embeddings; }
+
+  // What the decoder makes of every token of each caption but its last, and the tokens that follow those.
+  struct Decoded {
+    at::Tensor hidden;
+    std::vector<int32_t> labels;
+  };
+  Decoded decode(const Encoded& images, const Encoded& texts, const PackedTokens& tokens) const;
+
+  const ModelDescription& description() const { return description_; }
+  const ClipConfig& config() const { return description_.config; }
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+  ParameterStore& store() { return store_; }
+  const ParameterStore& store() const { return store_; }
+  const ImageEncoder& image_encoder() const { return *image_; }
+  const TextEncoder& text_encoder() const { return *text_; }
+  const TextDecoder* decoder() const { return decoder_.get(); }  // Null unless this is a CoCa.
+  Parameter& logit_scale() const { return *logit_scale_; }       // Holds the logarithm.
+  Parameter* logit_bias() const { return logit_bias_; }          // May be null.
+
+  void freeze(const Locks& locks);
+
+  // `options`, set to give this model's pixels and tokens.
+  LoaderOptions feeding(LoaderOptions options) const;
+
+ private:
+  ModelDescription description_;
+  Tokenizer tokenizer_;
+  std::unique_ptr<ImageEncoder> image_;
+  std::unique_ptr<TextEncoder> text_;
+  std::unique_ptr<TextDecoder> decoder_;
+  Parameter* logit_scale_;
+  Parameter* logit_bias_ = nullptr;
+  ParameterStore store_{*this};
+};
+
+// What the names of the image encoder's parameters start with.
+constexpr const char* kImagePrefix = "visual.";
+
+// `weights`, whose text encoder has no prefix, under the names of a model of that config.
+StateDict with_text_prefix(const StateDict& weights, const ClipConfig& config);
+
+}  // namespace diptych

@@ -1,0 +1,108 @@
+#include "models/clip/config.h"
+
+#include <cmath>
+
+#include "models/families.h"
+#include "models/open_clip_keys.h"
+#include "text/tokenizer.h"
+
+namespace diptych {
+namespace {
+
+constexpr Names<bool, 2> kProjects{{{"linear", true}, {"none", false}}};
+constexpr Names<TextPool, 2> kTextPoolNames{{{"argmax", TextPool::kHighestId}, {"last", TextPool::kLast}}};
+constexpr Names<int, 3> kCleaningLevels{{{"whitespace", 0}, {"lower", 1}, {"canonicalize", 2}}};
+
+void parse_vision(Fields fields, bool quick_gelu, ClipConfig& config) {
+  config.image = image_tower(fields, {config.embed_dim, quick_gelu});
+  config.image_size = fields.take_size("image_size", {224, 224});
+  in_context("vision_cfg", [&] { check_image_size(*config.image, config.image_size); });
+  config.patch_dropout = fields.take("patch_dropout", 0.0);
+  if (config.patch_dropout < 0 || config.patch_dropout >= 1) fail("vision_cfg.patch_dropout must be from 0 to below 1");
+  if (config.patch_dropout > 0 && !config.image_outline().transformer) fail("a ResNet has no patches to drop");
+  fields.expect_no_more();
+}
+
+void parse_tokenizer(Fields& fields, ClipConfig& config) {
+  fields.expect_defaults({{"tokenizer_mode", nullptr}});
+  config.tokenizer = fields.take<std::string>("hf_tokenizer_name", "");
+  Fields arguments = fields.take_object("tokenizer_kwargs");
+  if (config.text.vocab_size < 2) fail("text_cfg.vocab_size must be 2 or more");
+  if (config.tokenizer.empty()) {
+    arguments.expect_defaults({{"clean", "lower"}});
+    if (config.text.vocab_size < Tokenizer::kVocabularySize) {
+      fail("text_cfg.vocab_size is ", config.text.vocab_size, ", and CLIP's tokenizer needs ",
+           Tokenizer::kVocabularySize);
+    }
+  }
+  const int level = arguments.take_choice("clean", kCleaningLevels, 0);
+  config.cleaning = {.lower = level > 0, .split_at_underscores = level > 1, .drop_punctuation = level > 1};
+  arguments.expect_no_more();
+}
+
+void parse_text(Fields fields, bool quick_gelu, ClipConfig& config) {
+  fields.expect_defaults({{"hf_model_name", nullptr}});
+  TextConfig& text = config.text;
+  text = {.transformer = parse_transformer(fields, 512, quick_gelu),
+          .context_length = fields.take_dimension("context_length", 77),
+          .vocab_size = fields.take_dimension("vocab_size", Tokenizer::kVocabularySize),
+          .causal = !fields.take("no_causal_mask", false),
+          .pool = fields.take_choice("pool_type", kTextPoolNames, TextPool::kHighestId)};
+  text.transformer.heads = fields.take_dimension("heads", 8);
+  check_heads(text.transformer.width, text.transformer.heads, "text_cfg");
+  parse_tokenizer(fields, config);
+  if (fields.take("embed_cls", false)) {
+    fields.expect_defaults({{"pad_id", 0}});
+    if (!config.custom_text || !config.tokenizer.empty())
+      fail("text_cfg.embed_cls needs custom_text and CLIP's tokenizer");
+    text.pool = TextPool::kClassToken;
+  }
+  if (!text.causal && text.pool != TextPool::kLast)
+    fail("text_cfg.no_causal_mask is built only for pool_type = \"last\"");
+  if (fields.take("proj_bias", false)) text.projection = TextProjection::kWithBias;
+  if (!fields.take_choice("proj_type", kProjects, true)) text.projection = TextProjection::kNone;
+  if (text.projection == TextProjection::kNone && text.transformer.width != config.embed_dim)
+    fail("with no projection, text_cfg.width must be embed_dim");
+  fields.ignore({"output_tokens", "pad_id", "eos_id", "final_ln_after_pool", "hf_model_pretrained", "hf_proj_type",
+                 "hf_pooler_type"});
+  fields.expect_no_more();
+}
+
+TransformerConfig parse_decoder(Fields fields, bool quick_gelu, const ClipConfig& config) {
+  fields.expect_defaults(
+      {{"mlp_ratio", 4}, {"norm_kwargs", nullptr}, {"act_kwargs", nullptr}});  // open_clip ignores them.
+  TransformerConfig decoder = parse_transformer(fields, 512, quick_gelu);
+  decoder.heads = fields.take_dimension("heads", 8);
+  check_heads(decoder.width, decoder.heads, "multimodal_cfg");
+  fields.ignore({"context_length", "vocab_size", "dim_head", "n_queries", "attn_pooler_heads"});
+  fields.expect_no_more();
+
+  const int64_t image_width = config.image_outline().token_width;
+  if (image_width == 0 || config.text.pool != TextPool::kClassToken)
+    fail("multimodal_cfg needs open_clip's ViT and text_cfg.embed_cls");
+  if (decoder.width != image_width || decoder.width != config.text.transformer.width) {
+    fail("multimodal_cfg.width is ", decoder.width, ", and must be that of the image's tokens (", image_width,
+         ") and of the text's (", config.text.transformer.width, ")");
+  }
+  return decoder;
+}
+
+}  // namespace
+
+ClipConfig parse_clip_config(const Json& model_cfg) {
+  Fields fields(model_cfg, "");
+  const bool quick_gelu = fields.take("quick_gelu", false);
+  ClipConfig config{.embed_dim = fields.take_dimension("embed_dim", nullptr),
+                    .custom_text = fields.take("custom_text", false),
+                    .init_logit_scale = fields.take("init_logit_scale", std::log(1 / 0.07))};
+  if (const double bias = fields.take("init_logit_bias", double{NAN}); !std::isnan(bias)) config.init_logit_bias = bias;
+  parse_vision(Fields(fields.take("vision_cfg"), "vision_cfg."), quick_gelu, config);
+  parse_text(Fields(fields.take("text_cfg"), "text_cfg."), quick_gelu, config);
+  if (const Json decoder = fields.take("multimodal_cfg"); !decoder.is_null())
+    config.decoder = parse_decoder(Fields(decoder, "multimodal_cfg."), quick_gelu, config);
+  fields.expect_defaults({{"nonscalar_logit_scale", false}});
+  fields.expect_no_more();
+  return config;
+}
+
+}  // namespace diptych

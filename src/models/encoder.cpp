@@ -1,0 +1,34 @@
+#include "models/encoder.h"
+
+#include <algorithm>
+
+namespace diptych {
+
+LayerGroups groups_around(const Module& encoder, const Transformer& transformer,
+                          std::initializer_list<const Module*> with_last_block,
+                          std::initializer_list<const Module*> after, Parameter* projection) {
+  LayerGroups groups{encoder.parameters()};
+  const auto move_to_last = [&](Parameter* parameter) {
+    if (std::erase(groups.front(), parameter) > 0) groups.back().push_back(parameter);
+  };
+  const auto take = [&](const Module* module) {
+    if (module != nullptr) std::ranges::for_each(module->parameters(), move_to_last);
+  };
+  for (const auto& block : transformer.blocks()) {
+    groups.emplace_back();
+    take(block.get());
+  }
+  std::ranges::for_each(with_last_block, take);
+  groups.emplace_back();
+  std::ranges::for_each(after, take);
+  move_to_last(projection);
+  return groups;
+}
+
+void decay_all_matrices(const Module& module) {
+  for (Parameter* parameter : module.parameters()) {
+    if (parameter->decay == WeightDecay::kExceptInTimm) parameter->decay = WeightDecay::kAlways;
+  }
+}
+
+}  // namespace diptych

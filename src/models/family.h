@@ -1,0 +1,34 @@
+#pragma once
+
+#include "models/architecture.h"
+#include "models/fields.h"
+
+namespace diptych {
+
+// One of timm's models without its head.
+struct TimmModel {
+  Architecture::Pointer encoder;
+  PreprocessConfig preprocess;
+};
+
+// The keys of open_clip's config that reach into its `vision_cfg`.
+struct TowerOptions {
+  int64_t embed_dim = 0;
+  bool quick_gelu = false;
+};
+
+// How the rest of diptych finds a family of image encoders. All but `from_timm` may be null.
+struct Family {
+  // One of timm's names, changed by the `arguments` that it takes and by timm's `global_pool`, which may be empty.
+  // Empty for a name of another family.
+  std::optional<TimmModel> (*from_timm)(const std::string& name, Fields& arguments, const std::string& pool);
+
+  // One of open_clip's own towers. Null, with no key taken, for a `vision_cfg` of another family.
+  Architecture::Pointer (*from_open_clip)(Fields& vision_cfg, const TowerOptions& options) = nullptr;
+
+  // If `weights` are this family's as another library names them, these give them open_clip's names, or timm's.
+  void (*to_open_clip_names)(StateDict& weights) = nullptr;
+  void (*to_timm_names)(StateDict& weights) = nullptr;
+};
+
+}  // namespace diptych

@@ -1,0 +1,160 @@
+#include "models/text/encoder.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/cat.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "device/transfer.h"
+#include "text/prefix_tree.h"
+
+namespace diptych {
+namespace {
+
+Init by_width(const TransformerConfig& config) { return Init::normal(1 / std::sqrt(config.width)); }
+
+BlockInit block_init(const TransformerConfig& config) {
+  const double deviation = 1 / std::sqrt(config.width);
+  const Init into_residual = Init::normal(deviation / std::sqrt(2 * config.layers));
+  return {.qkv = by_width(config),
+          .out = into_residual,
+          .first = Init::normal(1 / std::sqrt(2 * config.width)),
+          .second = into_residual};
+}
+
+// The end token has the highest id, and a caption that spells it out ends there.
+PackedTokens up_to_end_tokens(const PackedTokens& tokens) {
+  PackedTokens used;
+  for (int64_t i = 0; i < tokens.size(); ++i)
+    used.push_back({tokens[i].begin(), std::ranges::max_element(tokens[i]) + 1});
+  return used;
+}
+
+std::vector<int32_t> positions_of(const PackedTokens& tokens) {
+  std::vector<int32_t> positions;
+  for (int64_t i = 0; i < tokens.size(); ++i) {
+    for (int32_t position = 0; position < std::ssize(tokens[i]); ++position) positions.push_back(position);
+  }
+  return positions;
+}
+
+// The rows of captions that are padded with 0 and then get a class token, and what each row sees. open_clip's mask for
+// the padding is off by one: it hides the token after each 0. Published weights were trained with that. So the first
+// padding token counts, and the class token sees itself only after a full context.
+struct ClassTokenLayout {
+  std::vector<int32_t> ids, positions;  // Of the rows that are not class tokens.
+  std::vector<int64_t> order;           // Each row as one of those, or as one past them for a class token.
+  Sequences sequences{.offsets = {0}, .causal = true, .key_offsets = {0}};  // A hidden row starts a new one.
+  std::vector<int64_t> class_rows, caption_rows;
+
+  ClassTokenLayout(const PackedTokens& tokens, int32_t context_length) {
+    for (int64_t i = 0; i < tokens.size(); ++i) add(tokens[i], context_length);
+    for (const int64_t row : class_rows) order[row] = std::ssize(ids);
+  }
+
+  void add(std::span<const int32_t> caption, int32_t context_length) {
+    const auto size = static_cast<int32_t>(caption.size());
+    const int32_t length = std::min(size + 1, context_length);
+    const auto id_at = [&](int32_t i) { return i < size ? caption[i] : 0; };
+    std::vector<int32_t> seen;
+    for (int32_t i = 0; i <= length; ++i) {
+      const bool is_hidden = i > 0 && id_at(i - 1) == 0;
+      if (is_hidden) end_sequence(seen);
+      if (!is_hidden) seen.push_back(static_cast<int32_t>(order.size()));
+      if (i < size - 1) caption_rows.push_back(std::ssize(order));
+      if (i == length) class_rows.push_back(std::ssize(order));
+      order.push_back(std::ssize(ids));
+      if (i == length) break;
+      ids.push_back(id_at(i));
+      positions.push_back(i);
+    }
+    end_sequence(seen);
+  }
+
+  void end_sequence(const std::vector<int32_t>& keys) {
+    sequences.offsets.push_back(std::ssize(order));
+    sequences.key_rows.insert(sequences.key_rows.end(), keys.begin(), keys.end());
+    sequences.key_offsets.push_back(std::ssize(sequences.key_rows));
+  }
+};
+
+}  // namespace
+
+// Where open_clip takes the tower's parts into the model itself, it lists the table of tokens after the blocks.
+TextEncoder::TextEncoder(const Scope& scope, const TextConfig& config, int64_t embed_dim)
+    : Encoder(scope),
+      config_(config),
+      class_embedding_(config.pool == TextPool::kClassToken
+                           ? &declare("cls_emb", {config.transformer.width}, Init::normal(0.01))
+                           : nullptr),
+      positions_(declare("positional_embedding", {config.positions(), config.transformer.width}, Init::normal(0.01))),
+      projection_(config.projection == TextProjection::kMatrix
+                      ? &declare("text_projection", {config.transformer.width, embed_dim}, by_width(config.transformer))
+                      : nullptr),
+      token_embedding_(scope.name.empty() ? nullptr : make_token_embedding()),
+      transformer_(child("transformer.resblocks"), config.transformer,
+                   usual_blocks(config.transformer, block_init(config.transformer), Library::kOpenClip)) {
+  const int64_t width = config.transformer.width;
+  if (!token_embedding_) token_embedding_ = make_token_embedding();
+  norm_ = std::make_unique<LayerNorm>(child("ln_final"), width, config.transformer.norm_eps);
+  biased_projection_ = make_if<Linear>(config.projection == TextProjection::kWithBias, child("text_projection"),
+                                       std::vector{embed_dim, width}, by_width(config.transformer), Init::constant(0),
+                                       Arithmetic::kFloat32);
+  positions_.decay = WeightDecay::kExceptInTimm;
+}
+
+std::unique_ptr<Embedding> TextEncoder::make_token_embedding() {
+  return std::make_unique<Embedding>(child("token_embedding"), config_.vocab_size, config_.transformer.width,
+                                     Init::normal(0.02));
+}
+
+Encoded TextEncoder::forward(const PackedTokens& tokens) const {
+  if (config_.pool == TextPool::kClassToken) return at_class_tokens(tokens);
+  if (config_.pool == TextPool::kHighestId) return {at_end_tokens(up_to_end_tokens(tokens))};
+  return {project(run(tokens.ids, positions_of(tokens),
+                      {.offsets = tokens.offsets, .causal = config_.causal, .keep = Keep::kLast}))};
+}
+
+at::Tensor TextEncoder::run(std::span<const int32_t> ids, std::span<const int32_t> positions,
+                            const Sequences& sequences) const {
+  return transformer_((*token_embedding_)(ids).add(look_up(positions_, positions)), sequences, {});
+}
+
+// Where the blocks need no gradients, a prefix that captions share is computed once.
+at::Tensor TextEncoder::at_end_tokens(const PackedTokens& tokens) const {
+  if (at::GradMode::is_enabled() &&
+      (transformer_.is_trained() || token_embedding_->is_trained() || positions_.is_trained()))
+    return project(
+        run(tokens.ids, positions_of(tokens), {.offsets = tokens.offsets, .causal = true, .keep = Keep::kLast}));
+  const PrefixTree tree = share_prefixes(tokens);
+  const at::Tensor branches = run(tree.own.ids, tree.positions,
+                                  {.offsets = tree.own.offsets,
+                                   .causal = true,
+                                   .keep = Keep::kLast,
+                                   .key_rows = tree.paths.ids,
+                                   .key_offsets = tree.paths.offsets});
+  return project(
+      branches.new_empty(branches.sizes()).index_copy_(0, to_device(tree.order, branches.device()), branches));
+}
+
+Encoded TextEncoder::at_class_tokens(const PackedTokens& tokens) const {
+  const auto last = static_cast<int32_t>(config_.context_length);
+  ClassTokenLayout layout(tokens, last);
+  const auto rows = [](const at::Tensor& x, const std::vector<int64_t>& numbers) {
+    return x.index_select(0, to_device(numbers, x.device()));
+  };
+  layout.positions.push_back(last);
+  const at::Tensor embedded = at::cat({(*token_embedding_)(layout.ids), class_embedding_->tracked().unsqueeze(0)});
+  const at::Tensor x =
+      transformer_(rows(embedded.add(look_up(positions_, layout.positions)), layout.order), layout.sequences, {});
+  return {project(rows(x, layout.class_rows)), rows(x, layout.caption_rows)};
+}
+
+at::Tensor TextEncoder::project(const at::Tensor& pooled) const {
+  at::Tensor x = (*norm_)(pooled);
+  if (biased_projection_) return (*biased_projection_)(x);
+  return projection_ != nullptr ? x.mm(projection_->tracked()) : x;
+}
+
+}  // namespace diptych

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "models/encoder.h"
+#include "models/text/config.h"
+#include "nn/embedding.h"
+#include "text/tokenizer.h"
+
+namespace diptych {
+
+// open_clip's TextTransformer, on packed tokens. Padding that cannot reach the pooled token is left out, which changes
+// neither outputs nor gradients.
+//
+// With TextPool::kLast, the captions must come padded. With a class token, the result also has the output of every
+// token of each caption but its last, [tokens, width].
+class TextEncoder : public Encoder<const PackedTokens&> {
+ public:
+  TextEncoder(const Scope& scope, const TextConfig& config, int64_t embed_dim);
+
+  // The outputs of the rows that `sequences` keeps, before the last norm.
+  at::Tensor run(std::span<const int32_t> ids, std::span<const int32_t> positions, const Sequences& sequences) const;
+
+  LayerGroups layer_groups() const override {
+    return groups_around(*this, transformer_, {norm_.get()}, {biased_projection_.get()}, projection_);
+  }
+
+ private:
+  Encoded forward(const PackedTokens& tokens) const override;
+  at::Tensor at_end_tokens(const PackedTokens& tokens) const;
+  Encoded at_class_tokens(const PackedTokens& tokens) const;
+  at::Tensor project(const at::Tensor& pooled) const;
+  std::unique_ptr<Embedding> make_token_embedding();
+
+  // What the config leaves out is null.
+  TextConfig config_;
+  Parameter* class_embedding_;
+  Parameter& positions_;
+  Parameter* projection_;
+  std::unique_ptr<Embedding> token_embedding_;
+  Transformer transformer_;
+  std::unique_ptr<LayerNorm> norm_;
+  std::unique_ptr<Linear> biased_projection_;
+};
+
+}  // namespace diptych

@@ -1,0 +1,128 @@
+#include "models/vit/transformers_files.h"
+
+#include <nlohmann/json.hpp>
+
+#include "models/vit/config.h"
+#include "text/bpe.h"
+#include "text/tokenizer.h"
+
+namespace diptych {
+namespace {
+
+constexpr Names<Gelu, 3> kActivations{
+    {{"gelu", Gelu::kExact}, {"quick_gelu", Gelu::kQuick}, {"gelu_pytorch_tanh", Gelu::kTanh}}};
+constexpr const char* kStartOfText = "<|startoftext|>";
+constexpr const char* kEndOfText = "<|endoftext|>";
+
+// Each is a thing that the model may have, and the words for it.
+void refuse_any(const char* kind, std::initializer_list<std::pair<bool, const char*>> features) {
+  for (const auto& [is_there, words] : features) {
+    if (is_there) fail_usage("the model has ", words, ", which Transformers' ", kind, " cannot have");
+  }
+}
+
+std::string as_file(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+
+Json tower_config(const TransformerConfig& tower) {
+  return {{"hidden_size", tower.width},
+          {"intermediate_size", tower.mlp_width},
+          {"num_attention_heads", tower.heads},
+          {"num_hidden_layers", tower.layers},
+          {"hidden_act", to_name(kActivations, tower.gelu)},
+          {"layer_norm_eps", tower.norm_eps}};
+}
+
+Json vision_config(const VitConfig& vision, Size size, const char* kind) {
+  refuse_any(kind, {{vision.pool == VitPool::kAverage, "average pooling"},
+                    {vision.transformer.layer_scale.has_value(), "LayerScale"},
+                    {size.width != size.height, "images that are not square"}});
+  Json config = tower_config(vision.transformer);
+  config.update({{"image_size", size.width}, {"patch_size", vision.patch_size}});
+  return config;
+}
+
+// CLIP's processor is the one that can crop, so it serves for a ViT too.
+Json processor_config(const PreprocessConfig& pixels) {
+  refuse_any("image processor", {{pixels.resize_mode == ResizeMode::kLongest, "the resize mode longest"}});
+  const int side = pixels.size.width;
+  const auto resized = static_cast<int>(side / pixels.crop_fraction);
+  const bool squashes = pixels.resize_mode == ResizeMode::kSquash;
+  return {{"image_processor_type", "CLIPImageProcessor"},
+          {"do_convert_rgb", true},
+          {"do_resize", true},
+          {"size", squashes ? Json{{"height", resized}, {"width", resized}} : Json{{"shortest_edge", resized}}},
+          {"resample", pixels.interpolation == Interpolation::kBilinear ? 2 : 3},
+          {"do_center_crop", true},
+          {"crop_size", {{"height", side}, {"width", side}}},
+          {"do_normalize", true},
+          {"image_mean", pixels.mean},
+          {"image_std", pixels.std},
+          {kCropRoundsDown, pixels.crop_rounds_down}};
+}
+
+Files tokenizer_files(int64_t context_length) {
+  UnorderedJson ids{{kStartOfText, Tokenizer::kStartOfText}, {kEndOfText, Tokenizer::kEndOfText}};
+  std::string merges = "#version: 0.2\n";
+  for (int32_t id = 0; id < Tokenizer::kStartOfText; ++id) {
+    ids[clip_encoder().name(id)] = id;
+    if (id >= 512) merges += clip_encoder().name(id, " ") + "\n";
+  }
+  const Json settings{{"tokenizer_class", "CLIPTokenizer"},
+                      {"model_max_length", context_length},
+                      {"bos_token", kStartOfText},
+                      {"eos_token", kEndOfText},
+                      {"pad_token", kEndOfText},
+                      {"unk_token", kEndOfText}};
+  return {{"vocab.json", ids.dump()}, {"merges.txt", merges}, {"tokenizer_config.json", as_file(settings)}};
+}
+
+}  // namespace
+
+Files clip_model_files(const ClipConfig& config, const PreprocessConfig& preprocess) {
+  const VitConfig* vision = as_vit(*config.image);
+  if (vision == nullptr)
+    fail_usage("Transformers' CLIPModel has no ResNet, and none of timm's towers. Leave --format out.");
+  const TextConfig& text = config.text;
+  refuse_any("CLIPModel", {{config.decoder || vision->pooler_queries > 0, "CoCa's decoder or pooling"},
+                           {!vision->has_norm_pre, "no norm before its first block"},
+                           {text.transformer.layer_scale.has_value(), "LayerScale"},
+                           {!config.tokenizer.empty(), "another tokenizer"},
+                           {!text.causal || text.pool != TextPool::kHighestId, "another kind of text tower"},
+                           {text.projection != TextProjection::kMatrix, "another kind of text projection"},
+                           {config.init_logit_bias.has_value(), "a logit bias"}});
+  const Json projection{{"projection_dim", config.embed_dim}};
+  Json images = vision_config(*vision, config.image_size, "CLIPModel"), texts = tower_config(text.transformer);
+  texts.update({{"max_position_embeddings", text.context_length},
+                {"vocab_size", text.vocab_size},
+                {"bos_token_id", Tokenizer::kStartOfText},
+                {"eos_token_id", Tokenizer::kEndOfText}});
+  Json model{{"architectures", Json::array({"CLIPModel"})}, {"model_type", "clip"}};
+  for (Json* part : {&images, &texts, &model}) part->update(projection);
+  model.update({{"text_config", texts}, {"vision_config", images}});
+  Files files = tokenizer_files(text.context_length);
+  files["config.json"] = as_file(model);
+  files["preprocessor_config.json"] = as_file(processor_config(preprocess));
+  return files;
+}
+
+Files vit_model_files(const ClassifierConfig& config) {
+  const VitConfig* vit = as_vit(*config.encoder);
+  if (vit == nullptr)
+    fail_usage(
+        "only a ViT is exported. timm loads the state_dict of the checkpoint of any of its own models as it is.");
+  refuse_any("ViT", {{vit->has_norm_pre, "a norm before its first block, as CLIP's towers do"},
+                     {vit->norm_after_pool, "a norm after its pooling"},
+                     {vit->pool == VitPool::kLatent || vit->pooler_queries > 0, "attention pooling"},
+                     {vit->pre_logits > 0, "a pre-logits layer"}});
+  Json model{{"architectures", Json::array({"ViTForImageClassification"})}, {"model_type", "vit"}};
+  model.update(vision_config(*vit, config.preprocess.size, "ViT"));
+  UnorderedJson labels, numbers;
+  for (int64_t i = 0; i < config.classes.count; ++i) {
+    labels[std::to_string(i)] = config.classes.title(i);
+    numbers[config.classes.title(i)] = i;
+  }
+  model.update({{"id2label", labels}, {"label2id", numbers}});
+  return {{"config.json", as_file(model)}, {"preprocessor_config.json", as_file(processor_config(config.preprocess))}};
+}
+
+}  // namespace diptych

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "models/architecture.h"
+
+// The ViT's parameters under the names of open_clip, timm and Transformers.
+namespace diptych {
+
+// See Family. The first takes a CLIPModel or a SiglipModel of Transformers, with its text tower. The second takes
+// Transformers' ViT, or a whole CLIP model, of which it keeps the image tower.
+void clip_model_to_open_clip_names(StateDict& weights);
+void vit_to_timm_names(StateDict& weights);
+
+// open_clip's tower, without the projection into the space that it shares with the text.
+StateDict tower_under_timm_names(const StateDict& tower, bool has_fc_norm);
+
+// From open_clip's names to a CLIPModel's, and from timm's to a ViTForImageClassification's.
+StateDict to_transformers(const StateDict& clip);
+StateDict to_transformers_vit(const StateDict& vit);
+
+}  // namespace diptych

@@ -1,0 +1,73 @@
+#include "nn/convolution.h"
+
+#include "base/error.h"
+#include "ops/autograd.h"
+#include "ops/convolution.h"
+#include "ops/matmul.h"
+
+namespace diptych {
+namespace {
+
+// With a side of 1, a convolution is a matrix product on these.
+at::Tensor pixel_rows(const at::Tensor& x) { return x.contiguous().flatten(0, 2); }
+
+}  // namespace
+
+Convolution::Convolution(const Scope& scope, const Shape& shape, Init init)
+    : Layer(scope),
+      shape_(shape),
+      weight_(declare("weight", {shape.outputs, shape.inputs, shape.side, shape.side}, init)) {
+  if (runtime().precision == Precision::kInt8) {
+    fail_usage("--precision int8 is for transformers, and this model has convolutions. Use --precision fp32.");
+  }
+  weight_.use_as_matrix(runtime(), Arithmetic::kNoIntegers);
+}
+
+Convolution::Forked Convolution::convolve(const at::Tensor& x) const {
+  const at::Tensor input = x.detach();
+  const bool wants_dx = ops::needs_backward(x);
+  const ops::Tensors outputs = ops::with_joint_backward(
+      {shape_.side > 1 ? ops::convolution(input, weight(), shape_.stride) : pointwise(input), input},
+      {x, weight_.leaf()}, [this, input, wants_dx](ops::Tensors& grads) {
+        const at::Tensor dx = grads[1].defined() ? ops::writable(std::move(grads[1])) : at::Tensor();
+        return ops::Tensors{backward(grads[0].contiguous(), input, wants_dx, dx)};
+      });
+  return {outputs[0], wants_dx ? outputs[1] : x};
+}
+
+at::Tensor Convolution::pointwise(const at::Tensor& x) const {
+  const at::Tensor seen = strided(x), rows = pixel_rows(seen);
+  const at::Tensor y = weight_.is_trained() ? ops::matmul(rows, weight_.matrix().values().t())
+                                            : ops::packed_linear(rows, weight_.matrix().packed(0, shape_.outputs), {});
+  return y.view({seen.size(0), seen.size(1), seen.size(2), shape_.outputs});
+}
+
+at::Tensor Convolution::backward(const at::Tensor& dy, const at::Tensor& x, bool wants_dx, const at::Tensor& dx) const {
+  if (shape_.side == 1) return pointwise_backward(dy, x, wants_dx, dx);
+  const at::Tensor dweight = weight_.is_trained() ? weight_.grad().sum() : weight_.value().new_zeros(weight_.shape());
+  const at::Tensor own = ops::convolution_backward(dy, x, weight(), shape_.stride, dweight, wants_dx);
+  return dx.defined() ? dx.add_(own) : own;
+}
+
+at::Tensor Convolution::strided(const at::Tensor& x) const {
+  return x.slice(1, 0, x.size(1), shape_.stride).slice(2, 0, x.size(2), shape_.stride);
+}
+
+at::Tensor Convolution::pointwise_backward(const at::Tensor& dy, const at::Tensor& x, bool wants_dx,
+                                           at::Tensor dx) const {
+  if (weight_.is_trained()) weight_.grad().add_product(pixel_rows(dy).t(), pixel_rows(strided(x)));
+  if (!wants_dx) return {};
+  const at::Tensor& matrix = weight_.matrix().values();
+  if (shape_.stride > 1) {
+    if (!dx.defined()) dx = x.new_zeros(x.sizes());
+    const at::Tensor seen = strided(dx);
+    seen.add_(ops::matmul(pixel_rows(dy), matrix).view(seen.sizes()));
+    return dx;
+  }
+  if (!dx.defined()) return ops::matmul(pixel_rows(dy), matrix).view(x.sizes());
+  const at::Tensor rows = dx.view({-1, shape_.inputs});
+  ops::matmul_into(rows, pixel_rows(dy), matrix, rows);
+  return dx;
+}
+
+}  // namespace diptych

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "nn/module.h"
+
+namespace diptych {
+
+// A square convolution without a bias, on images [images, height, width, channels] in the compute type. It pads so
+// that only the stride changes their size.
+class Convolution : public Layer<at::Tensor(const at::Tensor&)> {
+ public:
+  struct Shape {
+    int64_t inputs, outputs, side, stride = 1;
+  };
+
+  Convolution(const Scope& scope, const Shape& shape, Init init);
+
+  // The result, and `x` again for its other uses. The backward pass then adds to their gradient as it computes its own,
+  // which saves a pass.
+  struct Forked {
+    at::Tensor y, x;
+  };
+  Forked fork(const at::Tensor& x) const {
+    return with_hooks([&] { return convolve(x); });
+  }
+
+ private:
+  at::Tensor forward(const at::Tensor& x) const override { return convolve(x).y; }
+  Forked convolve(const at::Tensor& x) const;
+  at::Tensor weight() const { return weight_.matrix().values().view(weight_.shape()); }
+  at::Tensor strided(const at::Tensor& x) const;
+  at::Tensor pointwise(const at::Tensor& x) const;
+
+  // These add to `dx` if it is defined.
+  at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, bool wants_dx, const at::Tensor& dx) const;
+  at::Tensor pointwise_backward(const at::Tensor& dy, const at::Tensor& x, bool wants_dx, at::Tensor dx) const;
+
+  Shape shape_;
+  Parameter& weight_;
+};
+
+}  // namespace diptych

@@ -1,0 +1,26 @@
+#include "nn/embedding.h"
+
+#include "device/transfer.h"
+#include "ops/autograd.h"
+#include "ops/reductions.h"
+
+namespace diptych {
+
+at::Tensor look_up(Parameter& table, std::span<const int32_t> rows) {
+  const at::Tensor index = to_device(rows, table.value().device());
+  const std::array<int64_t, 2> shape{-1, table.shape().back()};
+  return ops::with_backward(table.value().view(shape).index_select(0, index), table.leaf(),
+                            [&table, index, shape](const at::Tensor& grad) {
+                              ops::add_rows(table.grad().sum().view(shape), index, grad);
+                              return ops::Tensors();
+                            });
+}
+
+at::Tensor pick_rows(const at::Tensor& x, const at::Tensor& rows) {
+  if (!rows.defined()) return x;
+  return ops::with_backward(x.detach().index_select(0, rows), x, [rows, count = x.size(0)](const at::Tensor& grad) {
+    return ops::Tensors{ops::add_rows(grad.new_zeros({count, grad.size(1)}), rows, grad.contiguous())};
+  });
+}
+
+}  // namespace diptych

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+
+#include "nn/module.h"
+
+namespace diptych {
+
+// The rows `rows` of `table`. Autograd would build a gradient as large as the table; this adds to those rows in place.
+at::Tensor look_up(Parameter& table, std::span<const int32_t> rows);
+
+// The rows `rows` of `x`, or all of `x` if `rows` is undefined. A row may be named many times.
+at::Tensor pick_rows(const at::Tensor& x, const at::Tensor& rows);
+
+class Embedding : public Layer<at::Tensor(std::span<const int32_t>)> {
+ public:
+  Embedding(const Scope& scope, int64_t count, int64_t width, Init init)
+      : Layer(scope), table_(declare("weight", {count, width}, init)) {}
+
+ private:
+  at::Tensor forward(std::span<const int32_t> ids) const override { return look_up(table_, ids); }
+
+  Parameter& table_;
+};
+
+}  // namespace diptych

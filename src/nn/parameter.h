@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nn/gradient.h"
+#include "nn/init.h"
+#include "nn/matrix.h"
+
+namespace diptych {
+
+// Under which optimizers a parameter decays. timm's leave out the tables that a model names, and open_clip's do not.
+enum class WeightDecay : uint8_t { kNever, kExceptInTimm, kAlways };
+
+// One named fp32 tensor of a model. A Module declares it, and the ParameterStore gives it a value and a gradient.
+class Parameter {
+ public:
+  Parameter(std::string name, std::vector<int64_t> shape, Init init)
+      : decay(shape.size() < 2 ? WeightDecay::kNever : WeightDecay::kAlways),
+        name_(std::move(name)),
+        shape_(std::move(shape)),
+        init_(init) {}
+
+  const std::string& name() const { return name_; }
+  const std::vector<int64_t>& shape() const { return shape_; }
+  int64_t size() const { return c10::multiply_integers(shape_); }
+  const at::Tensor& value() const { return value_; }
+
+  // The value for a forward pass. If the parameter is trained, autograd then brings its gradient here.
+  at::Tensor tracked();
+
+  // Undefined unless the parameter is trained. An operator that adds to `grad()` itself names this among its inputs.
+  const at::Tensor& leaf() const { return leaf_; }
+  bool is_trained() const { return leaf_.defined(); }
+  Gradient& grad() const;
+
+  // Has the store keep a `matrix()` of it up to date.
+  void use_as_matrix(const Runtime& runtime, Arithmetic arithmetic) {
+    matrix_ = std::make_unique<Matrix>(runtime, arithmetic);
+  }
+  Matrix& matrix() const { return *matrix_; }
+
+  // These count until the store's `make_trainable`.
+  bool requires_grad = true;
+  WeightDecay decay;
+
+ private:
+  friend class ParameterStore;
+
+  std::string name_;
+  std::vector<int64_t> shape_;
+  Init init_;
+  at::Tensor value_, aligned_copy_, leaf_;
+  std::unique_ptr<Matrix> matrix_;
+  std::unique_ptr<Gradient> grad_;
+};
+
+}  // namespace diptych

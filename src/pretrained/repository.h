@@ -1,0 +1,78 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <vector>
+
+#include "base/json.h"
+#include "io/hub.h"
+#include "models/classifier/config.h"
+#include "text/sentence_pieces.h"
+
+namespace diptych {
+
+// What a file says about a model, in open_clip's terms.
+struct StoredConfig {
+  Json model_cfg;
+  Json preprocess_cfg = Json::object();
+};
+
+Json read_json(const fs::path& path);
+
+// Reads an `open_clip_config.json`, a bare open_clip model config, or the `config.json` of a Hugging Face CLIPModel
+// or SiglipModel.
+StoredConfig read_config_file(const fs::path& path);
+
+// A model's files, in a folder or on the Hugging Face Hub, laid out by open_clip, Transformers,
+// sentence-transformers or timm.
+class Repository {
+ public:
+  explicit Repository(const fs::path& folder);
+  Repository(const std::string& hub_id, const fs::path& cache_dir);
+
+  // The folder of a `config.json` that Transformers has written. Empty for any other file.
+  static std::optional<Repository> around_config(const fs::path& file);
+
+  // As `--model` takes it: `hf-hub:REPO`, or an absolute path.
+  std::string address() const { return hub_ ? "hf-hub:" + name_ : fs::absolute(name_).lexically_normal().string(); }
+
+  bool is_folder_with_tokenizer() const {
+    return !hub_ && fs::exists(fs::path(name_) / subfolder_ / SentencePieces::kSettingsFile);
+  }
+
+  // Each fails if there is none.
+  TokenizerFiles tokenizer_files();
+  StoredConfig config(bool with_processor = true);
+  std::vector<fs::path> weight_files();
+
+  // After `config`. Fails if Transformers' tokenizer would give other ids than diptych's, and it `is_needed`.
+  void check_tokenizer(bool is_needed);
+
+  // Empty unless it holds a classifier.
+  std::optional<ClassifierConfig> classifier_config(bool with_processor = true);
+
+  // Whether `file` has a name under which a repository keeps its weights, and has a config beside it.
+  static bool is_weight_file(const fs::path& file);
+
+ private:
+  struct Processor {
+    std::string file;
+    Json settings;
+  };
+
+  std::optional<fs::path> find(const std::string& filename);
+  std::optional<fs::path> find_config();
+  std::optional<Processor> find_processor();
+  bool enter_wrapped_model();  // Returns whether that changed the subfolder.
+  std::string with_older_files(const std::string& settings);
+  [[noreturn]] void fail_missing(const std::string& what) const;
+
+  std::string name_;
+  std::optional<HubRepo> hub_;
+  std::string subfolder_;  // With its slash.
+  bool has_entered_ = false;
+  bool ignores_open_clip_ = false;
+  Json transformers_config_;
+};
+
+}  // namespace diptych

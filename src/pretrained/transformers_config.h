@@ -1,0 +1,23 @@
+#pragma once
+
+#include "models/classifier/config.h"
+
+// The settings of a Hugging Face CLIPModel or SiglipModel in open_clip's terms, and those of its ViT in timm's.
+namespace diptych {
+
+// Fails on a key that makes Transformers run something other than the plain model.
+void check_transformers_config(const Json& config);
+
+// A saved config leaves out what equals the `defaults`. Where an old one has `<key>_dict`, only that counts.
+Json tower_settings(const Json& config, const std::string& key, const Json& defaults);
+
+Json model_cfg_from_transformers(const Json& config);
+Json model_cfg_from_siglip(const Json& config);
+
+// Whether this is the `config.json` of a timm model or of a Hugging Face ViT.
+bool describes_classifier(const Json& config);
+
+// Reads either. `preprocessor_config` is that of the latter, or null.
+ClassifierConfig parse_classifier_config(const Json& config, const Json& preprocessor_config);
+
+}  // namespace diptych

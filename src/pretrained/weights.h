@@ -1,0 +1,19 @@
+#pragma once
+
+#include "formats/tensor_file.h"
+#include "nn/store.h"
+
+namespace diptych {
+
+// The tensors of a weights file or a checkpoint (or of the parts of one), under open_clip's names. Takes the names of
+// open_clip, behind any prefix that they all share, and those of Hugging Face's CLIPModel and
+// SiglipModel. The text tower's have no `text.` before them.
+StateDict read_clip_weights(const std::vector<fs::path>& files, Verify verify = Verify::kEverything);
+
+// The same under timm's names. Also takes those of Hugging Face's ViT, and the image tower of a CLIP model.
+StateDict read_classifier_weights(const std::vector<fs::path>& files, Verify verify = Verify::kEverything);
+
+// Tells trained weights apart without reading them all: the SHA-256 of each tensor's name and first values.
+std::string fingerprint_of(const std::vector<fs::path>& files);
+
+}  // namespace diptych
