@@ -2,6 +2,7 @@
 
 import html.entities
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ CORRECTED_REPOS = {("ViT-B-16-plus-240", "laion400m_e32"): "timm/vit_base_patch1
 def missing_part(config: dict[str, Any]) -> str | None:
     vision, text = config["vision_cfg"], config["text_cfg"]
     parts = {
-        "a timm image tower": "timm_model_name" in vision and "_siglip_" not in vision["timm_model_name"],
+        "a timm image tower": "timm_model_name" in vision and not re.search("_siglip_|^eva", vision["timm_model_name"]),
         "a Hugging Face text tower": "hf_model_name" in text,
         "a Hugging Face tokenizer": "hf_tokenizer_name" in text and "SigLIP" not in text["hf_tokenizer_name"],
     }

@@ -55,6 +55,30 @@ struct BiasGeluBackward {
 };
 void bias_gelu_backward(const BiasGeluBackward& args);
 
+// Each takes one row, and all its arrays have one type.
+struct SwiGluForward {
+  int64_t count;
+  InputRows gate, x;
+  OutputRows y;
+};
+void swiglu(const SwiGluForward& args);
+
+struct SwiGluBackward {
+  int64_t count;
+  InputRows dy, gate, x;
+  OutputRows dgate, dx;
+};
+void swiglu_backward(const SwiGluBackward& args);
+
+struct RopeRow {
+  int64_t width, head_width;
+  bool inverse;
+  const float* angles;  // [head_width]: the cosine and the sine for each pair.
+  InputRows x;
+  OutputRows y;
+};
+void rope(const RopeRow& args);
+
 // y = x + start
 struct RowAddition {
   int64_t rows, width;

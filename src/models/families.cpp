@@ -1,5 +1,6 @@
 #include "models/families.h"
 
+#include "models/eva/config.h"
 #include "models/resnet/config.h"
 #include "models/timm_tower.h"
 #include "models/vit/config.h"
@@ -9,6 +10,7 @@ namespace diptych {
 // The ViT is last, since it takes any `vision_cfg` that is left.
 std::span<const Family* const> families() {
   static constexpr std::array kFamilies{
+      &kEvaFamily,
       &kResNetFamily,
       &kVitFamily,
   };

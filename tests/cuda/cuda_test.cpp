@@ -67,7 +67,7 @@ TEST_P(Cuda, EachOperatorAgreesWithItsPlainForm) {
     if (kernels_played > before) with_kernels.emplace_back(trial.name);
   }
   EXPECT_EQ(join(with_kernels),
-            "add_layer_norm, bias_gelu, to_patches, matmul_gelu, packed_linear, dropout, adamw, "
+            "add_layer_norm, bias_gelu, swiglu, rope, to_patches, matmul_gelu, packed_linear, dropout, adamw, "
             "lamb_direction, sgd");
   const bool is_half = GetParam() != Precision::kFloat32;
   for (const char* name : {"aten::_flash_attention_backward", "aten::mm", "aten::addmm"}) {

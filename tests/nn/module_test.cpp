@@ -25,6 +25,10 @@ const std::array kModels{
         "model_args": {"img_size": 8, "patch_size": 4, "embed_dim": 24, "depth": 1}})",
     R"({"architecture": "open_clip", "pretrained_cfg": {"input_size": [3, 32, 32]},
         "model_args": {"embed_dim": 8, "vision_cfg": {"layers": [1, 1, 1, 1], "width": 2}}})",
+    R"({"architecture": "eva02_base_patch16_clip_224",
+        "model_args": {"img_size": 8, "patch_size": 4, "embed_dim": 24, "depth": 2, "num_heads": 2}})",
+    R"({"architecture": "eva02_enormous_patch14_clip_224",
+        "model_args": {"img_size": 8, "patch_size": 4, "embed_dim": 16, "depth": 2, "num_heads": 2}})",
 };
 
 // A classifier with no weight at zero, and a batch for it.

@@ -13,7 +13,7 @@ import open_clip
 import pytest
 import torch
 from classifiers import make_classifier, write_classes
-from families import COCA, RESNET, siglip, teach_timm_model_args, write_tokenizer
+from families import COCA, RESNET, eva, siglip, teach_timm_model_args, write_tokenizer
 from helpers import PROGRAM, PYTHON, ROOT, TINY, run
 from huggingface_hub.constants import HF_HOME
 from jobs import caption, jpeg, picture, write_data, write_shard
@@ -193,6 +193,11 @@ def tiny_siglip(make_model, tokenizer_folder):
 @pytest.fixture(scope="session")
 def tiny_coca(make_model):
     return make_model(COCA, name="coca_ViT-tiny")
+
+
+@pytest.fixture(scope="session")
+def tiny_eva(make_model):
+    return make_model(eva(), name="EVA02-tiny")
 
 
 @pytest.fixture(scope="session")

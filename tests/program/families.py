@@ -25,7 +25,7 @@ COCA = TINY | {
 }
 
 # The fixture of each, and the flags that it trains with.
-FAMILIES = {"tiny_rn": ("--use-bn-sync",), "tiny_siglip": ("--siglip",), "tiny_coca": ()}
+FAMILIES = {"tiny_rn": ("--use-bn-sync",), "tiny_siglip": ("--siglip",), "tiny_coca": (), "tiny_eva": ()}
 
 
 def changed(config, vision=(), text=(), **top):
@@ -84,6 +84,12 @@ def siglip(tokenizer, **arguments):
     return TINY | top | {"vision_cfg": vision | {"timm_model_args": arguments}, "text_cfg": TEXT | text}
 
 
+def eva(name="eva02_base_patch16_clip_224", **arguments):
+    vision = {"image_size": 32, "timm_model_name": name, "timm_pool": "token", "timm_proj": None}
+    arguments = {"patch_size": 8, "embed_dim": 24, "depth": 2, "num_heads": 2} | arguments
+    return TINY | {"custom_text": True, "vision_cfg": vision | {"timm_model_args": arguments}}
+
+
 def save_clip_model(folder, **text):
     """A tiny CLIPModel of Transformers, with no processor."""
     from transformers import CLIPConfig, CLIPModel
@@ -97,7 +103,7 @@ def save_clip_model(folder, **text):
 
 
 def teach_timm_model_args(patch):
-    """timm has no tiny SigLIP, and open_clip passes it no sizes."""
+    """timm has no tiny SigLIP or EVA, and open_clip passes it no sizes."""
     build = open_clip.model._build_vision_tower
 
     def build_with_arguments(embed_dim, vision_cfg, *more):

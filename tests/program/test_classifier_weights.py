@@ -1,5 +1,6 @@
 """`classify` and `eval` against timm and Transformers, and the places that a classifier's weights come from."""
 
+import copy
 import json
 
 import pytest
@@ -136,6 +137,25 @@ def test_starting_from_a_clip_image_tower(vision, make_model, animals, fit, tmp_
     expected = features @ weights["head.weight"].T + weights["head.bias"]
     assert (logits_of("--pretrained", tmp_path / "step_1", animals.folder) - expected).abs().max() < 1e-5
     assert "--labels cat,dog" in error_of("classify", *clip.flags, animals.folder, status=2)
+
+
+@pytest.mark.parametrize("family", ["tiny_rn", "tiny_siglip", "tiny_coca", "tiny_eva"])
+@torch.no_grad()
+def test_every_other_image_tower_starts_a_classifier(family, request, animals, fit, tmp_path):
+    clip = request.getfixturevalue(family)
+    run(*fit, *clip.flags, "--train-data", animals.folder, "--lr", 0, "--checkpoint-output-dir", tmp_path)
+    weights = load(tmp_path / "step_1")["state_dict"]
+    tower = copy.deepcopy(getattr(clip.peer.visual, "trunk", clip.peer.visual))
+    if family == "tiny_eva":
+        tower.reset_classifier(0)
+    assert all(torch.equal(weights[name], value) for name, value in tower.named_parameters())
+    tower.load_state_dict({name: weights[name] for name in tower.state_dict()})  # BatchNorm has seen the batch.
+    features = tower(torch.stack([clip.transform(Image.open(file)) for file in animals.files]))
+    head = "fc" if family == "tiny_rn" else "head"
+    expected = (features[0] if family == "tiny_coca" else features) @ weights[f"{head}.weight"].T + weights[
+        f"{head}.bias"
+    ]
+    assert (logits_of("--pretrained", tmp_path / "step_1", animals.folder) - expected).abs().max() < 1e-5
 
 
 @pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "vit_small_patch32_224", "resnet18"])

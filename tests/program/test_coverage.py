@@ -159,7 +159,7 @@ def test_every_config_is_built_or_refused_by_name():
 def describe(block):
     """The heads, the activation and the norm's epsilon, none of which shows in a shape."""
     activation = block.mlp.act if hasattr(block.mlp, "act") else block.mlp.gelu
-    spelled = f"{activation}".lower()
+    spelled = f"{activation}".lower()  # SwiGLU shows in the shapes.
     norm = block.norm1 if hasattr(block, "norm1") else block.ln_1
     return [
         block.attn.num_heads,
@@ -184,7 +184,7 @@ def test_every_config_that_works_has_open_clips_parameters_in_its_order():
 
 def test_every_tag_brings_its_activation_and_preprocessing():
     tags = [pair for pair in open_clip.list_pretrained() if pair[0] in BUILT]
-    assert len(tags) == 126
+    assert len(tags) == 133
     for pair, ours in zip(tags, json.loads(probe("models", models=tags)), strict=True):
         source = json.loads(json.dumps(get_pretrained_cfg(*pair)))
         assert (ours["text"][1] == "quick_gelu") == source.get("quick_gelu", False), pair

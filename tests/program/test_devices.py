@@ -11,10 +11,12 @@ from helpers import ROOT, error_of, need, run
 def test_the_doctor_checks_the_cpu():
     report = run("doctor").stdout
     rows = re.findall(r"^  cpu +fp32 +(\w+) +fused +(\S+) +(\S+)  ok$", report, re.M)
-    assert len(rows) == 15 and all(0 < float(forward) < 2e-5 for _, forward, _ in rows)
+    assert len(rows) == 17 and all(0 < float(forward) < 2e-5 for _, forward, _ in rows)
     assert [name for name, _, backward in rows if backward != "-"] == [
         "add_layer_norm",
         "bias_gelu",
+        "swiglu",
+        "rope",
         "attention",
         "batch_norm",
         "convolution",

@@ -1,12 +1,12 @@
-"""ResNet, SigLIP and CoCa models against open_clip, from shared random weights."""
+"""ResNet, SigLIP, CoCa and EVA models against open_clip, from shared random weights."""
 
 import json
 
 import open_clip
 import pytest
 import torch
-from families import COCA, FAMILIES, RESNET, changed, embeddings, peer_embeddings, siglip
-from helpers import checkpoint, error_of, relative_error, results, run
+from families import COCA, FAMILIES, RESNET, changed, embeddings, eva, peer_embeddings, siglip
+from helpers import TINY, checkpoint, error_of, relative_error, results, run
 from jobs import assert_same_state, losses
 from PIL import Image
 from steps import (
@@ -65,6 +65,35 @@ def test_other_cocas(vision, flags, make_model, pairs_for, tmp_path):
     vision = {key: value for key, value in (COCA["vision_cfg"] | vision).items() if value}
     model = make_model(COCA | {"vision_cfg": vision}, name="coca_ViT-other")
     assert_like_open_clip(model, pairs_for(model), tmp_path, *flags.split())
+
+
+def test_eva02(tiny_eva, pairs_for, tmp_path):
+    assert_like_open_clip(tiny_eva, pairs_for(tiny_eva), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("config", "flags"),
+    [
+        (eva("eva_giant_patch14_224"), "--lock-image --lock-image-unlocked-groups 2"),
+        (eva("eva02_enormous_patch14_clip_224"), "--grad-checkpointing"),
+    ],
+    ids=["EVA01", "post-norm"],
+)
+def test_other_evas(config, flags, make_model, pairs_for, tmp_path):
+    """With the ViTs' epsilon: with 1e-8, Adam follows the rounding noise of any one weight whose gradient is near 0."""
+    model = make_model(config, name="EVA-other")
+    assert_like_open_clip(model, pairs_for(model), tmp_path, "--eps", 1e-6, *flags.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "pool", "arguments"),
+    [("vit_tiny_patch16_224", "avg", {"patch_size": 8, "embed_dim": 24, "depth": 1}), ("resnet18", "avg", None)],
+)
+def test_a_classifiers_encoder_is_an_image_tower_too(name, pool, arguments, make_model, pairs, tmp_path):
+    vision = {"image_size": 32, "timm_model_name": name, "timm_pool": pool, "timm_proj": None}
+    model = make_model(TINY | {"vision_cfg": vision | ({"timm_model_args": arguments} if arguments else {})}, "timm")
+    expected = peer_embeddings(model.peer, model.transform, model.tokenizer, pairs)
+    assert (embeddings(model.flags, pairs, tmp_path) - expected).abs().max() < 1e-5
 
 
 @torch.no_grad()
@@ -135,7 +164,7 @@ def test_a_checkpoint_brings_its_tokenizer(make_model, tokenizer_folder, pairs_f
     assert torch.equal(embeddings(("--pretrained", tmp_path / "a/checkpoints/epoch_1.pt"), pairs, tmp_path), expected)
 
 
-@pytest.mark.parametrize("family", ["tiny_siglip", "tiny_coca"])
+@pytest.mark.parametrize("family", ["tiny_siglip", "tiny_coca", "tiny_eva"])
 def test_int8_stays_close(family, request, pairs_for, tmp_path):
     model = request.getfixturevalue(family)
     exact, rounded = (
@@ -145,7 +174,7 @@ def test_int8_stays_close(family, request, pairs_for, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["ViT-B-16-SigLIP", "coca_ViT-B-32"])
+@pytest.mark.parametrize("name", ["ViT-B-16-SigLIP", "coca_ViT-B-32", "EVA02-B-16"])
 def test_at_full_size(name, make_model, make_pairs, tokenizer_folder, monkeypatch, tmp_path):
     """In fp32, open_clip's sum over the vocabulary leaves its own caption loss 1e-4 off, so it is given fp64 there."""
     forward = open_clip.CoCaLoss.forward

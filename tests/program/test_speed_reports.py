@@ -23,8 +23,17 @@ def operations(work):
 
 def test_the_catalogue_has_pytorchs_counts():
     rows = {line.split()[0]: line.split()[1:] for line in run("models").stdout.splitlines()[2:]}
-    assert len(rows) == 71
-    for name in ["ViT-B-32", "ViT-L-14-336", "ViT-bigG-14", "RN50", "RN50x4", "ViT-SO400M-14-SigLIP2", "coca_ViT-B-32"]:
+    assert len(rows) == 78
+    for name in [
+        "ViT-B-32",
+        "ViT-L-14-336",
+        "ViT-bigG-14",
+        "RN50",
+        "RN50x4",
+        "ViT-SO400M-14-SigLIP2",
+        "coca_ViT-B-32",
+        "EVA02-L-14",
+    ]:
         with torch.device("meta"):
             peer = build_peer(open_clip.get_model_config(name))
             pixels = torch.zeros(1, 3, *to_2tuple(peer.visual.image_size))

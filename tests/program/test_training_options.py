@@ -79,7 +79,7 @@ def test_the_frozen_batch_norm_of_open_clips_checkpoint_loads(tiny_rn, pairs_for
     assert relative_error(a, b) < 1e-3
 
 
-@pytest.mark.parametrize("family", ["tiny", "tiny_siglip", "tiny_coca"])
+@pytest.mark.parametrize("family", ["tiny", "tiny_siglip", "tiny_coca", "tiny_eva"])
 def test_patch_dropout(family, request, pairs, tmp_path, monkeypatch):
     """open_clip ranks random numbers, and is given such as make it keep diptych's patches."""
     model = request.getfixturevalue(family)
@@ -93,7 +93,7 @@ def test_patch_dropout(family, request, pairs, tmp_path, monkeypatch):
         draws = torch.zeros(len(images), 16)
         for row, ids in zip(draws, texts.tolist(), strict=True):
             (name,) = (name for name in kept if str(pairs.images[tokens.index(ids)]) in name)
-            row[kept[name]] = -1 if family == "tiny_siglip" else 1
+            row[kept[name]] = -1 if hasattr(model.peer.visual, "trunk") else 1
         with monkeypatch.context() as patch:
             patch.setattr(torch, "randn", lambda *shape, **options: draws)
             return forward(self, images, texts)
@@ -104,7 +104,13 @@ def test_patch_dropout(family, request, pairs, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("family", "size", "context"),
-    [("tiny", (48, 48), 31), ("tiny", (16, 40), 9), ("tiny_siglip", (48, 48), 12), ("tiny_coca", (24, 24), 15)],
+    [
+        ("tiny", (48, 48), 31),
+        ("tiny", (16, 40), 9),
+        ("tiny_siglip", (48, 48), 12),
+        ("tiny_coca", (24, 24), 15),
+        ("tiny_eva", (24, 40), 20),
+    ],
 )
 def test_other_sizes(family, size, context, request, pairs_for, tmp_path):
     model = request.getfixturevalue(family)

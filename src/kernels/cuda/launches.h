@@ -60,6 +60,29 @@ struct BiasGelu {
 void bias_gelu(const BiasGelu& args, void* stream);
 void bias_gelu_backward(const BiasGelu& args, void* stream);
 
+struct SwiGlu {
+  int64_t count;
+  Type type;
+  const void *gate, *x;
+  void* out;       // y, or going backward dx.
+  const void* dy;  // These two only going backward.
+  void* dgate;
+};
+void swiglu(const SwiGlu& args, void* stream);
+void swiglu_backward(const SwiGlu& args, void* stream);
+
+// See ops/rope.h.
+struct Rope {
+  int64_t count, width;  // Of all rows, and of one.
+  int64_t places, head_width;
+  bool inverse;
+  Type type;
+  const float* angles;
+  const void* x;
+  void* y;
+};
+void rope(const Rope& args, void* stream);
+
 // See kernels/dropout.h.
 struct Dropout {
   int64_t count, width;  // Of all samples, and of one. The width may be any from kPack up.

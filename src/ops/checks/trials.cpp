@@ -20,7 +20,9 @@
 #include "ops/matmul_gelu.h"
 #include "ops/packed_linear.h"
 #include "ops/reductions.h"
+#include "ops/rope.h"
 #include "ops/sgd.h"
+#include "ops/swiglu.h"
 #include "ops/to_patches.h"
 
 namespace diptych::ops {
@@ -60,6 +62,26 @@ void try_bias_gelu(TrialRun& run) {
       run.forward.push_back(bias_gelu(x, bias, form));
       run.backward.insert(run.backward.end(), {dx, dbias});
     }
+  }
+}
+
+void try_swiglu(TrialRun& run) {
+  for (const Shape& shape : row_shapes(run)) {
+    for (const double scale : {1.0, 60.0}) {
+      const at::Tensor gate = run.narrow(shape, scale), x = run.narrow(shape);
+      const auto [dgate, dx] = swiglu_backward(run.narrow(shape), gate, x);
+      run.forward.push_back(swiglu(gate, x));
+      run.backward.insert(run.backward.end(), {dgate, dx});
+    }
+  }
+}
+
+void try_rope(TrialRun& run) {
+  for (const auto& [sequences, places, heads, head_width] :
+       run.cases<std::array<int64_t, 4>>(1, {{2, 17, 3, 64}, {1, 300, 2, 88}, {3, 5, 3, 12}, {4, 1, 1, 2}})) {
+    const at::Tensor x = run.narrow({sequences * places, heads * head_width}), angles = run.wide({places, head_width});
+    run.forward.push_back(rope(x, angles));
+    run.backward.push_back(rope(x, angles, /*inverse=*/true));
   }
 }
 
@@ -318,9 +340,11 @@ at::Tensor TrialRun::bytes(at::IntArrayRef shape) {
 
 // An operator comes after those that its plain form calls.
 std::span<const Trial> trials() {
-  static constexpr std::array<Trial, 17> kTrials{{
+  static constexpr std::array<Trial, 19> kTrials{{
       {"add_layer_norm", try_add_layer_norm, replace<plain::add_layer_norm, plain::add_layer_norm_backward>},
       {"bias_gelu", try_bias_gelu, replace<plain::bias_gelu, plain::bias_gelu_backward>},
+      {"swiglu", try_swiglu, replace<plain::swiglu, plain::swiglu_backward>},
+      {"rope", try_rope, replace<plain::rope>},
       {"attention", try_attention, replace<plain::attention, plain::attention_backward>},
       {"to_patches", try_to_patches, replace<plain::to_patches>},
       {"batch_norm", try_batch_norm,

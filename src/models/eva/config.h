@@ -1,0 +1,20 @@
+#pragma once
+
+#include "models/vit/config.h"
+
+namespace diptych {
+
+// timm's Eva: a ViT with other blocks.
+struct EvaConfig {
+  VitConfig vit;
+  bool qkv_fused = true;          // One matrix, with biases for q and v beside it.
+  bool swiglu = false;            // With a norm before its last matrix, in the place of the MLP.
+  bool inner_norm = false;        // Between attention and its projection.
+  bool post_norm = false;         // Of each branch's result, and not of its input.
+  bool rope = false;              // As well as the table of positions.
+  std::optional<Size> rope_grid;  // That the angles are stretched to span, whatever the image's own.
+};
+
+extern const Family kEvaFamily;
+
+}  // namespace diptych
