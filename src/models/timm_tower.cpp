@@ -78,12 +78,12 @@ Architecture::Pointer timm_tower(Fields& vision_cfg, int64_t embed_dim) {
   const auto name = vision_cfg.take<std::string>("timm_model_name", "");
   if (name.empty()) return nullptr;
   if (!timm_model(name)) fail("vision_cfg.timm_model_name = \"", name, "\" is not built yet");
-  const Json projection = vision_cfg.has("timm_proj") ? vision_cfg.take("timm_proj") : Json("linear");
-  const bool is_own_head = projection.is_null() || projection == "";
+  const auto projection = vision_cfg.has("timm_proj") ? vision_cfg.take<std::string>("timm_proj", "") : "linear";
+  const bool is_own_head = projection.empty();
   if (!is_own_head && projection != "none")
-    fail("vision_cfg.timm_proj = ", projection.dump(), " is not built yet: null and \"none\" are");
-  const Json pool = vision_cfg.has("timm_pool") ? vision_cfg.take("timm_pool") : Json("avg");
-  if (!pool.is_string() || pool == "") fail("vision_cfg.timm_pool = ", pool.dump(), " is not built yet");
+    fail("vision_cfg.timm_proj = \"", projection, "\" is not built yet: null and \"none\" are");
+  const auto pool = vision_cfg.has("timm_pool") ? vision_cfg.take<std::string>("timm_pool", "") : "avg";
+  if (pool.empty()) fail("an empty vision_cfg.timm_pool is not built yet");
   vision_cfg.expect_defaults({{"timm_model_pretrained", false}, {"timm_drop_path", 0}});
 
   Fields arguments = vision_cfg.take_object("timm_model_args");

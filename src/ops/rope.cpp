@@ -19,7 +19,8 @@ at::Tensor plain::rope(const at::Tensor& x, const at::Tensor& angles, bool inver
   const int64_t places = angles.size(0), pairs = angles.size(1) / 2;
   const std::vector<at::Tensor> values = widened(x).view({-1, places, x.size(1) / (2 * pairs), pairs, 2}).unbind(4);
   const std::vector<at::Tensor> turn = angles.view({places, 1, pairs, 2}).unbind(3);
-  const at::Tensor cosine = turn[0], sine = inverse ? turn[1].neg() : turn[1];
+  const at::Tensor& cosine = turn[0];
+  const at::Tensor sine = inverse ? turn[1].neg() : turn[1];
   return at::stack({values[0].mul(cosine).sub_(values[1].mul(sine)), values[1].mul(cosine).add_(values[0].mul(sine))},
                    4)
       .view(x.sizes())

@@ -15,6 +15,11 @@ fs::file_status status_of(const fs::path& path) {
 
 }  // namespace
 
+std::vector<fs::path> Origin::weight_files() {
+  if (file) return {*file};
+  return repository ? repository->weight_files() : std::vector<fs::path>();
+}
+
 Origin locate_model(const ModelRequest& request) {
   const std::string& name = request.model;
   if (name.starts_with(kHub)) return {.repository = Repository(name.substr(kHub.size()), request.cache_dir)};

@@ -17,7 +17,7 @@ struct Origin {
   std::optional<PretrainedTag> tag;      // That names the repository.
 
   bool exists() const { return file || repository; }
-  std::vector<fs::path> weight_files() { return file ? std::vector{*file} : repository.value().weight_files(); }
+  std::vector<fs::path> weight_files();  // None unless it exists.
 };
 
 Origin locate_model(const ModelRequest& request);

@@ -29,7 +29,7 @@ template <class T>
 std::vector<T> whole_numbers(int64_t count, int least, int most, int64_t seed) {
   Random random(Draw::kAugmentation, {seed});
   std::vector<T> values(count);
-  for (T& value : values) value = static_cast<T>(least + static_cast<int>(random.below(most - least + 1)));
+  for (T& value : values) value = static_cast<T>(least + static_cast<int64_t>(random.below(int64_t{most} - least + 1)));
   return values;
 }
 

@@ -15,6 +15,7 @@ namespace {
 
 std::string names_of(const std::vector<Parameter*>& parameters) {
   std::vector<std::string> names;
+  names.reserve(parameters.size());
   for (const Parameter* parameter : parameters) names.push_back(parameter->name());
   return join(names, " ");
 }

@@ -227,3 +227,10 @@ def test_the_real_hub(name, tmp_path):
     assert ours.relative_to(tmp_path / "ours") == theirs.relative_to(tmp_path / "theirs")
     assert ours.readlink() == theirs.readlink()
     assert hashlib.sha256(ours.read_bytes()).digest() == hashlib.sha256(theirs.read_bytes()).digest()
+
+
+def test_pretrained_may_name_a_repository(hub, tmp_path):
+    run(*hub.embed, env=hub.env, input=b"a")
+    expected = np.load(tmp_path / "x.npy")
+    run(*hub.embed[:-2], "--pretrained", hub.embed[-1], env=hub.env, input=b"a")
+    assert np.array_equal(np.load(tmp_path / "x.npy"), expected)

@@ -69,7 +69,7 @@ Architecture::Pointer from_open_clip(Fields& fields, const TowerOptions& options
 int64_t trunk_multiply_adds(const ResNetConfig& config, Size image) {
   const auto pixels = [&](int64_t stride) { return ((image.width + 1) / stride) * ((image.height + 1) / stride); };
   int64_t inputs = config.width;
-  int64_t total = pixels(2) * (config.is_modified() ? 9 * (inputs / 2) * (3 + inputs / 2 + inputs) : 49 * 3 * inputs);
+  int64_t total = pixels(2) * (config.is_modified() ? 9 * (inputs / 2) * (3 + inputs / 2 + inputs) : inputs * 49 * 3);
   for (int64_t stage = 0; stage < std::ssize(config.layers); ++stage) {
     const int64_t width = config.width << stage, outputs = width * config.expansion(), after = pixels(4 << stage);
     for (int64_t i = 0; i < config.layers.at(stage); ++i) {

@@ -11,7 +11,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> forward(const at::Ten
                                                                    const std::optional<at::Tensor>& branch,
                                                                    const at::Tensor& gamma, const at::Tensor& beta,
                                                                    double eps, at::ScalarType y_type) {
-  if (!(is_stored_type(y_type) || y_type == kLevels) || !is_dense(branch) || !are_dense_floats(x, gamma, beta)) {
+  if ((!is_stored_type(y_type) && y_type != kLevels) || !is_dense(branch) || !are_dense_floats(x, gamma, beta)) {
     return plain::add_layer_norm(x, branch, gamma, beta, eps, y_type);
   }
   const int64_t width = x.size(1);
