@@ -15,9 +15,10 @@ from steps import steps_on
 
 @pytest.fixture
 def tune(tiny, pairs, tmp_path):
+    """In fp32 on any processor, since the results are compared with those of other commands."""
     data = ("--train-data", pairs.table, "--val-data", pairs.table, "--batch-size", 4)
     logs = ("--logs", tmp_path, "--name", "a", "--report-to", "tensorboard", "--log-every-n-steps", 1, "--threads", 1)
-    return ("train", "--config", "finetune", *tiny.flags, *data, *logs)
+    return ("train", "--config", "finetune", "--precision", "fp32", *tiny.flags, *data, *logs)
 
 
 def best(folder):

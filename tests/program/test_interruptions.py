@@ -86,7 +86,8 @@ def test_a_signal_to_one_rank_that_is_starting_stops_all(train, pairs, tmp_path)
     os.mkfifo(tmp_path / "late.tsv")
     (tmp_path / "0").mkdir()
     (tmp_path / "0/late.tsv").symlink_to(pairs.table)
-    with ranks(2, *train, "--train-data", "late.tsv", each=lambda r: {"cwd": [tmp_path / "0", tmp_path][r]}) as jobs:
+    flags = (*train, "--train-data", "late.tsv", "--precision", "fp32")  # By default, bf16 units would be advertised.
+    with ranks(2, *flags, each=lambda r: {"cwd": [tmp_path / "0", tmp_path][r]}) as jobs:
         with open(tmp_path / "late.tsv", "w") as table:
             jobs[1].signal(signal.SIGUSR1)
             table.write(pairs.table.read_text())

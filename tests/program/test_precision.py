@@ -31,6 +31,8 @@ def test_the_default_is_fp32_and_auto_follows_the_units(tiny, pairs, tmp_path):
 
     assert outcome("plain") == ("fp32", int(HAS_BF16))
     assert outcome("auto", "--precision", "auto") == ("amp_bf16" if HAS_BF16 else "fp32", 0)
+    recipe = ("--config", "finetune", "--val-data", pairs.table)
+    assert outcome("recipe", *recipe) == ("amp_bf16" if HAS_BF16 else "fp32", 0)
     assert outcome("plain-without", env=NO_UNITS) == ("fp32", 0)
     assert outcome("auto-without", "--precision", "auto", env=NO_UNITS) == ("fp32", 0)
 
