@@ -13,16 +13,13 @@ class TimmTower : public ImageEncoder {
     decay_all_matrices(*trunk_);
     if (projected == 0) return;
     const Head head = trunk.head(projected);
-    head_.emplace(trunk_->child(head.name), std::vector{projected, trunk.outline(preprocess.size).features},
+    head_.emplace(child("trunk." + head.name), std::vector{projected, trunk.outline(preprocess.size).features},
                   head.weight, head.bias, Arithmetic::kFloat32);
   }
 
   LayerGroups layer_groups() const override {
     LayerGroups groups = trunk_->layer_groups();
-    for (Parameter* parameter : head_ ? head_->parameters() : std::vector<Parameter*>()) {
-      for (std::vector<Parameter*>& group : groups) std::erase(group, parameter);
-      groups.back().push_back(parameter);
-    }
+    if (head_) std::ranges::copy(head_->parameters(), std::back_inserter(groups.back()));
     return groups;
   }
 
