@@ -76,8 +76,8 @@ TEST(GradientReducer, SendsEachTowerWhileItsBackwardPassRuns) {
     group.all_reduce(expected);
     sum.start();
     // The table of tokens and twelve tensors a block; in the end also the patches, the positions and the projections.
-    EXPECT_EQ(both_towers().first, 25);
-    EXPECT_GE(sum.buckets_sent(), 25 + 3 * 12 + 5);
+    // The seven vectors outside the blocks follow. Only the logit scale, which no tower reaches, is left.
+    EXPECT_EQ(both_towers(), std::pair(25L, 25L + 3L * 12 + 5 + 7));
     EXPECT_THROW(store.flat_grads(), c10::Error);
     sum.finish();
     EXPECT_LT(store.flat_grads().sub(expected).norm().div(expected.norm()).item<double>(), 1e-6);
