@@ -52,6 +52,14 @@ def check(clang_tidy: str, entry: dict[str, str]) -> bool:
     return True
 
 
+def sources_of(entry: dict[str, str]) -> list[dict[str, str]]:
+    """Those that a unity source includes. Checked alone, each must also include what it uses."""
+    if "/Unity/" not in entry["file"]:
+        return [entry]
+    included = re.findall(r'^#include "(.+)"', Path(entry["file"]).read_text(), re.MULTILINE)
+    return [entry | {"file": source} for source in included]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clang-tidy", required=True)
@@ -60,6 +68,7 @@ def main() -> None:
     args = parser.parse_args()
 
     entries = json.loads((args.build / "compile_commands.json").read_text())
+    entries = [source for entry in entries for source in sources_of(entry)]
     entries = [entry for entry in entries if args.build.resolve() not in Path(entry["file"]).parents]
     CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(args.jobs) as pool:

@@ -6,6 +6,22 @@ function(diptych_sources variable)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
+# Compiles the sources of each folder as one, since most of a source's time goes on the templates of its headers.
+# A source that includes itself once for each of Highway's instruction sets stays apart.
+function(diptych_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${DIPTYCH_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    file(STRINGS "${source}" includes_itself REGEX "hwy/foreach_target")
+    if(NOT includes_itself)
+      cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE folder)
+      cmake_path(GET folder PARENT_PATH folder)
+      string(REPLACE / _ folder "${folder}")
+      set_property(SOURCE "${source}" PROPERTY UNITY_GROUP "${folder}")
+    endif()
+  endforeach()
+endfunction()
+
 # ---- The parts that do not use LibTorch ----
 set(THREADS_PREFER_PTHREAD_FLAG ON)  # A later package sets it, and a second configuration would then rebuild everything.
 find_package(Threads REQUIRED)
@@ -30,6 +46,7 @@ find_library(YAML_LIBRARY yaml-cpp REQUIRED)
 
 diptych_sources(core_sources base io text image formats kernels data bench report)
 add_library(diptych_core STATIC ${core_sources})
+diptych_unite(diptych_core)
 file(GLOB resources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/resources/*")
 diptych_embed_resources(diptych_core ${resources})
 target_include_directories(diptych_core PUBLIC .)
@@ -66,6 +83,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 diptych_sources(library_sources device ops dist nn models pretrained optim losses parallel eval train api)
 list(FILTER library_sources EXCLUDE REGEX "/src/(device|dist|ops)/cuda/[^/]*$")
 add_library(diptych OBJECT ${library_sources})
+diptych_unite(diptych)
 target_include_directories(diptych PUBLIC ../include)
 # Refuses the headers that declare every operator at once, which take several times as long to compile.
 target_compile_definitions(diptych PRIVATE TORCH_ASSERT_ONLY_METHOD_OPERATORS)
@@ -96,6 +114,7 @@ find_package(CLI11 2.1 REQUIRED)
 diptych_sources(command_sources cli)
 list(FILTER command_sources EXCLUDE REGEX "/main.cpp$")
 add_library(diptych_commands OBJECT ${command_sources})
+diptych_unite(diptych_commands)
 target_link_libraries(diptych_commands PUBLIC diptych PRIVATE CLI11::CLI11)
 
 add_executable(diptych_cli cli/main.cpp)

@@ -7,7 +7,7 @@
 namespace diptych::bench {
 namespace {
 
-constexpr int kMostLevels = 64;
+constexpr int kMostParentheses = 64;
 
 class Calculator {
  public:
@@ -55,7 +55,7 @@ class Calculator {
   }
 
   double factor(int level) {
-    if (level > kMostLevels) refuse();
+    if (level > kMostParentheses) refuse();
     if (take('-')) return -factor(level + 1);
     if (take('{')) return slot();
     if (!take('(')) return number();

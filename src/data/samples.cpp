@@ -9,7 +9,7 @@
 namespace diptych {
 namespace {
 
-int64_t digest_of_image(const Sample& sample) {
+int64_t digest_of_stamp(const Sample& sample) {
   const auto* range = std::get_if<FileRange>(&sample.image);
   if (range == nullptr) return digest_of({std::get<std::string>(sample.image)});
   return digest_of({stamp_of(range->path), concat(range->offset, " ", range->size.value_or(0))});
@@ -40,7 +40,7 @@ class DigestedSource : public Source {
 
     std::optional<Sample> next() override {
       while (std::optional<Sample> sample = inner_->next()) {
-        sample->label = digest_of_image(*sample);
+        sample->label = digest_of_stamp(*sample);
         if (!source_.keeps_ || source_.keeps_(*sample)) return sample;
         ++source_.passed_over_;
         if (stop_.stop_requested()) fail("reading was cancelled");

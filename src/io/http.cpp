@@ -12,11 +12,6 @@ namespace {
 constexpr long kConnectSeconds = 30;
 constexpr long kSilentSeconds = 600;
 
-template <auto Release>
-struct Releaser {
-  void operator()(auto* handle) const { Release(handle); }
-};
-
 // A libcurl from conda-forge trusts only its own bundle, which lacks a site's authorities.
 std::string certificate_bundle() {
   for (const char* variable : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
@@ -46,6 +41,11 @@ void use_system_settings(CURL* curl, const std::string& url) {
 }  // namespace
 
 struct HttpResponse::Transfer {
+  template <auto Release>
+  struct Releaser {
+    void operator()(auto* handle) const { Release(handle); }
+  };
+
   std::string url;
   std::stop_token stop;
   std::array<char, CURL_ERROR_SIZE> error_text{};

@@ -7,7 +7,7 @@ namespace diptych {
 namespace {
 
 // The last line that is no report of progress says why.
-void check(const CommandResult& result) {
+void check_command(const CommandResult& result) {
   if (result.status == 0) return;
   std::string reason;
   for (const std::string_view line : split_lines(result.output)) {
@@ -22,7 +22,7 @@ void check(const CommandResult& result) {
 std::map<std::string, uint64_t> S3::list(const std::string& folder) const {
   const std::string output = in_context("cannot list " + folder, [&] {
     const CommandResult result = run_command({"aws", "s3", "ls", folder + "/"}, silent_seconds_);
-    if (result.status != 1) check(result);  // 1: there is nothing.
+    if (result.status != 1) check_command(result);  // 1: there is nothing.
     return result.output;
   });
   std::map<std::string, uint64_t> sizes;
@@ -40,7 +40,7 @@ void S3::download(const std::string& address, File& file) const {
     Process process({"aws", "s3", "cp", "--only-show-errors", address, "-"}, Process::Link::kOutput, silent_seconds_);
     std::string buffer(1 << 20, '\0');
     while (const size_t got = process.read(buffer.data(), buffer.size())) file.write({buffer.data(), got});
-    check({.status = process.wait()});
+    check_command({.status = process.wait()});
   });
 }
 
@@ -52,12 +52,13 @@ std::unique_ptr<File> S3::download_to_memory(const std::string& address) const {
 
 void S3::upload(const fs::path& local, const std::string& folder, const std::stop_token& stop) const {
   in_context("cannot upload to " + folder, [&] {
-    check(run_command({"aws", "s3", "cp", "--recursive", fs::absolute(local), folder}, silent_seconds_, stop));
+    check_command(run_command({"aws", "s3", "cp", "--recursive", fs::absolute(local), folder}, silent_seconds_, stop));
   });
 }
 
 void S3::move(const std::string& from, const std::string& to) const {
-  in_context("cannot move " + from, [&] { check(run_command({"aws", "s3", "mv", from, to}, silent_seconds_)); });
+  in_context("cannot move " + from,
+             [&] { check_command(run_command({"aws", "s3", "mv", from, to}, silent_seconds_)); });
 }
 
 }  // namespace diptych

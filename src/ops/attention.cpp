@@ -62,8 +62,6 @@ class Padding {
   at::Tensor lengths_;
 };
 
-double score_scale(const at::Tensor& padded) { return 1 / std::sqrt(static_cast<double>(padded.size(3))); }
-
 at::Tensor masked_scores(const at::Tensor& q, const at::Tensor& k, const Padding& queries, const Padding& keys,
                          bool causal) {
   const at::Tensor key_rows = keys.rows_to_end().transpose(2, 3);

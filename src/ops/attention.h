@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cmath>
 #include <vector>
 
 namespace diptych::ops {
@@ -31,6 +32,9 @@ Attended attention(const Qkv& x, const AttentionLayout& layout);
 // Overwrites `grads`, so that they can be slices of one matrix too.
 void attention_backward(const at::Tensor& dout, const Qkv& x, const Attended& forward, const AttentionLayout& layout,
                         const Qkv& grads);
+
+// For `q` as [sequences, heads, length, head_width].
+inline double score_scale(const at::Tensor& q) { return 1 / std::sqrt(static_cast<double>(q.size(3))); }
 
 namespace plain {
 

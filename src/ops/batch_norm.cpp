@@ -14,7 +14,7 @@ namespace {
 
 at::Tensor as_rows(const at::Tensor& x) { return x.defined() ? x.view({-1, x.size(-1)}) : x; }
 
-void check_shapes(const at::Tensor& x, const at::Tensor& other, const ChannelNorm& norm) {
+void check_channels(const at::Tensor& x, const at::Tensor& other, const ChannelNorm& norm) {
   for (const at::Tensor& vector : {norm.moments.mean, norm.moments.variance, norm.gamma, norm.beta}) {
     TORCH_CHECK(vector.sizes().equals({x.size(-1)}), "batch_norm expects [..., channels] and [channels], and got ",
                 x.sizes(), " and ", vector.sizes());
@@ -44,7 +44,7 @@ Moments channel_moments(const at::Tensor& x) {
 }
 
 at::Tensor batch_norm(const at::Tensor& x, const ChannelNorm& norm, const at::Tensor& shortcut, bool relu) {
-  check_shapes(x, shortcut, norm);
+  check_channels(x, shortcut, norm);
   return dispatch<plain::batch_norm>("diptych::batch_norm", as_rows(x), norm.moments.mean, norm.moments.variance,
                                      norm.gamma, norm.beta, norm.eps, if_defined(norm.row_scales),
                                      if_defined(as_rows(shortcut)), relu)
@@ -52,8 +52,8 @@ at::Tensor batch_norm(const at::Tensor& x, const ChannelNorm& norm, const at::Te
 }
 
 at::Tensor batch_norm_sums(const at::Tensor& dy, const at::Tensor& y, const at::Tensor& x, const ChannelNorm& norm) {
-  check_shapes(x, dy, norm);
-  check_shapes(x, y, norm);
+  check_channels(x, dy, norm);
+  check_channels(x, y, norm);
   return dispatch<plain::batch_norm_sums>("diptych::batch_norm_sums", as_rows(dy), if_defined(as_rows(y)), as_rows(x),
                                           norm.moments.mean, norm.moments.variance, norm.eps,
                                           if_defined(norm.row_scales));
@@ -61,7 +61,7 @@ at::Tensor batch_norm_sums(const at::Tensor& dy, const at::Tensor& y, const at::
 
 void batch_norm_backward(const at::Tensor& dy, const at::Tensor& x, const ChannelNorm& norm, const at::Tensor& sums,
                          int64_t count) {
-  check_shapes(x, dy, norm);
+  check_channels(x, dy, norm);
   TORCH_CHECK(sums.sizes().equals({2, x.size(-1)}), "batch_norm expects sums of [2, channels], and got ", sums.sizes());
   dispatch<plain::batch_norm_backward>("diptych::batch_norm_backward", as_rows(dy), as_rows(x), norm.moments.mean,
                                        norm.moments.variance, norm.gamma, norm.eps, if_defined(norm.row_scales), sums,

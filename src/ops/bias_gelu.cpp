@@ -11,7 +11,7 @@
 namespace diptych::ops {
 namespace {
 
-void check_rows(const at::Tensor& x, const at::Tensor& bias) {
+void check_bias(const at::Tensor& x, const at::Tensor& bias) {
   TORCH_CHECK(x.dim() == 2 && bias.sizes() == x.sizes().slice(1),
               "bias_gelu expects [rows, width] and [width], and got ", x.sizes(), " and ", bias.sizes());
 }
@@ -41,13 +41,13 @@ at::Tensor gelu_backward(const at::Tensor& dy, const at::Tensor& z, Gelu form) {
 }  // namespace
 
 at::Tensor bias_gelu(const at::Tensor& x, const at::Tensor& bias, Gelu form) {
-  check_rows(x, bias);
+  check_bias(x, bias);
   return dispatch<plain::bias_gelu>("diptych::bias_gelu", x, bias, static_cast<int64_t>(form));
 }
 
 std::tuple<at::Tensor, at::Tensor> bias_gelu_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& bias,
                                                       Gelu form) {
-  check_rows(x, bias);
+  check_bias(x, bias);
   TORCH_CHECK(dy.sizes() == x.sizes(), "bias_gelu_backward expects a gradient of ", x.sizes(), ", and got ",
               dy.sizes());
   return dispatch<plain::bias_gelu_backward>("diptych::bias_gelu_backward", dy, x, bias, static_cast<int64_t>(form));

@@ -9,7 +9,7 @@
 namespace diptych::ops {
 namespace {
 
-void check_shapes(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
+void check_filters(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
   TORCH_CHECK(x.dim() == 4 && weight.dim() == 4 && x.size(3) == weight.size(1) && weight.size(2) == weight.size(3) &&
                   weight.size(2) % 2 == 1 && stride > 0,
               "convolution expects [images, height, width, inputs] and [outputs, inputs, side, side] with an odd side, "
@@ -20,13 +20,13 @@ void check_shapes(const at::Tensor& x, const at::Tensor& weight, int64_t stride)
 }  // namespace
 
 at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
-  check_shapes(x, weight, stride);
+  check_filters(x, weight, stride);
   return dispatch<plain::convolution>("diptych::convolution", x, weight, stride);
 }
 
 at::Tensor convolution_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight, int64_t stride,
                                 const at::Tensor& dweight, bool wants_dx) {
-  check_shapes(x, weight, stride);
+  check_filters(x, weight, stride);
   const std::array y_shape{x.size(0), ceil_div(x.size(1), stride), ceil_div(x.size(2), stride), weight.size(0)};
   TORCH_CHECK(dy.sizes().equals(y_shape) && dweight.sizes() == weight.sizes(), "convolution expects gradients of ",
               at::IntArrayRef(y_shape), " and ", weight.sizes(), ", and got ", dy.sizes(), " and ", dweight.sizes());

@@ -2,8 +2,6 @@
 
 #include <ATen/ops/_softmax_backward_data.h>
 
-#include <cmath>
-
 #include "ops/dispatch.h"
 
 namespace diptych::ops {
@@ -14,8 +12,6 @@ at::Tensor by_head(const at::Tensor& rows, const AttentionLayout& layout) {
   return rows.view({std::ssize(layout.query_offsets) - 1, -1, layout.heads, rows.size(1) / layout.heads})
       .transpose(1, 2);
 }
-
-double score_scale(const at::Tensor& heads) { return 1 / std::sqrt(static_cast<double>(heads.size(3))); }
 
 at::Tensor weights_of(const at::Tensor& q, const at::Tensor& k) {
   return widened(q.mul(score_scale(q)).matmul(k.transpose(2, 3))).softmax(3);

@@ -14,7 +14,7 @@ namespace diptych {
 namespace {
 
 constexpr std::string_view kSeparators = "\t,;|";
-constexpr size_t kMostTitleLines = 5;
+constexpr size_t kMostLinesAboveList = 5;
 
 bool is_blank(std::string_view line) { return line.find_first_not_of(" \t,;") == std::string_view::npos; }
 
@@ -92,7 +92,7 @@ Fields without_heading(const std::string& path, const std::string& encoding,
   const std::string text = read_text_file(path, encoding);
   const std::vector<std::string_view> lines = split_lines(text);
   Fields all = checked(entries_of(lines), path);
-  for (size_t i = 0; i < std::min(lines.size(), kMostTitleLines); ++i) {
+  for (size_t i = 0; i < std::min(lines.size(), kMostLinesAboveList); ++i) {
     if (is_blank(lines[i])) continue;
     Fields below = in_context(path, [&] { return below_heading({lines.begin() + std::ptrdiff_t(i), lines.end()}); });
     if (below.empty()) continue;

@@ -14,7 +14,7 @@ namespace {
   fail("cannot decode the GIF: ", reason != nullptr ? reason : "it is damaged");
 }
 
-void check(const GifFileType& gif, int status) {
+void check_gif(const GifFileType& gif, int status) {
   if (status != GIF_OK) fail_gif(gif.Error);
 }
 
@@ -30,16 +30,16 @@ int seek_first_frame(GifFileType& gif) {
   GraphicsControlBlock control{};
   control.TransparentColor = NO_TRANSPARENT_COLOR;
   for (GifRecordType record{}; record != IMAGE_DESC_RECORD_TYPE;) {
-    check(gif, DGifGetRecordType(&gif, &record));
+    check_gif(gif, DGifGetRecordType(&gif, &record));
     if (record == TERMINATE_RECORD_TYPE) fail("the GIF has no picture");
     if (record != EXTENSION_RECORD_TYPE) continue;
     int code = 0;
     GifByteType* block = nullptr;
-    check(gif, DGifGetExtension(&gif, &code, &block));
+    check_gif(gif, DGifGetExtension(&gif, &code, &block));
     if (code == GRAPHICS_EXT_FUNC_CODE && block != nullptr) DGifExtensionToGCB(block[0], block + 1, &control);
-    while (block != nullptr) check(gif, DGifGetExtensionNext(&gif, &block));
+    while (block != nullptr) check_gif(gif, DGifGetExtensionNext(&gif, &block));
   }
-  check(gif, DGifGetImageDesc(&gif));
+  check_gif(gif, DGifGetImageDesc(&gif));
   return control.TransparentColor;
 }
 
@@ -69,7 +69,7 @@ Decoded decode_gif(std::string_view bytes) {
   std::ranges::fill(indices.pixels, std::max(transparent, 0));
   const auto read_rows = [&](int first, int step) {
     for (int y = first; y < frame.Height; y += step) {
-      check(*gif, DGifGetLine(gif.get(), indices.at(frame.Left, frame.Top + y), frame.Width));
+      check_gif(*gif, DGifGetLine(gif.get(), indices.at(frame.Left, frame.Top + y), frame.Width));
     }
   };
   if (frame.Interlace) {

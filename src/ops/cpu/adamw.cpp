@@ -35,9 +35,10 @@ void on_threads(const AdamWTensors& tensors, const AdamWSettings& settings, cons
   if (tensors.rounded.defined() && !is_bf16(tensors.rounded)) tensors.rounded.copy_(tensors.weight);
 }
 
-void update(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg, const at::Tensor& exp_avg_sq,
-            const std::optional<at::Tensor>& rounded, double lr, double beta1, double beta2, double eps,
-            double weight_decay, bool decoupled, const at::Tensor& step, const at::Tensor& grad_scale) {
+void fused_adamw(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg,
+                 const at::Tensor& exp_avg_sq, const std::optional<at::Tensor>& rounded, double lr, double beta1,
+                 double beta2, double eps, double weight_decay, bool decoupled, const at::Tensor& step,
+                 const at::Tensor& grad_scale) {
   if (!are_dense_floats(weight, grad, exp_avg, exp_avg_sq)) {
     plain::adamw(weight, grad, exp_avg, exp_avg_sq, rounded, lr, beta1, beta2, eps, weight_decay, decoupled, step,
                  grad_scale);
@@ -67,7 +68,7 @@ void find_direction(const at::Tensor& weight, const at::Tensor& grad, const at::
 }  // namespace
 
 TORCH_LIBRARY_IMPL(diptych, CPU, library) {
-  library.impl("adamw", TORCH_FN(update));
+  library.impl("adamw", TORCH_FN(fused_adamw));
   library.impl("lamb_direction", TORCH_FN(find_direction));
 }
 

@@ -7,10 +7,11 @@
 namespace diptych::ops::cpu {
 namespace {
 
-std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> forward(const at::Tensor& x,
-                                                                   const std::optional<at::Tensor>& branch,
-                                                                   const at::Tensor& gamma, const at::Tensor& beta,
-                                                                   double eps, at::ScalarType y_type) {
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> fused_add_layer_norm(const at::Tensor& x,
+                                                                                const std::optional<at::Tensor>& branch,
+                                                                                const at::Tensor& gamma,
+                                                                                const at::Tensor& beta, double eps,
+                                                                                at::ScalarType y_type) {
   if ((!is_stored_type(y_type) && y_type != kLevels) || !is_dense(branch) || !are_dense_floats(x, gamma, beta)) {
     return plain::add_layer_norm(x, branch, gamma, beta, eps, y_type);
   }
@@ -46,9 +47,9 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> forward(const at::Ten
   return {sum, y, mean, rstd};
 }
 
-std::tuple<at::Tensor, at::Tensor, at::Tensor> backward(const at::Tensor& dy, const std::optional<at::Tensor>& dsum,
-                                                        const at::Tensor& sum, const at::Tensor& mean,
-                                                        const at::Tensor& rstd, const at::Tensor& gamma) {
+std::tuple<at::Tensor, at::Tensor, at::Tensor> fused_add_layer_norm_backward(
+    const at::Tensor& dy, const std::optional<at::Tensor>& dsum, const at::Tensor& sum, const at::Tensor& mean,
+    const at::Tensor& rstd, const at::Tensor& gamma) {
   if (!is_dense(dy) || !are_dense_floats(dsum, sum, mean, rstd, gamma)) {
     return plain::add_layer_norm_backward(dy, dsum, sum, mean, rstd, gamma);
   }
@@ -72,8 +73,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> backward(const at::Tensor& dy, co
 }  // namespace
 
 TORCH_LIBRARY_IMPL(diptych, CPU, library) {
-  library.impl("add_layer_norm", TORCH_FN(forward));
-  library.impl("add_layer_norm_backward", TORCH_FN(backward));
+  library.impl("add_layer_norm", TORCH_FN(fused_add_layer_norm));
+  library.impl("add_layer_norm_backward", TORCH_FN(fused_add_layer_norm_backward));
 }
 
 }  // namespace diptych::ops::cpu

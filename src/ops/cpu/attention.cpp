@@ -58,9 +58,9 @@ void for_each_head(at::IntArrayRef queries, at::IntArrayRef keys, int64_t heads,
   });
 }
 
-std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
-                                           at::IntArrayRef query_offsets, at::IntArrayRef key_offsets, int64_t heads,
-                                           bool causal) {
+std::tuple<at::Tensor, at::Tensor> fused_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                                                   at::IntArrayRef query_offsets, at::IntArrayRef key_offsets,
+                                                   int64_t heads, bool causal) {
   if (!have_rows_of(q.scalar_type(), {q, k, v}))
     return plain::attention(q, k, v, query_offsets, key_offsets, heads, causal);
   const Qkv x{q, k, v};
@@ -77,9 +77,10 @@ std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& q, const at::Tensor
   return {out, lse};
 }
 
-void backward(const at::Tensor& dout, const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
-              const at::Tensor& out, const at::Tensor& lse, at::IntArrayRef query_offsets, at::IntArrayRef key_offsets,
-              int64_t heads, bool causal, const at::Tensor& dq, const at::Tensor& dk, const at::Tensor& dv) {
+void fused_attention_backward(const at::Tensor& dout, const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                              const at::Tensor& out, const at::Tensor& lse, at::IntArrayRef query_offsets,
+                              at::IntArrayRef key_offsets, int64_t heads, bool causal, const at::Tensor& dq,
+                              const at::Tensor& dk, const at::Tensor& dv) {
   if (!have_rows_of(q.scalar_type(), {dout, q, k, v, out, dq, dk, dv}) || !have_rows_of(at::kFloat, {lse})) {
     plain::attention_backward(dout, q, k, v, out, lse, query_offsets, key_offsets, heads, causal, dq, dk, dv);
     return;
@@ -99,8 +100,8 @@ void backward(const at::Tensor& dout, const at::Tensor& q, const at::Tensor& k, 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(diptych, CPU, library) {
-  library.impl("attention", TORCH_FN(forward));
-  library.impl("attention_backward", TORCH_FN(backward));
+  library.impl("attention", TORCH_FN(fused_attention));
+  library.impl("attention_backward", TORCH_FN(fused_attention_backward));
 }
 
 }  // namespace diptych::ops::cpu

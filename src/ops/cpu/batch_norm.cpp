@@ -76,9 +76,10 @@ std::tuple<at::Tensor, at::Tensor> moments(const at::Tensor& x) {
   return {mean, variance};
 }
 
-at::Tensor forward(const at::Tensor& x, const at::Tensor& mean, const at::Tensor& variance, const at::Tensor& gamma,
-                   const at::Tensor& beta, double eps, const std::optional<at::Tensor>& row_scales,
-                   const std::optional<at::Tensor>& shortcut, bool relu) {
+at::Tensor fused_batch_norm(const at::Tensor& x, const at::Tensor& mean, const at::Tensor& variance,
+                            const at::Tensor& gamma, const at::Tensor& beta, double eps,
+                            const std::optional<at::Tensor>& row_scales, const std::optional<at::Tensor>& shortcut,
+                            bool relu) {
   if (!are_dense_alike(x, shortcut) || !are_dense_floats(mean, variance, gamma, beta, row_scales)) {
     return plain::batch_norm(x, mean, variance, gamma, beta, eps, row_scales, shortcut, relu);
   }
@@ -125,9 +126,9 @@ at::Tensor backward_sums(const at::Tensor& dy, const std::optional<at::Tensor>& 
   return sums;
 }
 
-void backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& mean, const at::Tensor& variance,
-              const at::Tensor& gamma, double eps, const std::optional<at::Tensor>& row_scales, const at::Tensor& sums,
-              int64_t count) {
+void fused_batch_norm_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& mean,
+                               const at::Tensor& variance, const at::Tensor& gamma, double eps,
+                               const std::optional<at::Tensor>& row_scales, const at::Tensor& sums, int64_t count) {
   if (!are_dense_alike(x, dy) || !are_dense_floats(mean, variance, gamma, row_scales, sums)) {
     plain::batch_norm_backward(dy, x, mean, variance, gamma, eps, row_scales, sums, count);
     return;
@@ -154,9 +155,9 @@ void backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& mean,
 
 TORCH_LIBRARY_IMPL(diptych, CPU, library) {
   library.impl("channel_moments", TORCH_FN(moments));
-  library.impl("batch_norm", TORCH_FN(forward));
+  library.impl("batch_norm", TORCH_FN(fused_batch_norm));
   library.impl("batch_norm_sums", TORCH_FN(backward_sums));
-  library.impl("batch_norm_backward", TORCH_FN(backward));
+  library.impl("batch_norm_backward", TORCH_FN(fused_batch_norm_backward));
 }
 
 }  // namespace diptych::ops::cpu

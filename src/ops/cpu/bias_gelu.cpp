@@ -5,7 +5,7 @@
 namespace diptych::ops::cpu {
 namespace {
 
-at::Tensor forward(const at::Tensor& x, const at::Tensor& bias, int64_t form) {
+at::Tensor fused_bias_gelu(const at::Tensor& x, const at::Tensor& bias, int64_t form) {
   if (!is_dense(x) || !is_dense_float(bias)) return plain::bias_gelu(x, bias, form);
   at::Tensor y = x.new_empty(x.sizes());
   at::parallel_for(0, x.size(0), grain_for(x.size(1)), [&](int64_t first, int64_t end) {
@@ -19,8 +19,8 @@ at::Tensor forward(const at::Tensor& x, const at::Tensor& bias, int64_t form) {
   return y;
 }
 
-std::tuple<at::Tensor, at::Tensor> backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& bias,
-                                            int64_t form) {
+std::tuple<at::Tensor, at::Tensor> fused_bias_gelu_backward(const at::Tensor& dy, const at::Tensor& x,
+                                                            const at::Tensor& bias, int64_t form) {
   if (!is_dense(dy) || !is_dense(x) || !is_dense_float(bias)) return plain::bias_gelu_backward(dy, x, bias, form);
   const at::Tensor dx = x.new_empty(x.sizes());
   const at::Tensor totals = sum_over_rows(x, 1, [&](int64_t first, int64_t rows, float* sums) {
@@ -39,8 +39,8 @@ std::tuple<at::Tensor, at::Tensor> backward(const at::Tensor& dy, const at::Tens
 }  // namespace
 
 TORCH_LIBRARY_IMPL(diptych, CPU, library) {
-  library.impl("bias_gelu", TORCH_FN(forward));
-  library.impl("bias_gelu_backward", TORCH_FN(backward));
+  library.impl("bias_gelu", TORCH_FN(fused_bias_gelu));
+  library.impl("bias_gelu_backward", TORCH_FN(fused_bias_gelu_backward));
 }
 
 }  // namespace diptych::ops::cpu

@@ -63,19 +63,19 @@ void solve(Unknown unknown, const at::Tensor& x, const at::Tensor& y, const at::
 // With units for bf16, the plain form runs on them, in oneDNN. Without, it would be many times slower than fp32.
 bool is_widened(const at::Tensor& x) { return is_bf16(x) && matrix_units().bf16.empty(); }
 
-at::Tensor forward(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
-  if (is_widened(x)) return forward(x.to(at::kFloat), weight.to(at::kFloat), stride).to(at::kBFloat16);
+at::Tensor fused_convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
+  if (is_widened(x)) return fused_convolution(x.to(at::kFloat), weight.to(at::kFloat), stride).to(at::kBFloat16);
   if (!suits_kernels(x, weight, stride)) return plain::convolution(x, weight, stride);
   at::Tensor y = x.new_empty({x.size(0), ceil_div(x.size(1), stride), ceil_div(x.size(2), stride), weight.size(0)});
   solve(Unknown::kY, x, y, weight, stride);
   return y;
 }
 
-at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight, int64_t stride,
-                    const at::Tensor& dweight, bool wants_dx) {
+at::Tensor fused_convolution_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight,
+                                      int64_t stride, const at::Tensor& dweight, bool wants_dx) {
   if (is_widened(x)) {
-    const at::Tensor dx =
-        backward(dy.to(at::kFloat), x.to(at::kFloat), weight.to(at::kFloat), stride, dweight, wants_dx);
+    const at::Tensor dx = fused_convolution_backward(dy.to(at::kFloat), x.to(at::kFloat), weight.to(at::kFloat), stride,
+                                                     dweight, wants_dx);
     return wants_dx ? dx.to(at::kBFloat16) : dx;
   }
   if (!suits_kernels(x, weight, stride) || !are_dense_floats(dy, dweight)) {
@@ -91,8 +91,8 @@ at::Tensor backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor&
 }  // namespace
 
 TORCH_LIBRARY_IMPL(diptych, CPU, library) {
-  library.impl("convolution", TORCH_FN(forward));
-  library.impl("convolution_backward", TORCH_FN(backward));
+  library.impl("convolution", TORCH_FN(fused_convolution));
+  library.impl("convolution_backward", TORCH_FN(fused_convolution_backward));
 }
 
 }  // namespace diptych::ops::cpu

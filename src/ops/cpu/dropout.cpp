@@ -6,7 +6,7 @@
 namespace diptych::ops::cpu {
 namespace {
 
-at::Tensor forward(const at::Tensor& x, const at::Tensor& keys, int64_t salt, int64_t threshold, double scale) {
+at::Tensor fused_dropout(const at::Tensor& x, const at::Tensor& keys, int64_t salt, int64_t threshold, double scale) {
   if (!is_dense(x)) return plain::dropout(x, keys, salt, threshold, scale);
   at::Tensor y = x.new_empty(x.sizes());
   const int64_t width = x.size(1);
@@ -28,6 +28,6 @@ at::Tensor forward(const at::Tensor& x, const at::Tensor& keys, int64_t salt, in
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(diptych, CPU, library) { library.impl("dropout", TORCH_FN(forward)); }
+TORCH_LIBRARY_IMPL(diptych, CPU, library) { library.impl("dropout", TORCH_FN(fused_dropout)); }
 
 }  // namespace diptych::ops::cpu

@@ -28,7 +28,8 @@ at::Tensor strips_of(const at::Tensor& a) {
   return strips;
 }
 
-void forward(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, const std::optional<at::Tensor>& start) {
+void fused_matmul(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
+                  const std::optional<at::Tensor>& start) {
   if (is_factor(a, at::kBFloat16) && is_factor(b, at::kBFloat16) && is_dense(out) && is_dense(start)) {
     multiply_tiled(bf16_product(a, b), adding_into(out, or_undefined(start)));
     return;
@@ -50,6 +51,6 @@ void forward(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, co
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(diptych, CPU, library) { library.impl("matmul", TORCH_FN(forward)); }
+TORCH_LIBRARY_IMPL(diptych, CPU, library) { library.impl("matmul", TORCH_FN(fused_matmul)); }
 
 }  // namespace diptych::ops::cpu

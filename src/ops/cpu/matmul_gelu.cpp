@@ -13,8 +13,8 @@ bool suits_tiles(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bia
   return is_factor(a, at::kBFloat16) && is_factor(b, at::kBFloat16) && is_dense_float(bias);
 }
 
-std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
-                                           int64_t form) {
+std::tuple<at::Tensor, at::Tensor> fused_matmul_gelu(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                                                     int64_t form) {
   if (!suits_tiles(a, b, bias)) return plain::matmul_gelu(a, b, bias, form);
   const at::Tensor hidden = a.new_empty({a.size(0), b.size(1)}), y = a.new_empty(hidden.sizes());
   multiply_tiled(bf16_product(a, b), [&](const ResultBlock& strip, kernels::Rows<const float> sums) {
@@ -32,9 +32,9 @@ std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& a, const at::Tensor
   return {hidden, y};
 }
 
-std::tuple<at::Tensor, at::Tensor, at::Tensor> backward(const at::Tensor& a, const at::Tensor& b,
-                                                        const at::Tensor& hidden, const at::Tensor& bias,
-                                                        int64_t form) {
+std::tuple<at::Tensor, at::Tensor, at::Tensor> fused_matmul_gelu_backward(const at::Tensor& a, const at::Tensor& b,
+                                                                          const at::Tensor& hidden,
+                                                                          const at::Tensor& bias, int64_t form) {
   if (!suits_tiles(a, b, bias) || !is_bf16(hidden) || !hidden.is_contiguous())
     return plain::matmul_gelu_backward(a, b, hidden, bias, form);
   const at::Tensor dhidden = hidden.new_empty(hidden.sizes()), y = hidden.new_empty(hidden.sizes());
@@ -58,8 +58,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> backward(const at::Tensor& a, con
 }  // namespace
 
 TORCH_LIBRARY_IMPL(diptych, CPU, library) {
-  library.impl("matmul_gelu", TORCH_FN(forward));
-  library.impl("matmul_gelu_backward", TORCH_FN(backward));
+  library.impl("matmul_gelu", TORCH_FN(fused_matmul_gelu));
+  library.impl("matmul_gelu_backward", TORCH_FN(fused_matmul_gelu_backward));
 }
 
 }  // namespace diptych::ops::cpu

@@ -103,8 +103,8 @@ kernels::TiledProduct<T> product_with(const at::Tensor& x, int64_t depth, const 
           kernels::in_tile_panels(rows_from<const T>(panels).data, depth)};
 }
 
-at::Tensor forward(const at::Tensor& input, at::TensorList parts, int64_t outputs, at::ScalarType type,
-                   const std::optional<at::Tensor>& bias, std::optional<int64_t> gelu) {
+at::Tensor fused_packed_linear(const at::Tensor& input, at::TensorList parts, int64_t outputs, at::ScalarType type,
+                               const std::optional<at::Tensor>& bias, std::optional<int64_t> gelu) {
   const at::Tensor& panels = parts[0];
   if (panels.dim() == 2) return plain::packed_linear(input, parts, outputs, type, bias, gelu);
   const at::Tensor x = input.contiguous();
@@ -129,7 +129,7 @@ at::Tensor forward(const at::Tensor& input, at::TensorList parts, int64_t output
 
 TORCH_LIBRARY_IMPL(diptych, CPU, library) {
   library.impl("pack_matrix", TORCH_FN(pack_matrix));
-  library.impl("packed_linear", TORCH_FN(forward));
+  library.impl("packed_linear", TORCH_FN(fused_packed_linear));
 }
 
 }  // namespace diptych::ops::cpu

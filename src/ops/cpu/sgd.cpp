@@ -8,9 +8,9 @@
 namespace diptych::ops::cpu {
 namespace {
 
-void update(const at::Tensor& weight, const at::Tensor& grad, const std::optional<at::Tensor>& velocity,
-            const std::optional<at::Tensor>& rounded, double lr, double momentum, double weight_decay,
-            const at::Tensor& grad_scale) {
+void fused_sgd(const at::Tensor& weight, const at::Tensor& grad, const std::optional<at::Tensor>& velocity,
+               const std::optional<at::Tensor>& rounded, double lr, double momentum, double weight_decay,
+               const at::Tensor& grad_scale) {
   if (!are_dense_floats(weight, grad, velocity)) {
     plain::sgd(weight, grad, velocity, rounded, lr, momentum, weight_decay, grad_scale);
     return;
@@ -33,6 +33,6 @@ void update(const at::Tensor& weight, const at::Tensor& grad, const std::optiona
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(diptych, CPU, library) { library.impl("sgd", TORCH_FN(update)); }
+TORCH_LIBRARY_IMPL(diptych, CPU, library) { library.impl("sgd", TORCH_FN(fused_sgd)); }
 
 }  // namespace diptych::ops::cpu

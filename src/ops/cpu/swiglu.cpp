@@ -5,7 +5,7 @@
 namespace diptych::ops::cpu {
 namespace {
 
-at::Tensor forward(const at::Tensor& gate, const at::Tensor& x) {
+at::Tensor fused_swiglu(const at::Tensor& gate, const at::Tensor& x) {
   if (!are_dense_alike(gate, x)) return plain::swiglu(gate, x);
   at::Tensor y = x.new_empty(x.sizes());
   at::parallel_for(0, x.numel(), kValuesPerThread, [&](int64_t first, int64_t end) {
@@ -14,7 +14,8 @@ at::Tensor forward(const at::Tensor& gate, const at::Tensor& x) {
   return y;
 }
 
-std::tuple<at::Tensor, at::Tensor> backward(const at::Tensor& dy, const at::Tensor& gate, const at::Tensor& x) {
+std::tuple<at::Tensor, at::Tensor> fused_swiglu_backward(const at::Tensor& dy, const at::Tensor& gate,
+                                                         const at::Tensor& x) {
   if (!are_dense_alike(gate, x, dy)) return plain::swiglu_backward(dy, gate, x);
   const at::Tensor dgate = x.new_empty(x.sizes()), dx = x.new_empty(x.sizes());
   at::parallel_for(0, x.numel(), kValuesPerThread, [&](int64_t first, int64_t end) {
@@ -27,8 +28,8 @@ std::tuple<at::Tensor, at::Tensor> backward(const at::Tensor& dy, const at::Tens
 }  // namespace
 
 TORCH_LIBRARY_IMPL(diptych, CPU, library) {
-  library.impl("swiglu", TORCH_FN(forward));
-  library.impl("swiglu_backward", TORCH_FN(backward));
+  library.impl("swiglu", TORCH_FN(fused_swiglu));
+  library.impl("swiglu_backward", TORCH_FN(fused_swiglu_backward));
 }
 
 }  // namespace diptych::ops::cpu

@@ -5,8 +5,8 @@
 namespace diptych::ops::cpu {
 namespace {
 
-at::Tensor forward(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double> mean, at::ArrayRef<double> std,
-                   at::ScalarType type) {
+at::Tensor fused_to_patches(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double> mean,
+                            at::ArrayRef<double> std, at::ScalarType type) {
   const bool are_bytes = pixels.scalar_type() == at::kByte && pixels.is_contiguous();
   if (!is_stored_type(type) || !(are_bytes || are_dense_floats(pixels))) {
     return plain::to_patches(pixels, patch, mean, std, type);
@@ -37,6 +37,6 @@ at::Tensor forward(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double>
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(diptych, CPU, library) { library.impl("to_patches", TORCH_FN(forward)); }
+TORCH_LIBRARY_IMPL(diptych, CPU, library) { library.impl("to_patches", TORCH_FN(fused_to_patches)); }
 
 }  // namespace diptych::ops::cpu

@@ -10,8 +10,8 @@
 namespace diptych::ops::npu {
 namespace {
 
-const VendorOperator vendor_forward("npu::npu_fusion_attention");
-const VendorOperator vendor_backward("npu::npu_fusion_attention_grad");
+const VendorOperator vendor_attention_forward("npu::npu_fusion_attention");
+const VendorOperator vendor_attention_backward("npu::npu_fusion_attention_grad");
 
 // The vendor's limits for one call.
 constexpr size_t kMostSequences = 1024;
@@ -84,24 +84,25 @@ at::Tensor joined(const std::vector<at::Tensor>& parts, int64_t dim) {
 
 // In place of the log it keeps the vendor's maxima and sums, [2, queries, heads, 8]. Within a run they are not in the
 // order that this shape suggests, so a run's part is only ever taken whole.
-std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
-                                           at::IntArrayRef query_offsets, at::IntArrayRef key_offsets, int64_t heads,
-                                           bool causal) {
+std::tuple<at::Tensor, at::Tensor> fused_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                                                   at::IntArrayRef query_offsets, at::IntArrayRef key_offsets,
+                                                   int64_t heads, bool causal) {
   if (!fits(q, heads)) return plain::attention(q, k, v, query_offsets, key_offsets, heads, causal);
   std::vector<at::Tensor> outputs, statistics;
   for_each_run({q, k, v}, query_offsets, key_offsets, heads, causal,
                [&](Run, Run, VendorOperator::Arguments arguments) {
                  arguments["scale"] = scale_for(q, heads);
-                 const std::vector<c10::IValue> results = vendor_forward(std::move(arguments));
+                 const std::vector<c10::IValue> results = vendor_attention_forward(std::move(arguments));
                  outputs.push_back(results[0].toTensor().flatten(1));
                  statistics.push_back(at::stack({results[1].toTensor(), results[2].toTensor()}));
                });
   return {joined(outputs, 0), joined(statistics, 1)};
 }
 
-void backward(const at::Tensor& dout, const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
-              const at::Tensor& out, const at::Tensor& lse, at::IntArrayRef query_offsets, at::IntArrayRef key_offsets,
-              int64_t heads, bool causal, const at::Tensor& dq, const at::Tensor& dk, const at::Tensor& dv) {
+void fused_attention_backward(const at::Tensor& dout, const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                              const at::Tensor& out, const at::Tensor& lse, at::IntArrayRef query_offsets,
+                              at::IntArrayRef key_offsets, int64_t heads, bool causal, const at::Tensor& dq,
+                              const at::Tensor& dk, const at::Tensor& dv) {
   if (!fits(q, heads)) {
     plain::attention_backward(dout, q, k, v, out, lse, query_offsets, key_offsets, heads, causal, dq, dk, dv);
     return;
@@ -113,7 +114,7 @@ void backward(const at::Tensor& dout, const at::Tensor& q, const at::Tensor& k, 
                       {"softmax_sum", queries.of(lse[1])},
                       {"softmax_in", q.new_empty(0)},
                       {"scale_value", scale_for(q, heads)}});
-    const std::vector<c10::IValue> grads = vendor_backward(std::move(arguments));
+    const std::vector<c10::IValue> grads = vendor_attention_backward(std::move(arguments));
     queries.of(dq).copy_(grads[0].toTensor().flatten(1));
     keys.of(dk).copy_(grads[1].toTensor().flatten(1));
     keys.of(dv).copy_(grads[2].toTensor().flatten(1));
@@ -124,9 +125,9 @@ void backward(const at::Tensor& dout, const at::Tensor& q, const at::Tensor& k, 
 }  // namespace
 
 void register_attention(torch::Library& library) {
-  if (!vendor_forward.is_present() || !vendor_backward.is_present()) return;
-  library.impl("attention", TORCH_FN(forward));
-  library.impl("attention_backward", TORCH_FN(backward));
+  if (!vendor_attention_forward.is_present() || !vendor_attention_backward.is_present()) return;
+  library.impl("attention", TORCH_FN(fused_attention));
+  library.impl("attention_backward", TORCH_FN(fused_attention_backward));
 }
 
 }  // namespace diptych::ops::npu
