@@ -27,10 +27,7 @@ StateDict starting_state(const ModelDescription& model, const ExportOptions& opt
   const std::string source = options.start.empty() && model.start ? model.start->source : options.start;
   const std::vector<fs::path> files =
       in_context(options.start.empty() ? "the run's starting weights (name them with --start)" : "--start", [&] {
-        const ModelRequest request{.model = model.name, .pretrained = source, .cache_dir = options.model.cache_dir};
-        Origin origin = locate_weights(request);
-        if (!origin.exists()) fail_to_find_weights(request);
-        return origin.weight_files();
+        return find_weight_files({.model = model.name, .pretrained = source, .cache_dir = options.model.cache_dir});
       });
   if (model.start && fingerprint_of(files) != model.start->fingerprint) {
     if (options.start.empty())

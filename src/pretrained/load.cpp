@@ -41,7 +41,7 @@ std::unique_ptr<Clip> load_clip(ResolvedModel model, const Runtime& runtime, std
 
 std::unique_ptr<Classifier> load_classifier(ResolvedClassifier model, const Runtime& runtime,
                                             std::optional<int64_t> seed) {
-  if (!seed && model.weights.empty())
+  if (!seed && model.weight_files.empty())
     fail_usage("there are no weights for ", model.name, ". Name them with --pretrained.");
   if (model.config.classes.count == 0 || (!seed && !model.new_parts.empty())) {
     fail_usage(model.name, " has no trained head. Give it one with `diptych train --task classify`.");
@@ -49,15 +49,16 @@ std::unique_ptr<Classifier> load_classifier(ResolvedClassifier model, const Runt
   ops::check_accelerator(runtime);
   auto classifier = std::make_unique<Classifier>(model.name, model.config, runtime);
   ParameterStore& store = classifier->store();
-  if (model.weights.empty()) {
+  if (model.weight_files.empty()) {
     store.initialize(seed.value_or(0));
     return classifier;
   }
   for (int64_t part = 0; const std::string& prefix : model.new_parts) {
     store.add_initial(model.weights, prefix, seed.value_or(0) ^ part++);
   }
-  in_context(concat(model.weights_name, " does not fit the model ", model.name), [&] { store.load(model.weights); });
-  log::info("Loaded ", model.name, " from ", model.weights_name,
+  const std::string weights = model.weight_files[0].string();
+  in_context(concat(weights, " does not fit the model ", model.name), [&] { store.load(model.weights); });
+  log::info("Loaded ", model.name, " from ", weights,
             model.new_parts.empty() ? "" : concat(", with a new head for ", model.config.classes.count, " classes"));
   return classifier;
 }

@@ -2,7 +2,6 @@
 
 #include "models/classifier/classifier.h"
 #include "models/clip/clip.h"
-#include "pretrained/classifier_resolve.h"
 #include "pretrained/resolve.h"
 
 namespace diptych {

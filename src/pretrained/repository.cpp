@@ -26,6 +26,11 @@ constexpr std::array kWeightNames{"open_clip_model.safetensors", "open_clip_pyto
                                   "pytorch_model.bin",           "pytorch_model.bin.index.json",
                                   "pytorch_model.pth",           "model.pth"};
 
+Json read_json(const fs::path& path) {
+  const std::string text = read_file(path);
+  return in_context(path.string(), [&] { return parse_json(text); });
+}
+
 std::string plain_name(std::string name) {
   if (name.find('/') != std::string::npos || name.starts_with('.')) fail("'", name, "' is not a plain file name");
   return name;
@@ -53,19 +58,15 @@ std::vector<fs::path> files_with_weight_endings(const fs::path& folder) {
 
 }  // namespace
 
-Json read_json(const fs::path& path) {
-  const std::string text = read_file(path);
-  return in_context(path.string(), [&] { return parse_json(text); });
-}
-
 StoredConfig read_config_file(const fs::path& path) {
   const Json json = read_json(path);
   return in_context(path.string(), [&]() -> StoredConfig {
-    if (describes_classifier(json)) fail(kIsClassifier);
-    if (json.contains("model_type")) check_transformers_config(json);
-    if (json.contains("model_type") && json.at("model_type") == "siglip")
+    if (describes_classifier(json)) return {.classifier = parse_classifier_config(json, {})};
+    if (json.contains("model_type")) {
+      check_transformers_config(json);
+      if (json.at("model_type") != "siglip") return {.model_cfg = model_cfg_from_transformers(json)};
       return {model_cfg_from_siglip(json), preprocess_cfg_from_transformers(Json::object(), json)};
-    if (json.contains("model_type")) return {.model_cfg = model_cfg_from_transformers(json)};
+    }
     if (!json.contains("model_cfg")) return {.model_cfg = json};
     return {.model_cfg = json.at("model_cfg"), .preprocess_cfg = json.value("preprocess_cfg", Json::object())};
   });
@@ -89,23 +90,17 @@ std::optional<Repository> Repository::around_config(const fs::path& file) {
 StoredConfig Repository::config(bool with_processor) {
   const std::optional<fs::path> path = find_config();
   if (!path) fail_missing(join(kConfigNames, " or "));
-  StoredConfig config = read_config_file(*path);
   const Json json = read_json(*path);
-  if (!json.contains("model_type")) return config;
+  if (!json.contains("model_type")) return read_config_file(*path);
+  const std::optional<Processor> processor = with_processor ? find_processor() : std::nullopt;
+  if (processor && describes_classifier(json))
+    return {.classifier = in_context(name_, [&] { return parse_classifier_config(json, processor->settings); })};
+  StoredConfig config = read_config_file(*path);
   transformers_config_ = json;
-  if (const std::optional<Processor> processor = with_processor ? find_processor() : std::nullopt)
+  if (processor)
     config.preprocess_cfg =
         in_context(processor->file, [&] { return preprocess_cfg_from_transformers(processor->settings, json); });
   return config;
-}
-
-std::optional<ClassifierConfig> Repository::classifier_config(bool with_processor) {
-  const std::optional<fs::path> path = find_config();
-  const Json config = path ? read_json(*path) : Json();
-  if (!describes_classifier(config)) return std::nullopt;
-  const std::optional<Processor> processor =
-      with_processor && config.contains("model_type") ? find_processor() : std::nullopt;
-  return in_context(name_, [&] { return parse_classifier_config(config, processor ? processor->settings : Json()); });
 }
 
 std::optional<fs::path> Repository::find_config() {
@@ -231,9 +226,12 @@ std::vector<fs::path> Repository::weight_files() {
   return others;
 }
 
+bool Repository::has_config(const fs::path& folder) {
+  return std::ranges::any_of(kConfigNames, [&](const char* name) { return fs::exists(folder / name); });
+}
+
 bool Repository::is_weight_file(const fs::path& file) {
-  return std::ranges::count(kWeightNames, file.filename().string()) > 0 &&
-         std::ranges::any_of(kConfigNames, [&](const char* name) { return fs::exists(file.parent_path() / name); });
+  return std::ranges::count(kWeightNames, file.filename().string()) > 0 && has_config(file.parent_path());
 }
 
 std::optional<fs::path> Repository::find(const std::string& filename) {

@@ -11,16 +11,16 @@
 
 namespace diptych {
 
-// What a file says about a model, in open_clip's terms.
+// What a file says about a CLIP model, in open_clip's terms, or about a classifier.
 struct StoredConfig {
   Json model_cfg;
   Json preprocess_cfg = Json::object();
+  std::optional<ClassifierConfig> classifier;
+
+  bool empty() const { return model_cfg.is_null() && !classifier; }
 };
 
-Json read_json(const fs::path& path);
-
-// Reads an `open_clip_config.json`, a bare open_clip model config, or the `config.json` of a Hugging Face CLIPModel
-// or SiglipModel.
+// Reads an `open_clip_config.json`, a bare open_clip model config, or the `config.json` of timm or of Transformers.
 StoredConfig read_config_file(const fs::path& path);
 
 // A model's files, in a folder or on the Hugging Face Hub, laid out by open_clip, Transformers,
@@ -48,8 +48,7 @@ class Repository {
   // After `config`. Fails if Transformers' tokenizer would give other ids than diptych's, and it `is_needed`.
   void check_tokenizer(bool is_needed);
 
-  // Empty unless it holds a classifier.
-  std::optional<ClassifierConfig> classifier_config(bool with_processor = true);
+  static bool has_config(const fs::path& folder);
 
   // Whether `file` has a name under which a repository keeps its weights, and has a config beside it.
   static bool is_weight_file(const fs::path& file);

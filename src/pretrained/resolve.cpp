@@ -3,12 +3,22 @@
 #include <cmath>
 
 #include "base/log.h"
-#include "formats/saved_weights.h"
-#include "formats/tensor_file.h"
+#include "models/clip/clip.h"
+#include "pretrained/fit.h"
 #include "pretrained/origin.h"
+#include "pretrained/weights.h"
 
 namespace diptych {
 namespace {
+
+// `preprocess_cfg`, with what the request sets of it.
+Json with_flags(Json preprocess_cfg, const ModelRequest& request) {
+  if (!request.image_mean.empty()) preprocess_cfg["mean"] = request.image_mean;
+  if (!request.image_std.empty()) preprocess_cfg["std"] = request.image_std;
+  if (request.interpolation) preprocess_cfg["interpolation"] = to_name(kInterpolationNames, *request.interpolation);
+  if (request.resize_mode) preprocess_cfg["resize_mode"] = to_name(kResizeModeNames, *request.resize_mode);
+  return preprocess_cfg;
+}
 
 void apply_changes(Json& model_cfg, const ModelRequest& request) {
   if (request.force_quick_gelu) model_cfg["quick_gelu"] = true;
@@ -27,34 +37,21 @@ void apply_changes(Json& model_cfg, const ModelRequest& request) {
 
 bool has_quick_gelu(const Json& model_cfg) { return model_cfg.value("quick_gelu", Json()) == true; }
 
-// Gathers what `--model`, `--pretrained` and a checkpoint each say, in that order.
-class Resolver {
+// Lays what each origin says of a CLIP model over what the earlier ones have said.
+class ClipResolver {
  public:
-  Resolver(const ModelRequest& request, const std::optional<ResumedFile>& checkpoint)
-      : request_(request), name_(request.model), is_resumed_(checkpoint) {
-    // A run goes on with the pixels that it had, whatever its model's folder says by now.
-    const bool has_record =
-        checkpoint && read_tensor_file(checkpoint->path, Verify::kAllButTensors).find("diptych") != nullptr;
-    if (!request.model.empty()) read_model(request.model, /*with_processor=*/!has_record);
-    if (checkpoint && read_own_record(checkpoint->path)) {
-      weights_ = checkpoint->path;
-      return;
-    }
-    if (!request.pretrained.empty()) read_pretrained(request.pretrained);
-    if (!checkpoint) return;
-    weights_ = checkpoint->path;
-    trained_cfg_ = nullptr;  // These two were of the weights that it replaces.
-    start_.reset();
+  ClipResolver(const ModelRequest& request, Origins origins) : request_(request), origins_(std::move(origins)) {
+    for (Origin* origin : {&origins_.model, &origins_.pretrained, &origins_.checkpoint}) take(*origin);
   }
 
-  ModelDescription description() const {
-    if (config_.model_cfg.is_null()) {
-      fail_usage(weights_ ? weights_->string() + " does not say what model it is for" : "no model was named",
+  ModelDescription description() {
+    if (config_.empty()) {
+      const Origin& weights = origins_.weights();
+      fail_usage(weights.has_weights ? weights.source + " does not say what model it is for" : "no model was named",
                  ". Add --model, as in --model ViT-B-32.");
     }
     ModelDescription description{.name = name_, .model_cfg = config_.model_cfg};
     in_context(name_, [&] {
-      parse_clip_config(description.model_cfg);  // So that the changes meet no value of a wrong type.
       apply_changes(description.model_cfg, request_);
       description.config = parse_clip_config(description.model_cfg);
       description.preprocess =
@@ -65,7 +62,7 @@ class Resolver {
 
   ModelDescription with_tokenizer() {
     ModelDescription model = description();
-    for (Repository& folder : folders_) folder.check_tokenizer(request_.needs_text);
+    for (Repository* folder : folders_) folder->check_tokenizer(request_.needs_text);
     if (model.config.tokenizer.empty()) return model;
     model.checks_tokenizer = request_.needs_text && !tokenizer_files_;
     if (!tokenizer_files_) tokenizer_files_ = std::make_shared<TokenizerFiles>(fetch_tokenizer(model.config.tokenizer));
@@ -75,129 +72,52 @@ class Resolver {
 
   ResolvedModel resolved() {
     description();  // A config that cannot be used fails before any download.
-    ResolvedModel model{.is_resumed = is_resumed_};
-    if (weights_) {
-      model.weight_files = {*weights_};
-      model.source = fs::absolute(*weights_).lexically_normal().string();
-    } else if (repository_) {
-      model.weight_files = repository_->weight_files();
-      model.source = repository_->address();
-      read_own_record(model.weight_files.at(0));
+    Origin& weights = origins_.weights();
+    ResolvedModel model{.weight_files = weights.weight_files(), .is_resumed = origins_.is_resumed()};
+    if (weights.file) {
+      model.source = fs::absolute(*weights.file).lexically_normal().string();
+    } else if (weights.folder && weights.has_weights) {
+      model.source = weights.folder->address();
+      if (weights.read_record(model.weight_files.at(0))) take(weights);
     }
     model.description = with_tokenizer();
-    model.description.start = start_;
-    if (trained_cfg_.is_null() && repository_ && !weights_) trained_cfg_ = config_.model_cfg;
-    if (!trained_cfg_.is_null()) {
-      trained_cfg_["quick_gelu"] = has_quick_gelu(model.description.model_cfg);
-      check_sizes(model.trained_as.emplace(parse_clip_config(trained_cfg_)), model.description.config);
+    if (weights.record) model.description.start = weights.record->start;
+    if (weights.has_weights && !weights.config.empty()) {
+      Json trained = weights.config.model_cfg;
+      trained["quick_gelu"] = has_quick_gelu(model.description.model_cfg);
+      check_sizes(weights.source, model.trained_as.emplace(parse_clip_config(trained)), model.description.config);
     }
     return model;
   }
 
  private:
-  void read_model(const std::string& model, bool with_processor) {
-    Origin origin = locate_model(request_);
-    if (origin.repository) {
-      config_ = repository_.emplace(std::move(*origin.repository)).config(with_processor);
-    } else if (std::optional<Repository> folder = Repository::around_config(model)) {
-      config_ = home_.emplace(std::move(*folder)).config(with_processor);
-    } else if (origin.file) {
-      config_ = read_config_file(model);
-      // Any other config may lie beside a tokenizer that is not its own.
-      const bool names_own = config_.model_cfg.contains("text_cfg") && config_.model_cfg["text_cfg"].is_object() &&
-                             config_.model_cfg["text_cfg"].value("hf_tokenizer_name", Json()) == kOwnTokenizer;
-      if (names_own || fs::path(model).filename() == "open_clip_config.json")
-        home_.emplace(fs::absolute(model).parent_path());
-    } else {
-      config_ = {.model_cfg = catalogue_config(model)};
+  void take(Origin& origin) {
+    if (origin.config.classifier) {
+      fail(origin.source, ": this is a classifier and not a CLIP model. ",
+           "It goes with `classify`, `eval --val-data` and `train --task classify`.");
     }
-    if (repository_) home_ = repository_;
-    if (home_) folders_.push_back(*home_);
-  }
-
-  void read_pretrained(const std::string& pretrained) {
-    const Origin origin = locate_weights(request_);
-    if (origin.repository) repository_ = origin.repository;
-    if (origin.tag) {
-      config_.preprocess_cfg = origin.tag->preprocess_cfg;
-      take_activation(origin.tag->quick_gelu, pretrained);
-    } else if (origin.repository) {
-      take_folder(*origin.repository, pretrained);
-    } else if (origin.file) {
-      weights_ = origin.file;
-      const fs::path folder = fs::absolute(*origin.file).parent_path();
-      if (read_own_record(*origin.file)) return;
-      if (Repository::is_weight_file(*origin.file)) take_folder(Repository(folder), folder.string());
-      take_activation_of_module(*origin.file);
-    } else {
-      fail_to_find_weights(request_);
+    if (!origin.config.empty()) {
+      in_context(origin.source, [&] { parse_clip_config(origin.config.model_cfg); });
+      if (config_.empty()) {
+        name_ = origin.name;
+        config_.model_cfg = origin.config.model_cfg;
+      }
+      config_.preprocess_cfg = origin.config.preprocess_cfg;
+      take_activation(has_quick_gelu(origin.config.model_cfg), origin.source);
     }
-  }
-
-  // OpenAI's archives say nothing of themselves but the classes of their parts.
-  void take_activation_of_module(const std::string& file) {
-    const Value content = read_tensor_file(file, Verify::kAllButTensors);
-    if (in_context(file, [&] {
-          return has_module_of_class(content, "QuickGELU") || has_module_of_class(content, "QuickGELUActivation");
-        }))
-      take_activation(true, file);
-  }
-
-  bool read_own_record(const fs::path& file) {
-    const Value content = read_tensor_file(file, Verify::kAllButTensors);
-    const auto own = in_context(file.string(), [&] { return description_in_checkpoint(content); });
-    if (!own) return false;
-    if (name_.empty()) name_ = own->name;
-    take_config({own->model_cfg, preprocess_json(own->preprocess)}, file.string());
-    folders_.clear();
-    tokenizer_files_ = own->tokenizer_files;
-    start_ = own->start;
-    return true;
-  }
-
-  void take_folder(Repository folder, const std::string& name) {
-    take_config(folder.config(), name);
-    folders_.push_back(folder);
-    if (!home_ || folder.is_folder_with_tokenizer()) home_ = std::move(folder);
-  }
-
-  // As in open_clip, a folder's own wins over the one that its config names.
-  TokenizerFiles fetch_tokenizer(const std::string& name) {
-    if (home_ && (name == kOwnTokenizer || home_->is_folder_with_tokenizer())) return home_->tokenizer_files();
-    const bool is_folder = name.starts_with('/') || fs::is_directory(name);
-    return in_context("text_cfg.hf_tokenizer_name", [&] {
-      return (is_folder ? Repository(name) : Repository(name, request_.cache_dir)).tokenizer_files();
-    });
-  }
-
-  // Weights that know their own sizes are resized only on request.
-  void check_sizes(const ClipConfig& trained, const ClipConfig& config) const {
-    const auto check = [&](bool differ, bool is_forced, const char* flag, const std::string& own) {
-      if (!differ || (is_forced && !is_resumed_)) return;
-      fail_usage(trained_source_, " was trained with ", flag, " ", own, ". ",
-                 is_resumed_ ? "Give that to resume it, or start from it with --pretrained."
-                             : concat("Leave --model out to use its own config, or choose with ", flag, "."));
-    };
-    const Size size = trained.image_size;
-    check(size != config.image_size, request_.image_size.has_value(), "--force-image-size",
-          size.width == size.height ? concat(size.width) : concat(size.height, " ", size.width));
-    check(trained.text.context_length != config.text.context_length, request_.context_length.has_value(),
-          "--force-context-length", concat(trained.text.context_length));
-  }
-
-  void take_config(const StoredConfig& stored, const std::string& source) {
-    in_context(source, [&] { parse_clip_config(stored.model_cfg); });
-    if (name_.empty()) name_ = source;
-    if (config_.model_cfg.is_null()) config_.model_cfg = stored.model_cfg;
-    trained_cfg_ = stored.model_cfg;
-    trained_source_ = source;
-    config_.preprocess_cfg = stored.preprocess_cfg;
-    take_activation(has_quick_gelu(stored.model_cfg), source);
+    if (origin.has_quick_gelu_module) take_activation(true, origin.source);
+    if (origin.record) {
+      folders_.clear();
+      tokenizer_files_ = origin.record->tokenizer_files;
+    } else if (origin.folder) {
+      folders_.push_back(&*origin.folder);
+      if (home_ == nullptr || origin.folder->is_folder_with_tokenizer()) home_ = folders_.back();
+    }
   }
 
   // Weights give plausible but worse numbers with the other activation, so it is never left to chance.
   void take_activation(bool quick_gelu, const std::string& source) {
-    if (request_.force_quick_gelu || !config_.model_cfg.is_object()) return;
+    if (request_.force_quick_gelu || config_.empty()) return;
     if (quick_gelu == has_quick_gelu(config_.model_cfg)) return;
     if (!quick_gelu) {
       fail_usage(source, " was trained with GELU, and ", name_,
@@ -207,41 +127,154 @@ class Resolver {
     config_.model_cfg["quick_gelu"] = true;
   }
 
+  // As in open_clip, a folder's own wins over the one that its config names.
+  TokenizerFiles fetch_tokenizer(const std::string& name) {
+    if (home_ != nullptr && (name == kOwnTokenizer || home_->is_folder_with_tokenizer()))
+      return home_->tokenizer_files();
+    const bool is_folder = name.starts_with('/') || fs::is_directory(name);
+    return in_context("text_cfg.hf_tokenizer_name", [&] {
+      return (is_folder ? Repository(name) : Repository(name, request_.cache_dir)).tokenizer_files();
+    });
+  }
+
+  // Weights that know their own sizes are resized only on request.
+  void check_sizes(const std::string& source, const ClipConfig& trained, const ClipConfig& config) const {
+    const auto check = [&](bool differ, bool is_forced, const char* flag, const std::string& own) {
+      if (!differ || (is_forced && !origins_.is_resumed())) return;
+      fail_usage(source, " was trained with ", flag, " ", own, ". ",
+                 origins_.is_resumed() ? "Give that to resume it, or start from it with --pretrained."
+                                       : concat("Leave --model out to use its own config, or choose with ", flag, "."));
+    };
+    const Size size = trained.image_size;
+    check(size != config.image_size, request_.image_size.has_value(), "--force-image-size",
+          size.width == size.height ? concat(size.width) : concat(size.height, " ", size.width));
+    check(trained.text.context_length != config.text.context_length, request_.context_length.has_value(),
+          "--force-context-length", concat(trained.text.context_length));
+  }
+
   const ModelRequest& request_;
+  Origins origins_;
   std::string name_;
   StoredConfig config_;
-  bool is_resumed_;
-  Json trained_cfg_;
-  std::string trained_source_;
   std::shared_ptr<const TokenizerFiles> tokenizer_files_;  // A checkpoint's own.
-  std::optional<StartingWeights> start_;                   // Likewise.
-  std::optional<Repository> home_;                         // Where a tokenizer may lie.
-  std::vector<Repository> folders_;                        // That have given a config.
-  std::optional<Repository> repository_;
-  std::optional<fs::path> weights_;  // Wins over the repository's.
+  Repository* home_ = nullptr;                             // Where a tokenizer may lie.
+  std::vector<Repository*> folders_;                       // Whose tokenizers must be followed.
 };
+
+ResolvedClassifier from_image_tower(ModelRequest request, Origins origins) {
+  request.needs_text = false;
+  request.image_size.reset();  // Which is changed afterwards.
+  const ResolvedModel clip = ClipResolver(request, std::move(origins)).resolved();
+  const ClipConfig& config = clip.description.config;
+  if (clip.trained_as && !clip.trained_as->image->is_same(*config.image))
+    fail(request.pretrained, " was trained with another config. Leave --model out to use its own.");
+  ResolvedClassifier model{.name = clip.description.name, .weight_files = clip.weight_files};
+  model.weights = weights_under(read_clip_weights(clip.weight_files), kImagePrefix);
+  model.config = {.encoder = config.image->as_trunk(model.weights), .preprocess = clip.description.preprocess};
+  if (!clip.weight_files.empty() && model.weights.empty()) {
+    fail(clip.weight_files[0].string(), " does not fit the model ", model.name,
+         ": it has none of its image tower's weights");
+  }
+  return model;
+}
+
+// The number of heads, for one, does not show in any shape.
+bool have_same_blocks(const ClassifierConfig& first, const ClassifierConfig& second) {
+  const Outline a = first.outline(), b = second.outline();
+  if (!a.transformer || !b.transformer) return first.encoder->is_same(*second.encoder);
+  return std::tie(a.patch_size, a.transformer->width, a.transformer->heads, a.transformer->layers) ==
+             std::tie(b.patch_size, b.transformer->width, b.transformer->heads, b.transformer->layers) &&
+         first.encoder->describe().at("architecture") == second.encoder->describe().at("architecture");
+}
+
+// The weights say how many classes there are.
+void read_weights(Origin& origin, Verify verify, ResolvedClassifier& model) {
+  model.weight_files = origin.weight_files();
+  model.weights = read_classifier_weights(model.weight_files, verify);
+  if (model.weights.empty()) fail(model.weight_files.at(0).string(), " holds no tensors");
+  const auto head = model.weights.find(model.config.head_prefix() + "weight");
+  const int64_t classes = head == model.weights.end() || head->second.dim() == 0 ? 0 : head->second.size(0);
+  if (classes != model.config.classes.count) model.config.classes = {.count = classes};
+  // timm's configs leave ImageNet's names out.
+  if (!origin.file && model.config.classes.names.empty() && classes == std::ssize(imagenet().ids))
+    model.config.classes.names = imagenet().ids;
+}
+
+ResolvedClassifier as_stored(const ModelRequest& request, const std::optional<ResumedFile>& checkpoint) {
+  Origins origins(request, checkpoint);
+  Origin &weights = origins.weights(), &described = origins.described();
+  const std::optional<ClassifierConfig>& named = origins.model.config.classifier;
+  const std::optional<ClassifierConfig>& config = described.config.classifier;
+  if (checkpoint && !weights.config.classifier)
+    fail(weights.source, " is not a checkpoint of a classifier. Start from it with --pretrained.");
+  if (named && !config)
+    fail_usage(weights.source, " is not a classifier. For a CLIP's image tower, leave --model out.");
+  if (!config) return from_image_tower(request, std::move(origins));
+  if (named && !have_same_blocks(*config, *named))
+    fail(weights.source, " was trained with another config. Leave --model out to use its own.");
+  ResolvedClassifier model{.name = described.name, .config = *config};
+  if (weights.has_weights) read_weights(weights, checkpoint.value_or(ResumedFile()).verify, model);
+  return model;
+}
+
+void change_encoder(ResolvedClassifier& model, const EncoderChanges& changes) {
+  model.config.encoder = model.config.encoder->changed(changes, model.new_parts);
+  if (!model.config.encoder)
+    fail_usage("--pre-logits, --weight-init and --force-quick-gelu are for ViTs, and ", model.name,
+               " is not a plain one");
+  for (const std::string& part : model.new_parts)
+    std::erase_if(model.weights, [&](const auto& entry) { return entry.first.starts_with(part); });
+  if (!model.new_parts.empty()) model.replace_head(model.config.classes);
+}
 
 }  // namespace
 
-Json with_flags(Json preprocess_cfg, const ModelRequest& request) {
-  if (!request.image_mean.empty()) preprocess_cfg["mean"] = request.image_mean;
-  if (!request.image_std.empty()) preprocess_cfg["std"] = request.image_std;
-  if (request.interpolation) preprocess_cfg["interpolation"] = to_name(kInterpolationNames, *request.interpolation);
-  if (request.resize_mode) preprocess_cfg["resize_mode"] = to_name(kResizeModeNames, *request.resize_mode);
-  return preprocess_cfg;
-}
-
 ResolvedModel resolve_model(const ModelRequest& request, const std::optional<ResumedFile>& checkpoint) {
-  ResolvedModel model = Resolver(request, checkpoint).resolved();
+  ResolvedModel model = ClipResolver(request, Origins(request, checkpoint)).resolved();
   if (checkpoint) model.verify = checkpoint->verify;
   return model;
 }
 
-ModelDescription describe_model(const ModelRequest& request) { return Resolver(request, std::nullopt).description(); }
+void ResolvedClassifier::replace_head(Classes classes) {
+  new_parts.insert(config.head_prefix());
+  config.classes = std::move(classes);
+}
+
+ResolvedClassifier resolve_classifier(const ModelRequest& request, const ClassifierChanges& changes,
+                                      const std::optional<ResumedFile>& checkpoint) {
+  ResolvedClassifier model = as_stored(request, checkpoint);
+  const ClassifierConfig stored = model.config;
+  if (request.context_length)
+    fail_usage("--force-context-length is for CLIP models, and ", model.name, " is a classifier");
+  PreprocessConfig& pixels = model.config.preprocess;
+  pixels =
+      parse_preprocess_config(with_flags(preprocess_json(pixels), request), request.image_size.value_or(pixels.size));
+  pixels.crop_fraction = changes.crop_fraction.value_or(stored.preprocess.crop_fraction);
+  if (pixels.resize_mode == ResizeMode::kLongest)
+    fail_usage("a classifier needs --image-resize-mode shortest or squash");
+  change_encoder(model, {request.force_quick_gelu, changes.pre_logits, changes.init.value_or(WeightInit::kTimm)});
+  const Outline outline = model.config.outline();
+  const bool is_resized = !outline.positions.empty() && pixels.size != stored.preprocess.size;
+  if (is_resized && outline.patches() == 0) fail_usage("--force-image-size is smaller than a patch");
+  if (is_resized) fit_positions(model.weights, "", stored.outline(), outline);
+  if (checkpoint && (is_resized || !model.config.encoder->is_same(*stored.encoder))) {
+    fail_usage("the flags change the model of ", checkpoint->path.string(),
+               ", so it cannot be resumed. Start from it with --pretrained.");
+  }
+  return model;
+}
+
+bool names_classifier(const ModelRequest& request) {
+  return Origins(request).described().config.classifier.has_value();
+}
+
+ModelDescription describe_model(const ModelRequest& request) {
+  return ClipResolver(request, Origins(request)).description();
+}
 
 Tokenizer tokenizer_for(const ModelRequest& request) {
   if (request.model.empty() && request.pretrained.empty()) return {};
-  return make_tokenizer(Resolver(request, std::nullopt).with_tokenizer());
+  return make_tokenizer(ClipResolver(request, Origins(request)).with_tokenizer());
 }
 
 }  // namespace diptych

@@ -1,9 +1,11 @@
 #pragma once
 
-#include "io/file.h"
+#include "models/classifier/config.h"
 #include "models/clip/description.h"
 #include "pretrained/request.h"
 
+// Each finds a model's config and weights, downloading them if need be. With a `checkpoint`, the request's weights are
+// not fetched.
 namespace diptych {
 
 struct ResolvedModel {
@@ -15,13 +17,27 @@ struct ResolvedModel {
   Verify verify = Verify::kEverything;  // Of the weight files.
 };
 
-// Finds a model's config and weights, downloading them if need be. The activation and the preprocessing come from
-// `--model`, then from the weights (their tag, folder or own record), then from the flags; the later wins.
-// With a `checkpoint`, the request's weights are not fetched.
+// The activation and the preprocessing come from `--model`, then from the weights (their tag, folder or own record),
+// then from the flags; the later wins.
 ResolvedModel resolve_model(const ModelRequest& request, const std::optional<ResumedFile>& checkpoint = std::nullopt);
 
-// `preprocess_cfg`, with what the request sets of it.
-Json with_flags(Json preprocess_cfg, const ModelRequest& request);
+struct ResolvedClassifier {
+  // Gives up the head that the weights have, if any.
+  void replace_head(Classes classes);
+
+  std::string name;
+  ClassifierConfig config;
+  std::vector<fs::path> weight_files;  // Empty if the request names no weights.
+  StateDict weights;
+  std::set<std::string> new_parts;  // The prefixes of the parameters that the weights are not to give.
+};
+
+// A classifier, or a CLIP model's image tower with no head.
+ResolvedClassifier resolve_classifier(const ModelRequest& request, const ClassifierChanges& changes,
+                                      const std::optional<ResumedFile>& checkpoint = std::nullopt);
+
+// False for a CLIP model.
+bool names_classifier(const ModelRequest& request);
 
 // `resolve_model` without looking for weights, or for a tokenizer.
 ModelDescription describe_model(const ModelRequest& request);

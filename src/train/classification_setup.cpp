@@ -1,5 +1,3 @@
-#include <nlohmann/json.hpp>
-
 #include "base/log.h"
 #include "data/tables/lists.h"
 #include "losses/trials.h"
@@ -41,11 +39,11 @@ class ClassificationSetup : public Setup {
  public:
   ClassificationSetup(Group group, const SetupOptions& options, const ClassifyOptions& classify,
                       const std::optional<ResumedFile>& checkpoint)
-      : group_(std::move(group)), options_(options), classify_(classify) {
+      : Setup(std::move(group), options), classify_(classify) {
     std::optional<LabelledData> data;
     if (options.has_training_data()) data.emplace(options.data);
     resolved_ = resolve_classifier(options.model, classify.model, checkpoint);
-    has_weights_ = !resolved_.weights.empty();
+    start_from(resolved_.name, resolved_.weight_files);
     const ClassifierConfig& config = resolved_.config;
     check_model_flags();
     if (data) {
@@ -64,24 +62,16 @@ class ClassificationSetup : public Setup {
       validator_ = std::make_unique<Validator>(options.eval.pairs, config, options.loader, group_);
   }
 
-  const std::string& model_name() const override { return resolved_.name; }
   std::string model_settings() const override {
     return classifier_json(resolved_.config).dump(-1, ' ', false, Json::error_handler_t::replace);
   }
-  bool has_weights() const override { return has_weights_; }
-  std::vector<fs::path> weight_files() const override {
-    if (!has_weights_) return {};
-    return {resolved_.weights_name};
-  }
-  Source* training_data() const override { return source_.get(); }
   int64_t digest_of_data(const std::string& /*metric*/) const override { return validator_->digest_of_data(); }
 
   ParameterStore& load(const Runtime& runtime) override {
     model_ = load_classifier(resolved_, runtime, source_ ? std::optional(options_.seed) : std::nullopt);
     if (source_) check_loss(Loss::kCrossEntropy, runtime);
     resolved_.weights.clear();  // Unmaps the file.
-    model_->set_recompute(options_.grad_checkpointing);
-    if (options_.sync_statistics) sync_statistics(*model_, group_);
+    prepare(*model_);
     return model_->store();
   }
 
@@ -105,12 +95,8 @@ class ClassificationSetup : public Setup {
     remark_on_batch_norm(options_, outline.has_batch_norm, group_.size());
   }
 
-  Group group_;
-  const SetupOptions& options_;
   const ClassifyOptions& classify_;
   ResolvedClassifier resolved_;
-  bool has_weights_ = false;
-  std::unique_ptr<Source> source_;
   std::unique_ptr<Validator> validator_;
   std::unique_ptr<Classifier> model_;
 };

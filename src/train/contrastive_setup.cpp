@@ -15,13 +15,13 @@ class ContrastiveSetup : public Setup {
  public:
   ContrastiveSetup(Group group, const SetupOptions& options, ContrastiveOptions contrastive,
                    const std::optional<ResumedFile>& checkpoint)
-      : group_(std::move(group)),
-        options_(options),
+      : Setup(std::move(group), options),
         contrastive_(std::move(contrastive)),
         resolved_(resolve_model(options.model, checkpoint)),
-        evaluator_(options.eval, options.loader, group_),
-        source_(options.has_training_data() ? open_pairs(options.data) : nullptr) {
-    if (!source_) return;
+        evaluator_(options.eval, options.loader, group_) {
+    start_from(resolved_.description.name, resolved_.weight_files);
+    if (!options.has_training_data()) return;
+    source_ = open_pairs(options.data);
     check_model_flags();
     if (contrastive_.has_teacher()) find_teacher();
     if (checkpoint) return;
@@ -32,28 +32,18 @@ class ContrastiveSetup : public Setup {
                                      resolved_.trained_as.value_or(config()).image_size};
   }
 
-  const std::string& model_name() const override { return resolved_.description.name; }
   std::string model_settings() const override {
     return resolved_.description.model_cfg.dump() +
            (resolved_teacher_ ? resolved_teacher_->description.model_cfg.dump() : "");
   }
-  bool has_weights() const override { return !resolved_.weight_files.empty(); }
-  Source* training_data() const override { return source_.get(); }
   int64_t digest_of_data(const std::string& metric) const override { return evaluator_.digest_of_data(metric); }
-
-  std::vector<fs::path> weight_files() const override {
-    std::vector<fs::path> files = resolved_.weight_files;
-    if (resolved_teacher_) std::ranges::copy(resolved_teacher_->weight_files, std::back_inserter(files));
-    return files;
-  }
 
   // open_clip goes by the name, which for its own models differs from the family only in coca_base.
   bool is_vit_clip() const override { return config().image_outline().takes_vit_betas && model_name() != "coca_base"; }
 
   ParameterStore& load(const Runtime& runtime) override {
     model_ = load_clip(resolved_, runtime, options_.seed);
-    model_->set_recompute(options_.grad_checkpointing);
-    if (options_.sync_statistics) sync_statistics(*model_, group_);
+    prepare(*model_);
     model_->freeze(contrastive_.frozen);
     if (resolved_teacher_) teacher_ = load_clip(*resolved_teacher_, runtime);
     if (source_) choose_loss(runtime);
@@ -134,14 +124,12 @@ class ContrastiveSetup : public Setup {
             "context length. Change the student's with --force-context-length.");
     const auto &theirs = teacher.tokenizer_files, &own = student.tokenizer_files;
     require(theirs && own ? *theirs == *own : theirs == own, "tokenizer");
+    std::ranges::copy(found.weight_files, std::back_inserter(weight_files_));
   }
 
-  Group group_;
-  const SetupOptions& options_;
   const ContrastiveOptions contrastive_;
   ResolvedModel resolved_;
   Evaluator evaluator_;
-  std::unique_ptr<Source> source_;
   std::optional<ResolvedModel> resolved_teacher_;
   std::unique_ptr<Clip> model_;
   std::unique_ptr<Clip> teacher_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dist/group.h"
+#include "nn/batch_norm.h"
 #include "train/options.h"
 #include "train/task.h"
 
@@ -11,12 +12,12 @@ class Setup {
  public:
   virtual ~Setup() = default;
 
-  virtual const std::string& model_name() const = 0;
+  const std::string& model_name() const { return model_name_; }
   virtual std::string model_settings() const = 0;  // Which all ranks must agree on.
-  virtual bool has_weights() const = 0;
-  virtual std::vector<fs::path> weight_files() const = 0;               // All that are read, with a teacher's.
+  bool has_weights() const { return has_weights_; }
+  const std::vector<fs::path>& weight_files() const { return weight_files_; }  // All that are read, with a teacher's.
   virtual bool is_vit_clip() const { return false; }                    // As open_clip's defaults for Adam mean it.
-  virtual Source* training_data() const = 0;                            // Null if there is none.
+  Source* training_data() const { return source_.get(); }               // Null if there is none.
   virtual int64_t digest_of_data(const std::string& metric) const = 0;  // That it is measured on.
 
   // The rest needs the model, which this builds.
@@ -25,6 +26,30 @@ class Setup {
   virtual Json evaluate(int64_t epoch) = 0;
   virtual Feeding feeding() const = 0;
   virtual std::unique_ptr<Task> make_task() = 0;  // Once the parameters are trainable.
+
+ protected:
+  Setup(Group group, const SetupOptions& options) : group_(std::move(group)), options_(options) {}
+
+  void start_from(const std::string& model_name, const std::vector<fs::path>& weights) {
+    model_name_ = model_name;
+    weight_files_ = weights;
+    has_weights_ = !weights.empty();
+  }
+
+  // Applies the options that any model takes.
+  void prepare(Module& model) const {
+    model.set_recompute(options_.grad_checkpointing);
+    if (options_.sync_statistics) sync_statistics(model, group_);
+  }
+
+  Group group_;
+  const SetupOptions& options_;
+  std::unique_ptr<Source> source_;
+  std::vector<fs::path> weight_files_;
+
+ private:
+  std::string model_name_;
+  bool has_weights_ = false;
 };
 
 // Each finds the model and opens the data. The options must outlive the result. Not collectives.

@@ -29,10 +29,6 @@ constexpr double kSigmoidScale = 10, kSigmoidBias = -10;
 // Names the tokenizer that lies beside the config.
 constexpr const char* kOwnTokenizer = ".";
 
-constexpr const char* kIsClassifier =
-    "this is a classifier and not a CLIP model. It goes with `classify`, `eval --val-data` and `train --task "
-    "classify`.";
-
 // Reads open_clip's `model_cfg`. A key that is unknown, or that asks for something not built, fails by name.
 ClipConfig parse_clip_config(const Json& model_cfg);
 

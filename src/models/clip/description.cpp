@@ -47,15 +47,12 @@ const Value* own_entry(const Value& checkpoint) {
   return entry;
 }
 
-std::optional<ModelDescription> description_in_checkpoint(const Value& checkpoint) {
-  const Value* entry = own_entry(checkpoint);
-  if (entry == nullptr) return std::nullopt;
-  if (entry->find("classifier_cfg") != nullptr) fail(kIsClassifier);
-  ModelDescription description{.name = entry->at("model").as<std::string>(),
-                               .model_cfg = as_json(entry->at("model_cfg"))};
+ModelDescription description_in_entry(const Value& entry) {
+  ModelDescription description{.name = entry.at("model").as<std::string>(),
+                               .model_cfg = as_json(entry.at("model_cfg"))};
   description.config = parse_clip_config(description.model_cfg);
-  description.preprocess = parse_preprocess_config(as_json(entry->at("preprocess_cfg")), description.config.image_size);
-  if (const Value* stored = entry->find("tokenizer")) {
+  description.preprocess = parse_preprocess_config(as_json(entry.at("preprocess_cfg")), description.config.image_size);
+  if (const Value* stored = entry.find("tokenizer")) {
     TokenizerFiles files;
     const auto take = [&](const char* name) {  // No other name is ever written to a folder.
       if (const Value* bytes = stored->find(name)) files[name] = bytes->as<HostTensor>().bytes;
@@ -64,7 +61,7 @@ std::optional<ModelDescription> description_in_checkpoint(const Value& checkpoin
     for (const char* name : SentencePieces::kVocabularyFiles) take(name);
     description.tokenizer_files = std::make_shared<TokenizerFiles>(std::move(files));
   }
-  if (const Value* start = entry->find("start")) {
+  if (const Value* start = entry.find("start")) {
     const auto side = [&](const char* key) { return static_cast<int>(start->at(key).as<int64_t>()); };
     description.start = {start->at("source").as<std::string>(),
                          start->at("fingerprint").as<std::string>(),

@@ -41,6 +41,6 @@ Value::Dict describe_in_checkpoint(const ModelDescription& description);
 // That entry, or null for a file without one. Fails on a version that is newer than this program.
 const Value* own_entry(const Value& checkpoint);
 
-std::optional<ModelDescription> description_in_checkpoint(const Value& checkpoint);
+ModelDescription description_in_entry(const Value& entry);
 
 }  // namespace diptych
