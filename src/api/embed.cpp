@@ -6,7 +6,6 @@
 #include "api/embed_outputs.h"
 #include "api/embedder.h"
 #include "base/log.h"
-#include "base/progress.h"
 #include "data/samples.h"
 #include "data/texts.h"
 #include "device/transfer.h"
@@ -114,13 +113,11 @@ class EmbedJob {
 
   Part no_part() const { return make_part(at::empty({0, model_->config().embed_dim}), {}); }
 
-  // Returns the number of rows.
-  int64_t write(const Part& part) const {
+  void write(const Part& part) const {
     on_rank0([&] {
       const std::vector<uint8_t> lines = to_vector<uint8_t>(part[1]);
       writer_->append(to_vector<float>(part[0]), std::string(lines.begin(), lines.end()), to_vector<int64_t>(part[2]));
     });
-    return part[0].size(0);
   }
 
   void embed_images(const Source& source, Recap& recap) const {
@@ -128,13 +125,11 @@ class EmbedJob {
       return recap.is_new(digest_of_input(sample.name, sample.label));
     };
     const std::unique_ptr<Source> rest = with_digests(source, recap.is_over() ? nullptr : is_new);
-    Progress progress("Embedding", rest->size().value_or(0), "images");
-    int64_t done = 0;
     for_each_batch(
-        group_, *rest, model_->feeding(options_.inference.loader), no_part(),
+        group_, *rest, model_->feeding(options_.inference.loader), {"Embedding", rest->size().value_or(0), "images"},
+        no_part(),
         [&](const Batch& batch) { return make_part(model_->encode_images(batch), batch.names, batch.labels); },
-        [&](const Part& round) { progress.set(done += write(round)); });
-    progress.finish(group_.size());
+        [&](const Part& round) { write(round); });
   }
 
   // This rank's batch of the next round.
@@ -156,7 +151,8 @@ class EmbedJob {
       Part round;
       together(group_, [&] { round = next_texts(rest, recap); }, Signals::kHeeded);
       for (at::Tensor& tensor : round) tensor = group_.all_gather_uneven(tensor);
-      progress.set(done += write(round));
+      write(round);
+      progress.set(done += round[0].size(0));
     }
     progress.finish(group_.size());
   }

@@ -6,7 +6,7 @@
 #include "data/tables/lists.h"
 #include "device/transfer.h"
 #include "eval/accuracy.h"
-#include "eval/classifier_cache.h"
+#include "eval/zero_shot.h"
 #include "pretrained/load.h"
 
 namespace diptych {

@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/progress.h"
 #include "device/transfer.h"
 #include "eval/ranks.h"
 #include "eval/shared_batches.h"
@@ -26,16 +25,15 @@ Json Validator::operator()(const Classifier& model) const {
     const at::Tensor losses = logits.log_softmax(1).gather(1, to_device(batch.labels, at::kCPU).unsqueeze(1)).neg();
     return std::vector{to_device(ranks_of_labels(logits, batch.labels), at::kCPU), losses.flatten()};
   };
-  Progress progress("Validating", expected_, "images");
   std::vector<int64_t> ranks;
   double loss = 0;
-  const at::Tensor none = to_device(ranks, at::kCPU);
-  for_each_batch(group_, *images_, model.feeding(loader_), {none, none.to(at::kFloat)}, score, [&](const auto& round) {
+  const auto take = [&](const Results& round) {
     std::ranges::copy(to_vector<int64_t>(round[0]), std::back_inserter(ranks));
     for (const float value : to_vector<float>(round[1])) loss += value;
-    progress.set(std::ssize(ranks));
-  });
-  progress.finish(group_.size());
+  };
+  const at::Tensor none = to_device(ranks, at::kCPU);
+  for_each_batch(group_, *images_, model.feeding(loader_), {"Validating", expected_, "images"},
+                 {none, none.to(at::kFloat)}, score, take);
   return {{"top1", recall_at(ranks, 1)},
           {"top5", recall_at(ranks, 5)},
           {"loss", loss / static_cast<double>(ranks.size())},

@@ -11,10 +11,10 @@ class Validator {
  public:
   Validator(const PairsSpec& spec, const ClassifierConfig& model, LoaderOptions loader, Group group);
 
-  // top1, top5, loss and num_samples. The work is spread over the ranks, and each gets the whole result.
   // On rank 0: changes with the data.
   int64_t digest_of_data() const { return images_->fingerprint().digest ^ first_image_; }
 
+  // top1, top5, loss and num_samples. The work is spread over the ranks, and each gets the whole result.
   Json operator()(const Classifier& model) const;
 
  private:

@@ -1,4 +1,3 @@
-#include "eval/classifier_cache.h"
 
 #include <nlohmann/json.hpp>
 

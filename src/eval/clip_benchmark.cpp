@@ -3,15 +3,14 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
-#include "base/progress.h"
 #include "data/labelled.h"
 #include "data/shards/pattern.h"
 #include "data/tables/lists.h"
 #include "device/transfer.h"
 #include "dist/agreement.h"
-#include "eval/classifier_cache.h"
 #include "eval/ranks.h"
 #include "eval/shared_batches.h"
+#include "eval/zero_shot.h"
 #include "formats/npy.h"
 #include "io/text_file.h"
 
@@ -37,14 +36,11 @@ at::Tensor no_rows(const Clip& model) { return model.logit_scale().value().new_e
 
 at::Tensor all_images(const Clip& model, const Source& images, int64_t size, const LoaderOptions& loader,
                       const Group& group) {
-  Progress progress("Embedding", size, "images");
   std::vector<at::Tensor> parts;
-  int64_t done = 0;
   for_each_batch(
-      group, images, model.feeding(loader), {no_rows(model)},
-      [&](const Batch& batch) { return std::vector{model.encode_images(batch)}; },
-      [&](const std::vector<at::Tensor>& round) { progress.set(done += parts.emplace_back(round[0]).size(0)); });
-  progress.finish(group.size());
+      group, images, model.feeding(loader), {"Embedding", size, "images"}, {no_rows(model)},
+      [&](const Batch& batch) { return Results{model.encode_images(batch)}; },
+      [&](const Results& round) { parts.push_back(round[0]); });
   return at::cat(parts);
 }
 

@@ -1,7 +1,6 @@
 #include "eval/evaluator.h"
 
-#include "eval/classifier_cache.h"
-#include "eval/retrieval.h"
+#include "eval/ranks.h"
 #include "eval/shared_batches.h"
 #include "eval/zero_shot.h"
 
@@ -48,15 +47,11 @@ Json Evaluator::zero_shot(const Clip& model) const {
     }
     LoaderOptions loader = loader_;
     loader.pixel_mode = pixel_mode;
-    const Accuracy accuracy = zero_shot_accuracy(model, classifier, *classes.images, loader, group_);
-    metrics[key + "-top1"] = accuracy.top1;
-    metrics[key + "-top5"] = accuracy.top5;
+    const std::vector<int64_t> ranks = zero_shot_ranks(model, classifier, *classes.images, loader, group_);
+    metrics[key + "-top1"] = recall_at(ranks, 1);
+    metrics[key + "-top5"] = recall_at(ranks, 5);
   }
   return metrics;
-}
-
-Json Evaluator::retrieval(const Clip& model, int64_t epoch) const {
-  return pairs_ ? evaluate_retrieval(model, *pairs_, loader_, epoch, expected_pairs_, group_) : Json::object();
 }
 
 Json Evaluator::everything(const Clip& model, int64_t epoch) const {

@@ -20,6 +20,9 @@ class Evaluator {
   int64_t digest_of_data(const std::string& key) const;
 
   Json zero_shot(const Clip& model) const;
+
+  // open_clip's validation: ranks and recalls in both directions, then `clip_val_loss`, `epoch` and `num_samples`.
+  // Rows with the same image file count as one image with several captions, of which the best-ranked one counts.
   Json retrieval(const Clip& model, int64_t epoch) const;
   Json everything(const Clip& model, int64_t epoch) const;
 
@@ -34,7 +37,7 @@ class Evaluator {
   Group group_;
   std::vector<ZeroShotSet> zero_shot_sets_;
   std::unique_ptr<Source> pairs_;
-  int64_t expected_pairs_ = 0;
+  int64_t expected_pairs_ = 0;  // For showing progress; 0 if unknown.
   int64_t first_pair_ = 0;
 };
 

@@ -1,5 +1,3 @@
-#include "eval/retrieval.h"
-
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
@@ -7,9 +5,9 @@
 #include <unordered_map>
 
 #include "base/log.h"
-#include "base/progress.h"
 #include "device/transfer.h"
 #include "dist/agreement.h"
+#include "eval/evaluator.h"
 #include "eval/ranks.h"
 #include "eval/shared_batches.h"
 #include "losses/contrastive.h"
@@ -79,8 +77,8 @@ class Pairs {
 
 }  // namespace
 
-Json evaluate_retrieval(const Clip& model, const Source& pairs, const LoaderOptions& loader, int64_t epoch,
-                        int64_t expected, const Group& group) {
+Json Evaluator::retrieval(const Clip& model, int64_t epoch) const {
+  if (!pairs_) return Json::object();
   const at::NoGradGuard no_grad;
   const at::Tensor& logit_scale = model.logit_scale().value();
   const auto encode = [&](const Batch& batch) {
@@ -94,31 +92,30 @@ Json evaluate_retrieval(const Clip& model, const Source& pairs, const LoaderOpti
     results.push_back(next_token_loss(hidden, model.decoder()->projection(), labels).losses);
     return results;
   };
-  const at::Tensor no_rows = logit_scale.new_empty({0, model.description().config.embed_dim});
+  const at::Tensor no_rows = logit_scale.new_empty({0, model.config().embed_dim});
   std::vector empty{no_rows, no_rows, to_device(std::vector<int64_t>(), at::kCPU), logit_scale.new_empty(0)};
   if (model.decoder() != nullptr) empty.push_back(logit_scale.new_empty(0));
 
-  Progress progress("Validating", expected, "samples");
   Pairs seen;
   double total_loss = 0, total_token_loss = 0, tokens = 0;
   int64_t rounds = 0;
   const auto mean_loss = [&] { return total_loss / static_cast<double>(seen.size()); };
-  for_each_batch(group, pairs, model.feeding(loader), empty, encode, [&](const std::vector<at::Tensor>& round) {
+  const auto take = [&](const Results& round) {
     seen.add(round[0], round[1], to_vector<int64_t>(round[2]));
     for (const float loss : to_vector<float>(round[3])) total_loss += loss;
     for (const float loss : model.decoder() != nullptr ? to_vector<float>(round[4]) : std::vector<float>()) {
       total_token_loss += loss;
       ++tokens;
     }
-    progress.set(seen.size());
     if (rounds++ % kBatchesBetweenLines == 0) {
-      log::info(
-          string_printf("Eval Epoch: %ld [%ld / %ld]\tClip Loss: %.6f\t", epoch, seen.size(), expected, mean_loss()));
+      log::info(string_printf("Eval Epoch: %ld [%ld / %ld]\tClip Loss: %.6f\t", epoch, seen.size(), expected_pairs_,
+                              mean_loss()));
     }
-  });
-  progress.finish(group.size());
+  };
+  for_each_batch(group_, *pairs_, model.feeding(loader_), {"Validating", expected_pairs_, "samples"}, empty, encode,
+                 take);
   const Json totals{{"clip_val_loss", mean_loss()}, {"epoch", epoch}, {"num_samples", seen.size()}};
-  Json metrics = std::move(seen).metrics(group);
+  Json metrics = std::move(seen).metrics(group_);
   metrics.update(totals);
   if (model.decoder() != nullptr) metrics["val_generative_loss"] = total_token_loss / tokens;
   return metrics;

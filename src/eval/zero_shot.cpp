@@ -3,7 +3,6 @@
 #include <ATen/core/grad_mode.h>
 
 #include "base/log.h"
-#include "base/progress.h"
 #include "data/labelled.h"
 #include "device/transfer.h"
 #include "dist/agreement.h"
@@ -49,8 +48,8 @@ at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Gro
   return sums.div(sums.norm(2, 1, /*keepdim=*/true));
 }
 
-Accuracy zero_shot_accuracy(const Clip& model, const at::Tensor& classifier, const Source& images,
-                            const LoaderOptions& loader, const Group& group) {
+std::vector<int64_t> zero_shot_ranks(const Clip& model, const at::Tensor& classifier, const Source& images,
+                                     const LoaderOptions& loader, const Group& group) {
   const at::NoGradGuard no_grad;
   const std::vector<int64_t> classes = counting_to(classifier.size(0));
   const auto rank_batch = [&](const Batch& batch) {
@@ -58,15 +57,12 @@ Accuracy zero_shot_accuracy(const Clip& model, const at::Tensor& classifier, con
     return std::vector{
         to_device(ranks_of_matches(model.encode_images(batch), batch.labels, classifier, classes), at::kCPU)};
   };
-  Progress progress("Classifying", images.size().value_or(0), "images");
   std::vector<int64_t> ranks;
-  for_each_batch(group, images, model.feeding(loader), {to_device(ranks, at::kCPU)}, rank_batch,
-                 [&](const auto& round) {
+  for_each_batch(group, images, model.feeding(loader), {"Classifying", images.size().value_or(0), "images"},
+                 {to_device(ranks, at::kCPU)}, rank_batch, [&](const Results& round) {
                    std::ranges::copy(to_vector<int64_t>(round[0]), std::back_inserter(ranks));
-                   progress.set(std::ssize(ranks));
                  });
-  progress.finish(group.size());
-  return {.top1 = recall_at(ranks, 1), .top5 = recall_at(ranks, 5)};
+  return ranks;
 }
 
 }  // namespace diptych

@@ -9,12 +9,12 @@ namespace diptych {
 // [classes, embed_dim]: for each class, the mean embedding of its prompts, at unit length.
 at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Group& group = {});
 
-struct Accuracy {
-  double top1;
-  double top5;
-};
+// `build_classifier`, kept in the user's cache folder under a hash of all that decides it. A cache that cannot be read
+// or written costs a warning and time, and never changes the result. docs/formats.md describes the files.
+at::Tensor cached_classifier(const Clip& model, const Prompts& prompts, const Group& group);
 
-Accuracy zero_shot_accuracy(const Clip& model, const at::Tensor& classifier, const Source& images,
-                            const LoaderOptions& loader, const Group& group);
+// For each image, how many classes come before its own.
+std::vector<int64_t> zero_shot_ranks(const Clip& model, const at::Tensor& classifier, const Source& images,
+                                     const LoaderOptions& loader, const Group& group);
 
 }  // namespace diptych
