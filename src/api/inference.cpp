@@ -2,9 +2,9 @@
 
 #include "base/log.h"
 #include "base/progress.h"
-#include "device/runtime.h"
 #include "dist/agreement.h"
 #include "dist/launch.h"
+#include "eval/zero_shot.h"
 #include "io/digest.h"
 #include "pretrained/resolve.h"
 
@@ -43,7 +43,7 @@ int64_t digest_of_model(const ResolvedModel& model, const Runtime& runtime, Pixe
   std::string stamps;
   for (const fs::path& file : model.weight_files) stamps += stamp_of(file);
   return digest_of({DIPTYCH_VERSION, stamps, model.description.model_cfg.dump(),
-                    preprocess_json(model.description.preprocess).dump(), to_name(kPrecisionNames, runtime.precision),
+                    preprocess_json(model.description.preprocess).dump(), precision_in_keys(runtime),
                     c10::DeviceTypeName(runtime.device.type()), pixel_mode == PixelMode::kRaw ? "raw" : "as seen"});
 }
 

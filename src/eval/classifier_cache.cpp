@@ -1,6 +1,4 @@
 
-#include <nlohmann/json.hpp>
-
 #include "base/log.h"
 #include "device/transfer.h"
 #include "dist/agreement.h"
@@ -19,9 +17,9 @@ std::string key_of(const Clip& model, const Prompts& prompts) {
   const TextConfig& text_config = model.config().text;
   const TransformerConfig& tower = text_config.transformer;
   Sha256 hash;
-  hash.add(concat(to_name(kPrecisionNames, runtime.precision), " ", c10::DeviceTypeName(runtime.device.type()), " ",
-                  tower.heads, " ", python_repr(tower.norm_eps), " ", static_cast<int>(tower.gelu), " ",
-                  prompts.class_names.size(), " ", prompts.templates.size(), "\n"));
+  hash.add(concat(precision_in_keys(runtime), " ", c10::DeviceTypeName(runtime.device.type()), " ", tower.heads, " ",
+                  python_repr(tower.norm_eps), " ", static_cast<int>(tower.gelu), " ", prompts.class_names.size(), " ",
+                  prompts.templates.size(), "\n"));
   if (text_config.pool == TextPool::kLast) {
     const PackedTokens empty = model.tokenizer().padded(model.tokenizer().encode(std::vector<std::string>(1)));
     hash.add(concat("last of ", join(empty.ids), " ", text_config.causal, "\n"));
@@ -53,13 +51,18 @@ at::Tensor read_classifier(const fs::path& path, const std::string& key, at::Int
 
 }  // namespace
 
+std::string precision_in_keys(const Runtime& runtime) {
+  const bool is_mixed = runtime.precision == Precision::kInt8 && runtime.compute_type() == at::kBFloat16;
+  return concat(to_name(kPrecisionNames, runtime.precision), is_mixed ? "+bf16" : "");
+}
+
 at::Tensor cached_classifier(const Clip& model, const Prompts& prompts, const Group& group) {
   const std::string key = key_of(model, prompts);
   const fs::path path = user_cache_folder() / "diptych" / "classifiers" / concat("v", kFormatVersion, "-", key, ".pt");
   at::Tensor classifier;
   try {
     if (std::error_code ignored; fs::exists(path, ignored)) {
-      classifier = read_classifier(path, key, {std::ssize(prompts.class_names), model.description().config.embed_dim});
+      classifier = read_classifier(path, key, {std::ssize(prompts.class_names), model.config().embed_dim});
     }
   } catch (const Error& error) {
     log::warning("The cached classifier is not used: ", error.what());

@@ -6,6 +6,9 @@
 
 namespace diptych {
 
+// Names the arithmetic in the keys of caches. With int8, the type of the activations depends on the processor.
+std::string precision_in_keys(const Runtime& runtime);
+
 // [classes, embed_dim]: for each class, the mean embedding of its prompts, at unit length.
 at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Group& group = {});
 
