@@ -1,5 +1,4 @@
-#include "api/captioner.h"
-
+#include "api/jobs.h"
 #include "pretrained/load.h"
 
 namespace diptych {

@@ -1,10 +1,9 @@
-#include "api/doctor.h"
-
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <hwy/targets.h>
 #include <torch/version.h>
 
+#include "api/jobs.h"
 #include "base/error.h"
 #include "device/cuda/context.h"
 #include "device/devices.h"

@@ -1,5 +1,4 @@
-#include "api/evaluate.h"
-
+#include "api/jobs.h"
 #include "base/log.h"
 #include "dist/agreement.h"
 #include "eval/accuracy.h"

@@ -1,5 +1,4 @@
-#include "api/export.h"
-
+#include "api/jobs.h"
 #include "base/log.h"
 #include "device/transfer.h"
 #include "formats/safetensors.h"

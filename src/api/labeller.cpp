@@ -1,8 +1,7 @@
-#include "api/labeller.h"
-
 #include <ATen/core/grad_mode.h>
 
 #include "api/embedder.h"
+#include "api/jobs.h"
 #include "data/tables/lists.h"
 #include "device/transfer.h"
 #include "eval/accuracy.h"

@@ -1,7 +1,6 @@
-#include "api/model_report.h"
-
 #include <ATen/Parallel.h>
 
+#include "api/jobs.h"
 #include "base/stopwatch.h"
 #include "device/devices.h"
 #include "device/transfer.h"

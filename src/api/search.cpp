@@ -1,10 +1,9 @@
-#include "api/search.h"
-
 #include <ATen/core/grad_mode.h>
 
 #include <numeric>
 
 #include "api/embedder.h"
+#include "api/jobs.h"
 #include "base/log.h"
 #include "data/indexed_source.h"
 #include "data/samples.h"

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "api/captioner.h"
+#include "api/jobs.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/output.h"

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "api/labeller.h"
+#include "api/jobs.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/output.h"

@@ -1,7 +1,6 @@
-#include "api/doctor.h"
-
 #include <iostream>
 
+#include "api/jobs.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 

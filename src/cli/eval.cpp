@@ -1,7 +1,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "api/evaluate.h"
+#include "api/jobs.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/recipe.h"

@@ -1,5 +1,4 @@
-#include "api/export.h"
-
+#include "api/jobs.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 

@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "api/model_report.h"
+#include "api/jobs.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 

@@ -1,7 +1,6 @@
-#include "api/search.h"
-
 #include <nlohmann/json.hpp>
 
+#include "api/jobs.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"

@@ -1,7 +1,5 @@
 #include "models/architecture.h"
 
-#include <ATen/core/Tensor.h>
-
 #include <nlohmann/json.hpp>
 
 namespace diptych {

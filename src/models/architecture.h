@@ -1,26 +1,19 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <set>
 
 #include "base/json.h"
 #include "image/preprocess.h"
-#include "nn/init.h"
+#include "nn/store.h"
 #include "nn/transformer_config.h"
-
-namespace at {
-class Tensor;
-}
 
 namespace diptych {
 
-struct Scope;
 struct ImagePass;
 template <class... Inputs>
 class Encoder;
 using ImageEncoder = Encoder<const at::Tensor&, const ImagePass&>;
-using StateDict = std::map<std::string, at::Tensor>;
 
 // What is known of an image encoder, for images of one size, before it is built.
 struct Outline {

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <ostream>
+
+#include "api/inference.h"
+#include "io/file.h"
+#include "models/clip/beam_search.h"
+
+// What the commands call. Each job has a source of its own.
+namespace diptych {
+
+struct EmbedOptions {
+  InferenceOptions inference;
+  std::vector<std::string> images;
+  TableOptions table;
+  std::string texts;  // A file of lines or a table, in the place of images.
+  fs::path output;
+  std::string backend;
+
+  fs::path texts_file() const { return texts == "-" ? "/dev/stdin" : texts; }
+};
+
+// A quick digest of the output's path and of the inputs. It differs between ranks that have the same flags, but other
+// working directories or disks of their own.
+std::string outline_of(const EmbedOptions& options);
+
+// Writes unit-length rows to `output`, an .npy file, and their names to the .txt file beside it. It goes on where an
+// earlier attempt stopped, if the model and the inputs up to there are the same.
+void embed(const Group& group, const EmbedOptions& options);
+
+struct Query {
+  std::string text_or_path;
+  bool is_image = false;
+  int64_t top = 10;
+  bool wants_pictures = false;
+};
+
+struct Hit {
+  std::string image;
+  float score;  // The cosine.
+  int64_t digest;
+  std::optional<Image> picture;
+};
+
+// The images that are most like the query, best first. Their embeddings are kept in the user's cache folder, so the
+// next search computes only those of files that have changed.
+std::vector<Hit> search_images(const InferenceOptions& options, const std::vector<std::string>& addresses,
+                               const TableOptions& table, const Query& query);
+
+struct LabelOptions {
+  std::vector<std::string> labels;  // For a CLIP model. A classifier has its own.
+  std::string templates;            // A file, as for `eval`.
+  int64_t top = 1;
+};
+
+struct Guess {
+  int64_t index;
+  std::string label;
+  float probability;
+  float logit;
+};
+
+// Is given a batch, the number of an image in it, and that image's likeliest classes.
+using TakeGuesses = std::function<void(const Batch&, int64_t, const std::vector<Guess>&)>;
+
+// In the order of the input.
+[[nodiscard]] Faults label_images(const InferenceOptions& options, const std::vector<std::string>& addresses,
+                                  const TableOptions& table, const LabelOptions& labelling, const TakeGuesses& take);
+
+// Gives `take` each image's name and its caption, in the order of the input.
+[[nodiscard]] Faults caption_images(const InferenceOptions& options, const std::vector<std::string>& addresses,
+                                    const TableOptions& table, const SearchOptions& search,
+                                    const std::function<void(const std::string&, const std::string&)>& take);
+
+// Gives the result to `report` on the first rank.
+void evaluate(const Group& group, const InferenceOptions& options, const EvalSets& sets, const std::string& backend,
+              const std::function<void(const Json&)>& report);
+
+enum class ExportFormat : uint8_t { kOpenClip, kTransformers };
+inline constexpr Names<ExportFormat, 2> kExportFormatNames{
+    {{"open_clip", ExportFormat::kOpenClip}, {"transformers", ExportFormat::kTransformers}}};
+
+struct ExportOptions {
+  ModelRequest model;
+  fs::path output;
+  std::optional<ExportFormat> format;  // By default open_clip's for CLIP, and Transformers' for a classifier.
+  std::optional<double> blend;         // The share of the model's own weights. The rest is those that it started from.
+  std::string start;                   // Where those are, if not where the checkpoint says.
+};
+
+// Writes a folder that open_clip loads as `local-dir:`, or Transformers with `from_pretrained`.
+void export_model(const ExportOptions& options);
+
+// What `diptych models` prints.
+void print_catalogue(std::ostream& out);
+void print_model(std::ostream& out, const ModelRequest& request);
+
+// Times one training step, operator by operator, on random weights, pixels and captions of a usual length.
+void print_profile(std::ostream& out, const InferenceOptions& options);
+
+// Describes the build and the devices, and checks each operator on the device of that name, or on every one. Fails
+// after that if any disagreed.
+void print_checkup(std::ostream& out, const std::optional<std::string>& device);
+
+}  // namespace diptych
