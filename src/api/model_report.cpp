@@ -4,7 +4,6 @@
 #include "base/stopwatch.h"
 #include "device/devices.h"
 #include "device/transfer.h"
-#include "models/clip/cost.h"
 #include "ops/profiler.h"
 #include "optim/updater.h"
 #include "pretrained/catalogue.h"
@@ -24,7 +23,7 @@ void print_costs(std::ostream& out, const std::vector<ModelDescription>& models)
       << string_printf("%-*s%10s%8s%8s%8s%8s%8s%8s%6s\n", width, "Model", "Pixels", "all", "image", "text", "all",
                        "image", "text", "Tags");
   for (const ModelDescription& model : models) {
-    const ModelCost cost = cost_of(model);
+    const ModelCost cost = Clip(model, Runtime()).cost();
     const double image = static_cast<double>(cost.image_parameters) / 1e6;
     const double text = static_cast<double>(cost.text_parameters) / 1e6;
     const Size size = model.config.image_size;
@@ -99,7 +98,7 @@ void print_profile(std::ostream& out, const InferenceOptions& options) {
   ContrastiveTask task(*model, no_evaluation, {});
   Updater updater(model->store(), {});
 
-  const ClipConfig& config = model->description().config;
+  const ClipConfig& config = model->config();
   const int64_t tokens = std::min(kUsualCaptionTokens, config.text.context_length);
   const Batch batch = random_batch(config, options.loader.batch_size, tokens, runtime.device);
   const auto step = [&] {

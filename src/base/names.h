@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <ranges>
 #include <string_view>
 #include <utility>
 
@@ -13,13 +14,17 @@ template <class Value, size_t N>
 using Names = std::array<std::pair<std::string_view, Value>, N>;
 
 template <class Value, size_t N>
-Value from_name(const Names<Value, N>& names, std::string_view name) {
-  std::vector<std::string_view> known;
+std::optional<Value> find_name(const Names<Value, N>& names, std::string_view name) {
   for (const auto& [spelling, value] : names) {
     if (spelling == name) return value;
-    known.push_back(spelling);
   }
-  fail("'", name, "' is not one of ", join(known));
+  return std::nullopt;
+}
+
+template <class Value, size_t N>
+Value from_name(const Names<Value, N>& names, std::string_view name) {
+  if (const std::optional<Value> value = find_name(names, name)) return *value;
+  fail("'", name, "' is not one of ", join(std::views::keys(names)));
 }
 
 // The first spelling of `value`.

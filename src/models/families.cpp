@@ -2,7 +2,6 @@
 
 #include "models/eva/config.h"
 #include "models/resnet/config.h"
-#include "models/timm_tower.h"
 #include "models/vit/config.h"
 
 namespace diptych {

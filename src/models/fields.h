@@ -42,9 +42,7 @@ class Fields {
   template <class Value, size_t N>
   Value take_choice(const std::string& key, const Names<Value, N>& names, Value fallback) {
     const auto name = take(key, std::string(to_name(names, fallback)));
-    for (const auto& [spelling, value] : names) {
-      if (spelling == name) return value;
-    }
+    if (const std::optional<Value> value = find_name(names, name)) return *value;
     fail(prefix_, key, " = \"", name, "\" is not built yet");
   }
 

@@ -1,5 +1,3 @@
-#include "models/timm_tower.h"
-
 #include "models/encoder.h"
 #include "models/families.h"
 

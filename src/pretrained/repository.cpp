@@ -9,7 +9,6 @@
 #include "base/log.h"
 #include "models/clip/config.h"
 #include "pretrained/transformers_config.h"
-#include "pretrained/transformers_processor.h"
 #include "text/clip_tokenizer_files.h"
 #include "text/tokenizer.h"
 

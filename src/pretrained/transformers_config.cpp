@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "models/clip/config.h"
-#include "pretrained/transformers_processor.h"
 
 namespace diptych {
 namespace {

@@ -20,4 +20,9 @@ bool describes_classifier(const Json& config);
 // Reads either. `preprocessor_config` is that of the latter, or null.
 ClassifierConfig parse_classifier_config(const Json& config, const Json& preprocessor_config);
 
+// The settings of one of Transformers' image processors as open_clip's `preprocess_cfg`, over the defaults of its
+// class. `config` is the model's, and says which class that is if the settings do not. A setting that changes the
+// pixels and cannot be followed fails by name. A ViT may be cropped from a larger size, and gets timm's `crop_pct`.
+Json preprocess_cfg_from_transformers(const Json& processor, const Json& config);
+
 }  // namespace diptych

@@ -1,10 +1,7 @@
-#include "pretrained/transformers_processor.h"
-
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
-#include "models/clip/config.h"
+#include "models/open_clip_keys.h"
 #include "pretrained/transformers_config.h"
 
 namespace diptych {

@@ -13,6 +13,17 @@ namespace {
 constexpr int32_t kFirstMerge = 512;
 constexpr std::string_view kStart = "<|startoftext|>", kEnd = "<|endoftext|>";
 
+std::string token_of(int32_t id) {
+  if (id < Tokenizer::kStartOfText) return clip_encoder().name(id);
+  return std::string(id == Tokenizer::kStartOfText ? kStart : kEnd);
+}
+
+std::vector<std::string> own_merges() {
+  std::vector<std::string> merges;
+  for (int32_t id = kFirstMerge; id < Tokenizer::kStartOfText; ++id) merges.push_back(clip_encoder().name(id, " "));
+  return merges;
+}
+
 std::string content_of(const UnorderedJson& token) {
   return (token.is_object() ? token.at("content") : token).get<std::string>();
 }
@@ -42,19 +53,10 @@ void check_settings(const UnorderedJson& settings) {
 
 void check_vocabulary(const UnorderedJson& ids) {
   for (int32_t id = 0; id < Tokenizer::kVocabularySize; ++id) {
-    const std::string token(id < Tokenizer::kStartOfText    ? clip_encoder().name(id)
-                            : id == Tokenizer::kStartOfText ? kStart
-                                                            : kEnd);
+    const std::string token = token_of(id);
     const auto found = ids.find(token);
     if (found == ids.end() || *found != id) fail("it has another vocabulary, in which '", token, "' is not ", id);
   }
-}
-
-void check_merges(const std::vector<std::string>& merges) {
-  bool is_same = std::ssize(merges) == Tokenizer::kStartOfText - kFirstMerge;
-  for (int32_t i = 0; is_same && i < std::ssize(merges); ++i)
-    is_same = merges[i] == clip_encoder().name(kFirstMerge + i, " ");
-  if (!is_same) fail("it has other merges");
 }
 
 void check_whole(const UnorderedJson& tokenizer) {
@@ -63,7 +65,7 @@ void check_whole(const UnorderedJson& tokenizer) {
   std::vector<std::string> merges;
   for (const UnorderedJson& merge : tokenizer.at("model").at("merges"))
     merges.push_back(merge.is_array() ? join(merge.get<std::vector<std::string>>(), " ") : merge.get<std::string>());
-  check_merges(merges);
+  if (merges != own_merges()) fail("it has other merges");
 }
 
 void check_merges_file(const std::string& text) {
@@ -71,7 +73,7 @@ void check_merges_file(const std::string& text) {
   for (const std::string_view line : split_lines(text)) {
     if (!line.empty() && !line.starts_with("#version")) merges.emplace_back(line);
   }
-  check_merges(merges);
+  if (merges != own_merges()) fail("it has other merges");
 }
 
 }  // namespace
@@ -90,6 +92,20 @@ void check_is_clip_tokenizer(const std::map<std::string, fs::path>& files) {
   check("vocab.json", check_vocabulary);
   if (files.contains("merges.txt"))
     in_context("merges.txt", [&] { check_merges_file(read_file(files.at("merges.txt"))); });
+}
+
+std::map<std::string, std::string> clip_tokenizer_files(int64_t context_length) {
+  UnorderedJson ids;
+  for (int32_t id = 0; id < Tokenizer::kVocabularySize; ++id) ids[token_of(id)] = id;
+  const Json settings{{"tokenizer_class", "CLIPTokenizer"},
+                      {"model_max_length", context_length},
+                      {"bos_token", kStart},
+                      {"eos_token", kEnd},
+                      {"pad_token", kEnd},
+                      {"unk_token", kEnd}};
+  return {{"vocab.json", ids.dump()},
+          {"merges.txt", concat("#version: 0.2\n", join(own_merges(), "\n"), "\n")},
+          {"tokenizer_config.json", settings.dump(2) + "\n"}};
 }
 
 }  // namespace diptych

@@ -19,4 +19,7 @@ inline constexpr std::array kClipTokenizerFiles{"tokenizer_config.json",
 // `files` has those that are there, by name. Fails, naming the file and the difference, unless they are CLIP's own.
 void check_is_clip_tokenizer(const std::map<std::string, fs::path>& files);
 
+// The content of CLIP's own, by name.
+std::map<std::string, std::string> clip_tokenizer_files(int64_t context_length);
+
 }  // namespace diptych

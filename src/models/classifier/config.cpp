@@ -1,7 +1,7 @@
 #include "models/classifier/config.h"
 
 #include "models/families.h"
-#include "models/preprocess_config.h"
+#include "models/open_clip_keys.h"
 
 namespace diptych {
 namespace {

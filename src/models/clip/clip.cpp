@@ -59,6 +59,22 @@ Clip::Decoded Clip::decode(const Encoded& images, const Encoded& texts, const Pa
   return {hidden.index_select(0, to_device(counted, hidden.device())), next.ids};
 }
 
+ModelCost Clip::cost() const {
+  const auto count = [](const Module& module) {
+    int64_t total = 0;
+    for (const Parameter* parameter : module.parameters()) total += parameter->size();
+    return total;
+  };
+  const ClipConfig& config = description_.config;
+  const Outline image = config.image_outline();
+  int64_t text = config.text.multiply_adds(config.embed_dim);
+  if (config.decoder) text += TextDecoder::multiply_adds(*config.decoder, config.text, image.tokens);
+  return {.image_parameters = count(*image_),
+          .text_parameters = count(*this) - count(*image_),
+          .image_operations = 2 * static_cast<double>(image.multiply_adds),
+          .text_operations = 2 * static_cast<double>(text)};
+}
+
 void Clip::freeze(const Locks& locks) {
   const LayerGroups image_groups = image_->layer_groups();
   if (locks.image > 0 && image_groups.size() == 1)

@@ -9,6 +9,15 @@
 
 namespace diptych {
 
+// The size of a model as papers and open_clip state it: a forward pass over every token of one image and of one full
+// context, with two operations for each multiply-add of a matrix product. diptych performs fewer.
+struct ModelCost {
+  int64_t image_parameters = 0;
+  int64_t text_parameters = 0;  // With the logit scale, and CoCa's decoder.
+  double image_operations = 0;
+  double text_operations = 0;
+};
+
 // Two encoders and a scale: open_clip's CLIP, CustomTextCLIP or CoCa, under the same parameter names.
 class Clip : public Module {
  public:
@@ -39,6 +48,7 @@ class Clip : public Module {
   Parameter& logit_scale() const { return *logit_scale_; }       // Holds the logarithm.
   Parameter* logit_bias() const { return logit_bias_; }          // May be null.
 
+  ModelCost cost() const;
   void freeze(const Locks& locks);
 
   // `options`, set to give this model's pixels and tokens.

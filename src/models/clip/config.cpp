@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "models/families.h"
-#include "models/open_clip_keys.h"
 #include "text/tokenizer.h"
 
 namespace diptych {

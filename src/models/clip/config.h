@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/architecture.h"
-#include "models/preprocess_config.h"
+#include "models/open_clip_keys.h"
 #include "models/text/config.h"
 #include "text/clean.h"
 

@@ -1,11 +1,10 @@
-#include "models/eva/blocks.h"
-
 #include <ATen/ops/cat.h>
 
 #include <cmath>
 #include <deque>
 
 #include "device/transfer.h"
+#include "models/eva/config.h"
 #include "nn/embedding.h"
 #include "ops/autograd.h"
 #include "ops/rope.h"

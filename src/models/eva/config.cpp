@@ -1,7 +1,5 @@
 #include "models/eva/config.h"
 
-#include "models/eva/blocks.h"
-#include "models/vit/named.h"
 #include "models/vit/vit.h"
 
 namespace diptych {

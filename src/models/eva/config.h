@@ -1,6 +1,7 @@
 #pragma once
 
 #include "models/vit/config.h"
+#include "nn/transformer.h"
 
 namespace diptych {
 
@@ -14,6 +15,9 @@ struct EvaConfig {
   bool rope = false;              // As well as the table of positions.
   std::optional<Size> rope_grid;  // That the angles are stretched to span, whatever the image's own.
 };
+
+// The blocks of EVA01 and EVA02, for images with that grid of patches, as timm names and starts them.
+MakeBlock eva_blocks(const EvaConfig& config, Size grid, c10::Device device);
 
 extern const Family kEvaFamily;
 

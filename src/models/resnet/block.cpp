@@ -1,9 +1,8 @@
-#include "models/resnet/block.h"
-
 #include <ATen/ops/avg_pool2d.h>
 
 #include <cmath>
 
+#include "models/resnet/resnet.h"
 #include "ops/convolution.h"
 
 namespace diptych {

@@ -42,9 +42,9 @@ class ResNetArchitecture : public Architecture {
 };
 
 std::optional<TimmModel> from_timm(const std::string& name, Fields& arguments, const std::string& pool) {
-  const auto* named = std::ranges::find(kNamed, name, &decltype(kNamed)::value_type::first);
-  if (named == kNamed.end()) return std::nullopt;
-  ResNetConfig config = named->second;
+  const std::optional<ResNetConfig> named = find_name(kNamed, name);
+  if (!named) return std::nullopt;
+  ResNetConfig config = *named;
   if (!pool.empty() && pool != "avg") fail("global_pool = \"", pool, "\" is not built yet");
   config.layers = arguments.take("layers", config.layers);
   if (std::ranges::min(config.layers) < 1 || std::ranges::max(config.layers) > kMostBlocks)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/family.h"
+#include "models/families.h"
 
 namespace diptych {
 

@@ -1,7 +1,6 @@
 #include "models/vit/config.h"
 
 #include "models/open_clip_keys.h"
-#include "models/vit/named.h"
 #include "models/vit/vit.h"
 #include "models/vit/weight_names.h"
 
@@ -165,11 +164,11 @@ void read_vit_arguments(Fields& arguments, const std::string& pool, VitConfig& c
   if (transformer.width % transformer.heads != 0) fail("embed_dim does not divide into ", transformer.heads, " heads");
   transformer.mlp_width = arguments.take_mlp_width(transformer.width, usual_mlp_ratio);
   if (!pool.empty()) {
-    const auto* found = std::ranges::find(kTimmPools, pool, &decltype(kTimmPools)::value_type::first);
+    const std::optional<VitPool> found = find_name(kTimmPools, pool);
     // Whether there is a class token goes with the model's name.
-    if (found == kTimmPools.end() || (found->second == VitPool::kLatent) != (config.pool == VitPool::kLatent))
+    if (!found || (*found == VitPool::kLatent) != (config.pool == VitPool::kLatent))
       fail("the pooling \"", pool, "\" (global_pool, or timm_pool) is not built yet for this model");
-    config.pool = found->second;
+    config.pool = *found;
   }
   config.norm_after_pool = config.pool == VitPool::kAverage;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/family.h"
+#include "models/families.h"
 
 namespace diptych {
 
@@ -34,6 +34,16 @@ struct VitConfig {
   Init matrix_init(int64_t inputs, int64_t outputs) const;  // In timm's.
   Outline outline(Size image) const;
 };
+
+constexpr double kTimmNormEps = 1e-6;
+
+struct NamedVit {
+  VitConfig config;
+  PreprocessConfig preprocess;
+};
+
+// What timm builds under a name such as vit_base_patch16_224 or vit_base_patch16_siglip_224, if it has one.
+std::optional<NamedVit> named_vit(const std::string& name);
 
 // The `model_args` that all of timm's ViTs have: the sizes, and the pooling.
 void read_vit_arguments(Fields& arguments, const std::string& pool, VitConfig& config, double usual_mlp_ratio);

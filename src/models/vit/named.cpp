@@ -1,6 +1,4 @@
-#include "models/vit/named.h"
-
-#include <algorithm>
+#include "models/vit/config.h"
 
 namespace diptych {
 namespace {
@@ -62,12 +60,12 @@ std::optional<NamedVit> named_vit(const std::string& name) {
   if (parts.size() < 4 || parts[0] != "vit" || !parts[2].starts_with("patch")) return std::nullopt;
   const std::string kind = join(std::span(parts).subspan(3, parts.size() - 4), "_");
   if (kind == "siglip") return named_siglip(name);
-  const auto* size = std::ranges::find(kSizes, parts[1], &decltype(kSizes)::value_type::first);
+  const std::optional<TransformerConfig> size = find_name(kSizes, parts[1]);
   const int64_t patch = parse_int(parts[2].substr(5)).value_or(0);
   const int64_t side = parse_int(parts.back()).value_or(0);
-  if (size == kSizes.end() || patch < 1 || side < patch || side > kMaxDimension) return std::nullopt;
+  if (!size || patch < 1 || side < patch || side > kMaxDimension) return std::nullopt;
   if (!kind.empty() && kind != "clip" && kind != "clip_quickgelu") return std::nullopt;
-  return make({.transformer = size->second, .patch_size = patch, .has_norm_pre = !kind.empty()},
+  return make({.transformer = *size, .patch_size = patch, .has_norm_pre = !kind.empty()},
               kind == "clip_quickgelu" ? Gelu::kQuick : Gelu::kExact, static_cast<int>(side));
 }
 

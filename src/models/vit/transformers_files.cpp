@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "models/vit/config.h"
-#include "text/bpe.h"
+#include "text/clip_tokenizer_files.h"
 #include "text/tokenizer.h"
 
 namespace diptych {
@@ -11,8 +11,6 @@ namespace {
 
 constexpr Names<Gelu, 3> kActivations{
     {{"gelu", Gelu::kExact}, {"quick_gelu", Gelu::kQuick}, {"gelu_pytorch_tanh", Gelu::kTanh}}};
-constexpr const char* kStartOfText = "<|startoftext|>";
-constexpr const char* kEndOfText = "<|endoftext|>";
 
 // Each is a thing that the model may have, and the words for it.
 void refuse_any(const char* kind, std::initializer_list<std::pair<bool, const char*>> features) {
@@ -60,22 +58,6 @@ Json processor_config(const PreprocessConfig& pixels) {
           {kCropRoundsDown, pixels.crop_rounds_down}};
 }
 
-Files tokenizer_files(int64_t context_length) {
-  UnorderedJson ids{{kStartOfText, Tokenizer::kStartOfText}, {kEndOfText, Tokenizer::kEndOfText}};
-  std::string merges = "#version: 0.2\n";
-  for (int32_t id = 0; id < Tokenizer::kStartOfText; ++id) {
-    ids[clip_encoder().name(id)] = id;
-    if (id >= 512) merges += clip_encoder().name(id, " ") + "\n";
-  }
-  const Json settings{{"tokenizer_class", "CLIPTokenizer"},
-                      {"model_max_length", context_length},
-                      {"bos_token", kStartOfText},
-                      {"eos_token", kEndOfText},
-                      {"pad_token", kEndOfText},
-                      {"unk_token", kEndOfText}};
-  return {{"vocab.json", ids.dump()}, {"merges.txt", merges}, {"tokenizer_config.json", as_file(settings)}};
-}
-
 }  // namespace
 
 Files clip_model_files(const ClipConfig& config, const PreprocessConfig& preprocess) {
@@ -99,7 +81,7 @@ Files clip_model_files(const ClipConfig& config, const PreprocessConfig& preproc
   Json model{{"architectures", Json::array({"CLIPModel"})}, {"model_type", "clip"}};
   for (Json* part : {&images, &texts, &model}) part->update(projection);
   model.update({{"text_config", texts}, {"vision_config", images}});
-  Files files = tokenizer_files(text.context_length);
+  Files files = clip_tokenizer_files(text.context_length);
   files["config.json"] = as_file(model);
   files["preprocessor_config.json"] = as_file(processor_config(preprocess));
   return files;
