@@ -1,7 +1,7 @@
 #include "api/jobs.h"
 #include "base/log.h"
 #include "device/transfer.h"
-#include "formats/safetensors.h"
+#include "formats/tensor_file.h"
 #include "io/new_folder.h"
 #include "models/families.h"
 #include "models/vit/transformers_files.h"

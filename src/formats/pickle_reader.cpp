@@ -6,7 +6,6 @@
 #include "base/bytes.h"
 #include "base/unicode.h"
 #include "formats/pickle.h"
-#include "formats/pickle_opcodes.h"
 
 namespace diptych {
 namespace {

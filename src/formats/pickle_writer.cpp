@@ -1,10 +1,8 @@
-#include <algorithm>
 #include <utility>
 
 #include "base/bytes.h"
 #include "base/unicode.h"
 #include "formats/pickle.h"
-#include "formats/pickle_opcodes.h"
 
 namespace diptych {
 namespace {

@@ -1,10 +1,9 @@
-#include "formats/safetensors.h"
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/bytes.h"
 #include "base/json.h"
+#include "formats/tensor_file.h"
 
 namespace diptych {
 namespace {

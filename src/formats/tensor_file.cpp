@@ -1,7 +1,6 @@
 #include "formats/tensor_file.h"
 
 #include "formats/pickle.h"
-#include "formats/safetensors.h"
 #include "formats/zip.h"
 
 namespace diptych {

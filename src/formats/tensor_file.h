@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "formats/value.h"
 #include "io/file.h"
 
@@ -14,5 +16,13 @@ Value read_tensor_file(const fs::path& path, Verify verify = Verify::kEverything
 
 // Writes `value` as `torch.save` does, atomically.
 void write_torch_file(const fs::path& path, const Value& value);
+
+bool looks_like_safetensors(std::string_view bytes);
+
+// A dict from names to tensors that view `file`. Nothing is copied.
+Value read_safetensors(const MappedFile& file);
+
+// Writes contiguous tensors, atomically.
+void write_safetensors(const fs::path& path, const std::map<std::string, HostTensor>& tensors);
 
 }  // namespace diptych

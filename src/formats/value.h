@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "formats/host_tensor.h"
 
 namespace diptych {
@@ -71,5 +72,9 @@ inline const Value& Value::at(std::string_view key) const {
   if (value == nullptr) fail("the entry '", key, "' is missing");
   return *value;
 }
+
+// Between JSON and the same data as Python objects.
+Value to_value(const Json& json);
+Json as_json(const Value& value);
 
 }  // namespace diptych

@@ -1,6 +1,6 @@
-#include "formats/value_json.h"
-
 #include <nlohmann/json.hpp>
+
+#include "formats/value.h"
 
 namespace diptych {
 

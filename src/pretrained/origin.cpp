@@ -4,7 +4,6 @@
 
 #include "base/suggest.h"
 #include "formats/saved_weights.h"
-#include "formats/value_json.h"
 #include "pretrained/catalogue.h"
 
 namespace diptych {

@@ -8,8 +8,6 @@
 
 #include "base/error.h"
 #include "base/unicode.h"
-#include "text/html.h"
-#include "text/mojibake.h"
 
 namespace diptych {
 namespace {

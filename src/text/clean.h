@@ -19,4 +19,16 @@ struct Cleaning {
 // Its words, with one space between them.
 std::string clean_caption(std::string_view caption, const Cleaning& cleaning);
 
+// The steps of the repair.
+
+// Replaces character references as a browser does, so `&copy 2020` and `&#39` count too. Python's `html.unescape`.
+std::u32string unescape_html(std::u32string_view text);
+
+// Replaces only references that end in a semicolon, including upper-cased ones such as `&EACUTE;`.
+std::u32string unescape_terminated_html(std::u32string_view text);
+
+// Undoes UTF-8 that was read as Latin-1, Windows-1252, Windows-1251 or Mac Roman, once or several times: "cafÃ©"
+// becomes "café". Leaves text alone when it could be what a person wrote.
+std::u32string repair_mojibake(std::u32string text);
+
 }  // namespace diptych

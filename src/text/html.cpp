@@ -1,5 +1,3 @@
-#include "text/html.h"
-
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include "base/resources.h"
 #include "base/strings.h"
 #include "base/unicode.h"
+#include "text/clean.h"
 
 namespace diptych {
 namespace {

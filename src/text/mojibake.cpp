@@ -1,11 +1,10 @@
-#include "text/mojibake.h"
-
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <optional>
 
 #include "base/unicode.h"
+#include "text/clean.h"
 
 namespace diptych {
 namespace {

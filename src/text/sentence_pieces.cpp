@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/tokenizer_json.h"
 
 namespace diptych {
 namespace {

@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -50,5 +51,15 @@ class SentencePieces {
   std::map<int64_t, std::string> added_tokens_;
   std::string unfollowed_;
 };
+
+// What a tokenizer does around its SentencePiece model.
+struct TokenizerExtras {
+  std::map<int64_t, std::string> added_tokens;  // By id.
+  std::optional<bool> pads_left;
+  bool adds_only_an_end = false;
+};
+
+// The SentencePiece model that a `tokenizer.json` was converted from. open_clip's repositories have only the latter.
+std::string to_sentencepiece(std::string_view tokenizer_json, TokenizerExtras& extras);
 
 }  // namespace diptych

@@ -1,5 +1,3 @@
-#include "text/tokenizer_json.h"
-
 #include <openssl/evp.h>
 
 #include <algorithm>
@@ -7,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/protobuf.h"
+#include "text/sentence_pieces.h"
 
 // Of sentencepiece_model.proto:
 //   ModelProto { repeated Piece pieces = 1; TrainerSpec trainer_spec = 2; NormalizerSpec normalizer_spec = 3; }

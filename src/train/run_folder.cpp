@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "io/outputs.h"
 
 namespace diptych {
 
@@ -53,9 +54,7 @@ void RunFolder::create(const std::string& default_name) {
 bool RunFolder::resumes_itself() const {
   if (!is_kept() || resume_file_.path.empty()) return false;
   const fs::path folder = fs::absolute(resume_file_.path).parent_path();
-  std::error_code ignored;
-  return fs::equivalent(folder, checkpoints().path(), ignored) ||
-         fs::equivalent(resume_file_.path, checkpoints().previous(), ignored);
+  return is_same_file(folder, checkpoints().path()) || is_same_file(resume_file_.path, checkpoints().previous());
 }
 
 void RunFolder::write_params(Params params, bool replace) const {

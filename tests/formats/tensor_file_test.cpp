@@ -4,8 +4,7 @@
 
 #include "base/bytes.h"
 #include "formats/pickle.h"
-#include "formats/safetensors.h"
-#include "formats/value_json.h"
+#include "formats/value.h"
 #include "support/files.h"
 
 // tests/program/test_checkpoints.py exchanges files with PyTorch.

@@ -6,7 +6,7 @@
 #include "data/shards/pattern.h"
 #include "data/tables/records.h"
 #include "formats/pickle.h"
-#include "formats/safetensors.h"
+#include "formats/tensor_file.h"
 #include "formats/zip.h"
 #include "image/decode.h"
 #include "image/encode.h"

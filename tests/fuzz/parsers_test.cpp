@@ -4,9 +4,8 @@
 
 #include "data/shards/pattern.h"
 #include "data/tables/records.h"
-#include "formats/safetensors.h"
 #include "formats/tensor_file.h"
-#include "formats/value_json.h"
+#include "formats/value.h"
 #include "support/files.h"
 #include "text/tokenizer.h"
 

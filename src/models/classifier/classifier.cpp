@@ -1,7 +1,6 @@
 #include "models/classifier/classifier.h"
 
 #include "device/transfer.h"
-#include "formats/value_json.h"
 #include "models/clip/description.h"
 
 namespace diptych {

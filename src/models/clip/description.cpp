@@ -1,7 +1,5 @@
 #include "models/clip/description.h"
 
-#include "formats/value_json.h"
-
 namespace diptych {
 
 Tokenizer make_tokenizer(const ModelDescription& description) {
