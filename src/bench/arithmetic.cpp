@@ -1,8 +1,7 @@
-#include "bench/arithmetic.h"
-
 #include <charconv>
 
 #include "base/error.h"
+#include "bench/fields.h"
 
 namespace diptych::bench {
 namespace {

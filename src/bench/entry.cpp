@@ -1,10 +1,8 @@
-#include "bench/entry.h"
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "bench/arithmetic.h"
 #include "bench/fields.h"
+#include "bench/spec.h"
 
 namespace diptych::bench {
 namespace {

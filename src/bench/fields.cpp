@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/names.h"
-#include "bench/arithmetic.h"
 
 namespace diptych::bench {
 

@@ -9,6 +9,9 @@
 
 namespace diptych::bench {
 
+// The value of numbers and `{name}` slots joined by + - * / and brackets. `value_of` fails for a name that it lacks.
+double calculate(std::string_view text, const std::function<double(const std::string&)>& value_of);
+
 const std::string& text_of(const Json& value);
 Words texts_of(const Json& list);
 

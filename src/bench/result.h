@@ -44,4 +44,7 @@ struct Result {
   double seconds = 0;
 };
 
+// Sets up, warms up, checks, and plays the rounds. Whatever goes wrong, a stop signal too, is the result's failure.
+Result run_benchmark(const Benchmark& benchmark);
+
 }  // namespace diptych::bench

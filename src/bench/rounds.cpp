@@ -1,10 +1,10 @@
-#include "bench/rounds.h"
-
 #include <algorithm>
 #include <deque>
 
 #include "base/signals.h"
-#include "bench/contender.h"
+#include "bench/fields.h"
+#include "bench/result.h"
+#include "bench/run.h"
 
 namespace diptych::bench {
 namespace {
@@ -13,6 +13,100 @@ constexpr size_t kMostNotes = 20;
 
 // `peak` prints such a line for each step, and `setup` or `check` one for each item of `cmd`.
 constexpr const char* kWorkLine = R"(^work: (\S+) \S+$)";
+
+// Runs `work`, and names `command` in any Error. Unlike `in_context`, it lets an Exit pass.
+void naming(const Command& command, const std::function<void()>& work) try { work(); } catch (const Error& error) {
+  fail(command.name, ": ", error.what());
+}
+
+// A command over the rounds of a benchmark. In each it runs once, or with `turns` it has one turn.
+class Contender {
+ public:
+  Contender(const Benchmark& benchmark, const Command& command, const std::optional<Turns>& turns)
+      : benchmark_(benchmark), command_(command), turns_(turns) {}
+
+  void warm_up() {
+    naming(command_, [&] {
+      for (int64_t i = 0; i < benchmark_.warmup; ++i) turns_ ? void(take_turn(*turns_)) : void(run_once());
+    });
+  }
+
+  void play_round() {
+    naming(command_, [&] { turns_ ? rates_.push_back(take_turn(*turns_)) : runs_.push_back(run_once()); });
+  }
+
+  // The rates of its turns.
+  const std::vector<double>& rates() const { return rates_; }
+
+  Scores scores() const {
+    std::vector<Values> rounds = runs_;
+    naming(command_, [&] {
+      for (const double rate : rates_) {
+        rounds.push_back(complete({{kThroughput, rate}, {kPeakMemory, run_->peak_memory() / 1e9}}));
+      }
+    });
+    Scores scores{command_.name};
+    for (const Values& round : rounds) {
+      for (const auto& [name, value] : round) scores.rounds[name].push_back(value);
+    }
+    return scores;
+  }
+
+ private:
+  using Values = std::map<std::string, double>;
+
+  std::unique_ptr<Run> start() {
+    readings_ = std::vector<Readings>(benchmark_.data.begin(), benchmark_.data.end());
+    return std::make_unique<Run>(benchmark_, command_, [this](Stream stream, std::string_view line) {
+      for (Readings& readings : readings_) readings.read(stream, line);
+      if (turns_) count_step(*turns_, line);
+    });
+  }
+
+  void count_step(const Turns& turns, std::string_view line) {
+    const std::vector<std::string_view> found = turns.until.find_all(line);
+    if (found.empty()) return;
+    const double items = turns.items.value_or(parse_double(found[0]).value_or(NAN));
+    if (!std::isfinite(items) || items <= 0) fail("a step had '", found[0], "' items, which is not a number above 0");
+    items_ += items;
+    ++steps_;
+  }
+
+  double take_turn(const Turns& turns) {
+    if (!run_) run_ = start();
+    steps_ = 0;
+    items_ = 0;
+    const double seconds = run_->take_turn([&] { return steps_ >= turns.steps; });
+    return items_ / seconds;
+  }
+
+  Values run_once() { return complete({{kSeconds, start()->finish()}}); }
+
+  // Adds the metrics that were read and those that are derived.
+  Values complete(Values measured) const {
+    for (size_t i = 0; i < readings_.size(); ++i) {
+      const std::string& name = benchmark_.data[i].name;
+      measured[name] = readings_[i].reduce() * static_cast<double>(name == kThroughput ? command_.throughput_times : 1);
+    }
+    for (const auto& [name, arithmetic] : benchmark_.derived) {
+      measured[name] = calculate(arithmetic, [&](const std::string& slot) { return measured.at(slot); });
+    }
+    for (const auto& [name, value] : measured) {
+      if (!std::isfinite(value)) fail(name, " is ", value, ", not a finite number");
+    }
+    return measured;
+  }
+
+  const Benchmark& benchmark_;
+  const Command& command_;
+  const std::optional<Turns>& turns_;
+  std::vector<Readings> readings_;
+  std::vector<Values> runs_;
+  std::vector<double> rates_;
+  int64_t steps_ = 0;  // These two are of the present turn.
+  double items_ = 0;
+  std::unique_ptr<Run> run_;
+};
 
 class Match {
  public:

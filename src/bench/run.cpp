@@ -92,8 +92,4 @@ double Run::take_turn(const std::function<bool()>& is_over) {
   return seconds;
 }
 
-void naming(const Command& command, const std::function<void()>& work) try { work(); } catch (const Error& error) {
-  fail(command.name, ": ", error.what());
-}
-
 }  // namespace diptych::bench

@@ -48,7 +48,4 @@ class Run {
   double peak_memory_ = 0;
 };
 
-// Runs `work`, and names `command` in any Error. Unlike `in_context`, it lets an Exit pass.
-void naming(const Command& command, const std::function<void()>& work);
-
 }  // namespace diptych::bench

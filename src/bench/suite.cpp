@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/signals.h"
 #include "bench/reports.h"
-#include "bench/rounds.h"
+#include "bench/result.h"
 #include "bench/spec.h"
 #include "io/outputs.h"
 

@@ -1,6 +1,5 @@
-#include "bench/rounds.h"
-
 #include "bench/reports.h"
+#include "bench/result.h"
 #include "bench/spec.h"
 #include "support/files.h"
 

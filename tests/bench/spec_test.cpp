@@ -1,6 +1,6 @@
 #include "bench/spec.h"
 
-#include "bench/arithmetic.h"
+#include "bench/fields.h"
 #include "support/files.h"
 
 namespace diptych::bench {
