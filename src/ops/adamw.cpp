@@ -3,11 +3,13 @@
 #include <cmath>
 
 #include "ops/dispatch.h"
-#include "ops/flat.h"
 
 // In the plain forms, a step that is skipped has every rate multiplied by 0.
 namespace diptych::ops {
 namespace {
+
+const Operator<plain::adamw> adamw_op("adamw");
+const Operator<plain::lamb_direction> lamb_direction_op("lamb_direction");
 
 // 1 - beta^step, in a form that keeps its digits when beta is near 1.
 at::Tensor correction(double beta, const at::Tensor& step, at::ScalarType type) {
@@ -29,17 +31,15 @@ void advance_moments(const at::Tensor& scratch, const at::Tensor& exp_avg, const
 void adamw(const AdamWTensors& tensors, const AdamWSettings& settings) {
   const auto& [weight, grad, exp_avg, exp_avg_sq, rounded] = tensors;
   check_laid_out_alike("adamw", {weight, grad, exp_avg, exp_avg_sq, rounded});
-  dispatch<plain::adamw>("diptych::adamw", weight, grad, exp_avg, exp_avg_sq, if_defined(rounded), settings.lr,
-                         settings.beta1, settings.beta2, settings.eps, settings.weight_decay, settings.decoupled,
-                         settings.step, settings.grad_scale);
+  adamw_op(weight, grad, exp_avg, exp_avg_sq, if_defined(rounded), settings.lr, settings.beta1, settings.beta2,
+           settings.eps, settings.weight_decay, settings.decoupled, settings.step, settings.grad_scale);
 }
 
 void lamb_direction(const AdamWTensors& tensors, const AdamWSettings& settings) {
   const auto& [weight, grad, exp_avg, exp_avg_sq, rounded] = tensors;
   check_laid_out_alike("lamb_direction", {weight, grad, exp_avg, exp_avg_sq});
-  dispatch<plain::lamb_direction>("diptych::lamb_direction", weight, grad, exp_avg, exp_avg_sq, settings.beta1,
-                                  settings.beta2, settings.eps, settings.weight_decay, settings.step,
-                                  settings.grad_scale);
+  lamb_direction_op(weight, grad, exp_avg, exp_avg_sq, settings.beta1, settings.beta2, settings.eps,
+                    settings.weight_decay, settings.step, settings.grad_scale);
 }
 
 void plain::adamw(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg,
@@ -64,17 +64,6 @@ void plain::lamb_direction(const at::Tensor& weight, const at::Tensor& grad, con
                            const at::Tensor& step, const at::Tensor& grad_scale) {
   advance_moments(grad.mul_(grad_scale), exp_avg, exp_avg_sq, beta1, beta2, eps, step, grad_scale.isfinite());
   grad.mul_(exp_avg).div_(correction(beta1, step, weight.scalar_type())).add_(weight, weight_decay);
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::adamw>(library,
-                       "adamw(Tensor(a!) weight, Tensor grad, Tensor(b!) exp_avg, Tensor(c!) exp_avg_sq, "
-                       "Tensor(d!)? rounded, float lr, float beta1, float beta2, float eps, float weight_decay, "
-                       "bool decoupled, Tensor step, Tensor grad_scale) -> ()");
-  define<plain::lamb_direction>(
-      library,
-      "lamb_direction(Tensor weight, Tensor(a!) grad, Tensor(b!) exp_avg, Tensor(c!) exp_avg_sq, "
-      "float beta1, float beta2, float eps, float weight_decay, Tensor step, Tensor grad_scale) -> ()");
 }
 
 }  // namespace diptych::ops

@@ -8,6 +8,9 @@
 namespace diptych::ops {
 namespace {
 
+const Operator<plain::add_layer_norm> add_layer_norm_op("add_layer_norm");
+const Operator<plain::add_layer_norm_backward> add_layer_norm_backward_op("add_layer_norm_backward");
+
 void check_rows(const at::Tensor& x, const at::Tensor& other, const at::Tensor& gamma) {
   TORCH_CHECK(x.dim() == 2 && gamma.sizes() == x.sizes().slice(1) && (!other.defined() || other.sizes() == x.sizes()),
               "add_layer_norm expects [rows, width] and [width], and got ", x.sizes(), " and ", gamma.sizes());
@@ -18,8 +21,7 @@ void check_rows(const at::Tensor& x, const at::Tensor& other, const at::Tensor& 
 Normalized add_layer_norm(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& gamma,
                           const at::Tensor& beta, double eps, at::ScalarType y_type) {
   check_rows(x, branch, gamma);
-  auto [sum, y, mean, rstd] =
-      dispatch<plain::add_layer_norm>("diptych::add_layer_norm", x, if_defined(branch), gamma, beta, eps, y_type);
+  auto [sum, y, mean, rstd] = add_layer_norm_op(x, if_defined(branch), gamma, beta, eps, y_type);
   return {branch.defined() ? sum : x, y, mean, rstd};
 }
 
@@ -27,8 +29,8 @@ NormGradients add_layer_norm_backward(const at::Tensor& dy, const at::Tensor& ds
                                       const at::Tensor& gamma) {
   check_rows(forward.sum, dy, gamma);
   check_rows(forward.sum, dsum, gamma);
-  auto [dx, dgamma, dbeta] = dispatch<plain::add_layer_norm_backward>(
-      "diptych::add_layer_norm_backward", dy, if_defined(dsum), forward.sum, forward.mean, forward.rstd, gamma);
+  auto [dx, dgamma, dbeta] =
+      add_layer_norm_backward_op(dy, if_defined(dsum), forward.sum, forward.mean, forward.rstd, gamma);
   return {dx, dgamma, dbeta};
 }
 
@@ -48,15 +50,6 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> plain::add_layer_norm_backward(
       at::native_layer_norm_backward(dy.to(sum.scalar_type()).contiguous(), sum, gamma.sizes(), mean.unsqueeze(1),
                                      rstd.unsqueeze(1), gamma, gamma, {true, true, true});
   return {dsum ? dx.add_(*dsum) : dx, dgamma, dbeta};
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::add_layer_norm>(library,
-                                "add_layer_norm(Tensor x, Tensor? branch, Tensor gamma, Tensor beta, float eps, "
-                                "ScalarType y_type) -> (Tensor, Tensor, Tensor, Tensor)");
-  define<plain::add_layer_norm_backward>(library,
-                                         "add_layer_norm_backward(Tensor dy, Tensor? dsum, Tensor sum, Tensor mean, "
-                                         "Tensor rstd, Tensor gamma) -> (Tensor, Tensor, Tensor)");
 }
 
 }  // namespace diptych::ops

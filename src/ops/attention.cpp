@@ -10,6 +10,9 @@
 namespace diptych::ops {
 namespace {
 
+const Operator<plain::attention> attention_op("attention");
+const Operator<plain::attention_backward> attention_backward_op("attention_backward");
+
 void check_layout(const Qkv& x, const AttentionLayout& layout) {
   const auto& [queries, keys, heads, causal] = layout;
   TORCH_CHECK(x.q.dim() == 2 && x.k.dim() == 2 && x.k.sizes() == x.v.sizes() && x.q.size(1) == x.k.size(1) &&
@@ -73,8 +76,7 @@ at::Tensor masked_scores(const at::Tensor& q, const at::Tensor& k, const Padding
 
 Attended attention(const Qkv& x, const AttentionLayout& layout) {
   check_layout(x, layout);
-  auto [out, lse] = dispatch<plain::attention>("diptych::attention", x.q, x.k, x.v, layout.query_offsets,
-                                               layout.key_offsets, layout.heads, layout.causal);
+  auto [out, lse] = attention_op(x.q, x.k, x.v, layout.query_offsets, layout.key_offsets, layout.heads, layout.causal);
   return {out, lse};
 }
 
@@ -84,9 +86,8 @@ void attention_backward(const at::Tensor& dout, const Qkv& x, const Attended& fo
   check_layout(grads, layout);
   TORCH_CHECK(dout.sizes() == x.q.sizes() && grads.q.sizes() == x.q.sizes(), "attention_backward expects gradients of ",
               x.q.sizes(), ", and got ", dout.sizes(), grads.q.sizes());
-  dispatch<plain::attention_backward>("diptych::attention_backward", dout, x.q, x.k, x.v, forward.out, forward.lse,
-                                      layout.query_offsets, layout.key_offsets, layout.heads, layout.causal, grads.q,
-                                      grads.k, grads.v);
+  attention_backward_op(dout, x.q, x.k, x.v, forward.out, forward.lse, layout.query_offsets, layout.key_offsets,
+                        layout.heads, layout.causal, grads.q, grads.k, grads.v);
 }
 
 std::tuple<at::Tensor, at::Tensor> plain::attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
@@ -114,16 +115,6 @@ void plain::attention_backward(const at::Tensor& dout, const at::Tensor& q, cons
   dq.copy_(queries.unpad(dscores.matmul(padded_k)));
   dk.copy_(keys.unpad(dscores.transpose(2, 3).matmul(padded_q)));
   dv.copy_(keys.unpad(p.transpose(2, 3).matmul(padded_dout)));
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::attention>(library,
-                           "attention(Tensor q, Tensor k, Tensor v, int[] query_offsets, int[] key_offsets, int heads, "
-                           "bool causal) -> (Tensor, Tensor)");
-  define<plain::attention_backward>(
-      library,
-      "attention_backward(Tensor dout, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, int[] query_offsets, "
-      "int[] key_offsets, int heads, bool causal, Tensor(a!) dq, Tensor(b!) dk, Tensor(c!) dv) -> ()");
 }
 
 }  // namespace diptych::ops

@@ -12,6 +12,11 @@
 namespace diptych::ops {
 namespace {
 
+const Operator<plain::channel_moments> channel_moments_op("channel_moments");
+const Operator<plain::batch_norm> batch_norm_op("batch_norm");
+const Operator<plain::batch_norm_sums> batch_norm_sums_op("batch_norm_sums");
+const Operator<plain::batch_norm_backward> batch_norm_backward_op("batch_norm_backward");
+
 at::Tensor as_rows(const at::Tensor& x) { return x.defined() ? x.view({-1, x.size(-1)}) : x; }
 
 void check_channels(const at::Tensor& x, const at::Tensor& other, const ChannelNorm& norm) {
@@ -39,33 +44,30 @@ at::Tensor scaled(const at::Tensor& x, const std::optional<at::Tensor>& row_scal
 
 Moments channel_moments(const at::Tensor& x) {
   TORCH_CHECK(x.numel() > 0, "channel_moments expects at least one row, and got ", x.sizes());
-  auto [mean, variance] = dispatch<plain::channel_moments>("diptych::channel_moments", as_rows(x));
+  auto [mean, variance] = channel_moments_op(as_rows(x));
   return {mean, variance};
 }
 
 at::Tensor batch_norm(const at::Tensor& x, const ChannelNorm& norm, const at::Tensor& shortcut, bool relu) {
   check_channels(x, shortcut, norm);
-  return dispatch<plain::batch_norm>("diptych::batch_norm", as_rows(x), norm.moments.mean, norm.moments.variance,
-                                     norm.gamma, norm.beta, norm.eps, if_defined(norm.row_scales),
-                                     if_defined(as_rows(shortcut)), relu)
+  return batch_norm_op(as_rows(x), norm.moments.mean, norm.moments.variance, norm.gamma, norm.beta, norm.eps,
+                       if_defined(norm.row_scales), if_defined(as_rows(shortcut)), relu)
       .view(x.sizes());
 }
 
 at::Tensor batch_norm_sums(const at::Tensor& dy, const at::Tensor& y, const at::Tensor& x, const ChannelNorm& norm) {
   check_channels(x, dy, norm);
   check_channels(x, y, norm);
-  return dispatch<plain::batch_norm_sums>("diptych::batch_norm_sums", as_rows(dy), if_defined(as_rows(y)), as_rows(x),
-                                          norm.moments.mean, norm.moments.variance, norm.eps,
-                                          if_defined(norm.row_scales));
+  return batch_norm_sums_op(as_rows(dy), if_defined(as_rows(y)), as_rows(x), norm.moments.mean, norm.moments.variance,
+                            norm.eps, if_defined(norm.row_scales));
 }
 
 void batch_norm_backward(const at::Tensor& dy, const at::Tensor& x, const ChannelNorm& norm, const at::Tensor& sums,
                          int64_t count) {
   check_channels(x, dy, norm);
   TORCH_CHECK(sums.sizes().equals({2, x.size(-1)}), "batch_norm expects sums of [2, channels], and got ", sums.sizes());
-  dispatch<plain::batch_norm_backward>("diptych::batch_norm_backward", as_rows(dy), as_rows(x), norm.moments.mean,
-                                       norm.moments.variance, norm.gamma, norm.eps, if_defined(norm.row_scales), sums,
-                                       count);
+  batch_norm_backward_op(as_rows(dy), as_rows(x), norm.moments.mean, norm.moments.variance, norm.gamma, norm.eps,
+                         if_defined(norm.row_scales), sums, count);
 }
 
 std::tuple<at::Tensor, at::Tensor> plain::channel_moments(const at::Tensor& x) {
@@ -102,19 +104,6 @@ void plain::batch_norm_backward(const at::Tensor& dy, const at::Tensor& x, const
   const at::Tensor line = sums.mul(gain).div_(-count);
   at::Tensor dx = x;
   at::addcmul_out(dx, normalize(x, mean, variance, line[0], line[1], eps), scaled(dy, row_scales), gain);
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::channel_moments>(library, "channel_moments(Tensor x) -> (Tensor, Tensor)");
-  define<plain::batch_norm>(library,
-                            "batch_norm(Tensor x, Tensor mean, Tensor variance, Tensor gamma, Tensor beta, float eps, "
-                            "Tensor? row_scales, Tensor? shortcut, bool relu) -> Tensor");
-  define<plain::batch_norm_sums>(library,
-                                 "batch_norm_sums(Tensor(a!) dy, Tensor? y, Tensor x, Tensor mean, Tensor variance, "
-                                 "float eps, Tensor? row_scales) -> Tensor");
-  define<plain::batch_norm_backward>(library,
-                                     "batch_norm_backward(Tensor dy, Tensor(a!) x, Tensor mean, Tensor variance, "
-                                     "Tensor gamma, float eps, Tensor? row_scales, Tensor sums, int count) -> ()");
 }
 
 }  // namespace diptych::ops

@@ -11,6 +11,9 @@
 namespace diptych::ops {
 namespace {
 
+const Operator<plain::bias_gelu> bias_gelu_op("bias_gelu");
+const Operator<plain::bias_gelu_backward> bias_gelu_backward_op("bias_gelu_backward");
+
 void check_bias(const at::Tensor& x, const at::Tensor& bias) {
   TORCH_CHECK(x.dim() == 2 && bias.sizes() == x.sizes().slice(1),
               "bias_gelu expects [rows, width] and [width], and got ", x.sizes(), " and ", bias.sizes());
@@ -42,7 +45,7 @@ at::Tensor gelu_backward(const at::Tensor& dy, const at::Tensor& z, Gelu form) {
 
 at::Tensor bias_gelu(const at::Tensor& x, const at::Tensor& bias, Gelu form) {
   check_bias(x, bias);
-  return dispatch<plain::bias_gelu>("diptych::bias_gelu", x, bias, static_cast<int64_t>(form));
+  return bias_gelu_op(x, bias, static_cast<int64_t>(form));
 }
 
 std::tuple<at::Tensor, at::Tensor> bias_gelu_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& bias,
@@ -50,7 +53,7 @@ std::tuple<at::Tensor, at::Tensor> bias_gelu_backward(const at::Tensor& dy, cons
   check_bias(x, bias);
   TORCH_CHECK(dy.sizes() == x.sizes(), "bias_gelu_backward expects a gradient of ", x.sizes(), ", and got ",
               dy.sizes());
-  return dispatch<plain::bias_gelu_backward>("diptych::bias_gelu_backward", dy, x, bias, static_cast<int64_t>(form));
+  return bias_gelu_backward_op(dy, x, bias, static_cast<int64_t>(form));
 }
 
 at::Tensor plain::bias_gelu(const at::Tensor& x, const at::Tensor& bias, int64_t form) {
@@ -63,12 +66,6 @@ std::tuple<at::Tensor, at::Tensor> plain::bias_gelu_backward(const at::Tensor& d
   const at::Tensor z = widened(x).add(bias);
   const at::Tensor dz = gelu_backward(widened(dy), z, static_cast<Gelu>(form));
   return {dz.to(x.scalar_type()), dz.sum(0)};
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::bias_gelu>(library, "bias_gelu(Tensor x, Tensor bias, int form) -> Tensor");
-  define<plain::bias_gelu_backward>(
-      library, "bias_gelu_backward(Tensor dy, Tensor x, Tensor bias, int form) -> (Tensor, Tensor)");
 }
 
 }  // namespace diptych::ops

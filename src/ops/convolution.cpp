@@ -9,6 +9,9 @@
 namespace diptych::ops {
 namespace {
 
+const Operator<plain::convolution> convolution_op("convolution");
+const Operator<plain::convolution_backward> convolution_backward_op("convolution_backward");
+
 void check_filters(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
   TORCH_CHECK(x.dim() == 4 && weight.dim() == 4 && x.size(3) == weight.size(1) && weight.size(2) == weight.size(3) &&
                   weight.size(2) % 2 == 1 && stride > 0,
@@ -21,7 +24,7 @@ void check_filters(const at::Tensor& x, const at::Tensor& weight, int64_t stride
 
 at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
   check_filters(x, weight, stride);
-  return dispatch<plain::convolution>("diptych::convolution", x, weight, stride);
+  return convolution_op(x, weight, stride);
 }
 
 at::Tensor convolution_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight, int64_t stride,
@@ -30,8 +33,7 @@ at::Tensor convolution_backward(const at::Tensor& dy, const at::Tensor& x, const
   const std::array y_shape{x.size(0), ceil_div(x.size(1), stride), ceil_div(x.size(2), stride), weight.size(0)};
   TORCH_CHECK(dy.sizes().equals(y_shape) && dweight.sizes() == weight.sizes(), "convolution expects gradients of ",
               at::IntArrayRef(y_shape), " and ", weight.sizes(), ", and got ", dy.sizes(), " and ", dweight.sizes());
-  return dispatch<plain::convolution_backward>("diptych::convolution_backward", dy, x, weight, stride, dweight,
-                                               wants_dx);
+  return convolution_backward_op(dy, x, weight, stride, dweight, wants_dx);
 }
 
 at::Tensor plain::convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
@@ -49,13 +51,6 @@ at::Tensor plain::convolution_backward(const at::Tensor& dy, const at::Tensor& x
       /*dilation=*/{1, 1}, /*transposed=*/false, /*output_padding=*/{0, 0}, /*groups=*/1, {wants_dx, true, false});
   dweight.add_(more);
   return wants_dx ? channels_last(dx) : at::Tensor();
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::convolution>(library, "convolution(Tensor x, Tensor weight, int stride) -> Tensor");
-  define<plain::convolution_backward>(library,
-                                      "convolution_backward(Tensor dy, Tensor x, Tensor weight, int stride, "
-                                      "Tensor(a!) dweight, bool wants_dx) -> Tensor");
 }
 
 }  // namespace diptych::ops

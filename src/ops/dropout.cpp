@@ -7,13 +7,14 @@
 
 namespace diptych::ops {
 
+const Operator<plain::dropout> dropout_op("dropout");
+
 at::Tensor dropout(const at::Tensor& x, const Mask& mask) {
   if (mask.rate == 0) return x;
   TORCH_CHECK(mask.rate > 0 && mask.rate < 1, "dropout expects a rate from 0 to below 1, and got ", mask.rate);
   const at::Tensor samples = x.contiguous().view({mask.keys.size(0), -1});
   const auto threshold = static_cast<int64_t>(mask.rate * 0x1p32);
-  return dispatch<plain::dropout>("diptych::dropout", samples, mask.keys.contiguous(), int64_t{mask.salt}, threshold,
-                                  1 / (1 - mask.rate))
+  return dropout_op(samples, mask.keys.contiguous(), int64_t{mask.salt}, threshold, 1 / (1 - mask.rate))
       .view(x.sizes());
 }
 
@@ -25,10 +26,6 @@ at::Tensor plain::dropout(const at::Tensor& x, const at::Tensor& keys, int64_t s
   hash.bitwise_xor_(hash.__rshift__(15)).mul_(int64_t{kernels::kDropoutFactor2}).bitwise_and_(kWord);
   hash.bitwise_xor_(hash.__rshift__(15));
   return x.mul(scale).masked_fill_(hash.lt(threshold), 0);
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::dropout>(library, "dropout(Tensor x, Tensor keys, int salt, int threshold, float scale) -> Tensor");
 }
 
 }  // namespace diptych::ops

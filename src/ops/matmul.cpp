@@ -8,12 +8,14 @@
 
 namespace diptych::ops {
 
+const Operator<plain::matmul> matmul_op("matmul");
+
 void matmul_into(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, const at::Tensor& start) {
   TORCH_CHECK(a.dim() == 2 && b.dim() == 2 && a.size(1) == b.size(0) && out.sizes().equals({a.size(0), b.size(1)}) &&
                   (!start.defined() || start.is_same(out) || start.sizes().equals({b.size(1)})),
               "matmul expects [rows, columns] = [rows, depth] * [depth, columns], and got ", out.sizes(), " = ",
               a.sizes(), " * ", b.sizes());
-  dispatch<plain::matmul>("diptych::matmul", out, a, b, if_defined(start));
+  matmul_op(out, a, b, if_defined(start));
 }
 
 at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
@@ -32,10 +34,6 @@ void plain::matmul(const at::Tensor& out, const at::Tensor& a, const at::Tensor&
   } else {
     at::mm_out(result, a, b);
   }
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::matmul>(library, "matmul(Tensor(a!) out, Tensor a, Tensor b, Tensor? start) -> ()");
 }
 
 }  // namespace diptych::ops

@@ -7,6 +7,9 @@
 namespace diptych::ops {
 namespace {
 
+const Operator<plain::matmul_gelu> matmul_gelu_op("matmul_gelu");
+const Operator<plain::matmul_gelu_backward> matmul_gelu_backward_op("matmul_gelu_backward");
+
 void check_shapes(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
   TORCH_CHECK(a.dim() == 2 && b.dim() == 2 && a.size(1) == b.size(0) && bias.sizes().equals({b.size(1)}),
               "matmul_gelu expects [rows, depth], [depth, width] and [width], and got ", a.sizes(), ", ", b.sizes(),
@@ -17,7 +20,7 @@ void check_shapes(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bi
 
 Activated matmul_gelu(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias, Gelu form) {
   check_shapes(a, b, bias);
-  auto [hidden, y] = dispatch<plain::matmul_gelu>("diptych::matmul_gelu", a, b, bias, static_cast<int64_t>(form));
+  auto [hidden, y] = matmul_gelu_op(a, b, bias, static_cast<int64_t>(form));
   return {hidden, y};
 }
 
@@ -26,8 +29,7 @@ ActivationGradients matmul_gelu_backward(const at::Tensor& a, const at::Tensor& 
   check_shapes(a, b, bias);
   TORCH_CHECK(hidden.sizes().equals({a.size(0), b.size(1)}), "matmul_gelu_backward expects hidden values of [",
               a.size(0), ", ", b.size(1), "], and got ", hidden.sizes());
-  auto [dhidden, dbias, y] = dispatch<plain::matmul_gelu_backward>("diptych::matmul_gelu_backward", a, b, hidden, bias,
-                                                                   static_cast<int64_t>(form));
+  auto [dhidden, dbias, y] = matmul_gelu_backward_op(a, b, hidden, bias, static_cast<int64_t>(form));
   return {dhidden, dbias, y};
 }
 
@@ -42,13 +44,6 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> plain::matmul_gelu_backward(const
                                                                            const at::Tensor& bias, int64_t form) {
   auto [dhidden, dbias] = ops::bias_gelu_backward(ops::matmul(a, b), hidden, bias, static_cast<Gelu>(form));
   return {dhidden, dbias, ops::bias_gelu(hidden, bias, static_cast<Gelu>(form))};
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::matmul_gelu>(library, "matmul_gelu(Tensor a, Tensor b, Tensor bias, int form) -> (Tensor, Tensor)");
-  define<plain::matmul_gelu_backward>(
-      library,
-      "matmul_gelu_backward(Tensor a, Tensor b, Tensor hidden, Tensor bias, int form) -> (Tensor, Tensor, Tensor)");
 }
 
 }  // namespace diptych::ops

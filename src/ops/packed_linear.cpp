@@ -7,11 +7,13 @@
 
 namespace diptych::ops {
 
+const Operator<plain::pack_matrix> pack_matrix_op("pack_matrix");
+const Operator<plain::packed_linear> packed_linear_op("packed_linear");
+
 PackedMatrix pack_matrix(const at::Tensor& weight, bool in_integers) {
   TORCH_CHECK(weight.dim() == 2 && weight.numel() > 0, "pack_matrix expects [outputs, inputs], and got ",
               weight.sizes());
-  return {weight.size(0), weight.size(1), weight.scalar_type(),
-          dispatch<plain::pack_matrix>("diptych::pack_matrix", weight, in_integers)};
+  return {weight.size(0), weight.size(1), weight.scalar_type(), pack_matrix_op(weight, in_integers)};
 }
 
 at::Tensor packed_linear(const at::Tensor& x, const PackedMatrix& weight, const at::Tensor& bias,
@@ -21,9 +23,8 @@ at::Tensor packed_linear(const at::Tensor& x, const PackedMatrix& weight, const 
                   (bias.defined() ? bias.sizes().equals({weight.outputs}) : !gelu),
               "packed_linear expects [rows, ", weight.inputs, "] and a bias of [", weight.outputs, "], and got ",
               x.sizes());
-  return dispatch<plain::packed_linear>("diptych::packed_linear", x, weight.parts, weight.outputs, weight.type,
-                                        if_defined(bias),
-                                        gelu ? std::optional(static_cast<int64_t>(*gelu)) : std::nullopt);
+  return packed_linear_op(x, weight.parts, weight.outputs, weight.type, if_defined(bias),
+                          gelu ? std::optional(static_cast<int64_t>(*gelu)) : std::nullopt);
 }
 
 std::vector<at::Tensor> plain::pack_matrix(const at::Tensor& weight, bool in_integers) {
@@ -36,13 +37,6 @@ at::Tensor plain::packed_linear(const at::Tensor& x, at::TensorList parts, int64
   const at::Tensor added = bias.value_or(at::Tensor());
   if (gelu) return ops::bias_gelu(ops::matmul(x, parts[0].t()), added, static_cast<Gelu>(*gelu));
   return ops::matmul(x, parts[0].t(), added);
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::pack_matrix>(library, "pack_matrix(Tensor(a -> *) weight, bool in_integers) -> Tensor(a)[]");
-  define<plain::packed_linear>(
-      library,
-      "packed_linear(Tensor x, Tensor[] parts, int outputs, ScalarType type, Tensor? bias, int? gelu) -> Tensor");
 }
 
 }  // namespace diptych::ops

@@ -6,13 +6,15 @@
 
 namespace diptych::ops {
 
+const Operator<plain::rope> rope_op("rope");
+
 at::Tensor rope(const at::Tensor& x, const at::Tensor& angles, bool inverse) {
   TORCH_CHECK(
       x.dim() == 2 && angles.dim() == 2 && angles.numel() > 0 && angles.size(1) % 2 == 0 &&
           x.size(0) % angles.size(0) == 0 && x.size(1) % angles.size(1) == 0,
       "rope expects [sequences * places, heads * head_width] and [places, head_width] with an even width, and got ",
       x.sizes(), " and ", angles.sizes());
-  return dispatch<plain::rope>("diptych::rope", x.contiguous(), angles, inverse);
+  return rope_op(x.contiguous(), angles, inverse);
 }
 
 at::Tensor plain::rope(const at::Tensor& x, const at::Tensor& angles, bool inverse) {
@@ -25,10 +27,6 @@ at::Tensor plain::rope(const at::Tensor& x, const at::Tensor& angles, bool inver
                    4)
       .view(x.sizes())
       .to(x.scalar_type());
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::rope>(library, "rope(Tensor x, Tensor angles, bool inverse) -> Tensor");
 }
 
 }  // namespace diptych::ops

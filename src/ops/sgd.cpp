@@ -1,15 +1,16 @@
 #include "ops/sgd.h"
 
 #include "ops/dispatch.h"
-#include "ops/flat.h"
 
 namespace diptych::ops {
+
+const Operator<plain::sgd> sgd_op("sgd");
 
 void sgd(const SgdTensors& tensors, const SgdSettings& settings) {
   const auto& [weight, grad, velocity, rounded] = tensors;
   check_laid_out_alike("sgd", {weight, grad, velocity, rounded});
-  dispatch<plain::sgd>("diptych::sgd", weight, grad, if_defined(velocity), if_defined(rounded), settings.lr,
-                       settings.momentum, settings.weight_decay, settings.grad_scale);
+  sgd_op(weight, grad, if_defined(velocity), if_defined(rounded), settings.lr, settings.momentum, settings.weight_decay,
+         settings.grad_scale);
 }
 
 // A step that is skipped has a gradient of 0, a momentum of 1 and a rate of 0.
@@ -24,12 +25,6 @@ void plain::sgd(const at::Tensor& weight, const at::Tensor& grad, const std::opt
   if (velocity) step = velocity->mul_(unless_skipped(momentum, 1)).add_(step);
   weight.addcmul_(step, unless_skipped(-lr, 0));
   if (rounded) rounded->copy_(weight);
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::sgd>(library,
-                     "sgd(Tensor(a!) weight, Tensor grad, Tensor(b!)? velocity, Tensor(c!)? rounded, float lr, "
-                     "float momentum, float weight_decay, Tensor grad_scale) -> ()");
 }
 
 }  // namespace diptych::ops

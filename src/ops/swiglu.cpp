@@ -7,6 +7,9 @@
 namespace diptych::ops {
 namespace {
 
+const Operator<plain::swiglu> swiglu_op("swiglu");
+const Operator<plain::swiglu_backward> swiglu_backward_op("swiglu_backward");
+
 // They go to the devices as one row, so that no kernel minds their width.
 at::Tensor like_gate(const at::Tensor& x, const at::Tensor& gate) {
   TORCH_CHECK(x.sizes() == gate.sizes() && x.scalar_type() == gate.scalar_type(), "swiglu expects ", gate.sizes(),
@@ -17,12 +20,11 @@ at::Tensor like_gate(const at::Tensor& x, const at::Tensor& gate) {
 }  // namespace
 
 at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& x) {
-  return dispatch<plain::swiglu>("diptych::swiglu", like_gate(gate, gate), like_gate(x, gate)).view(x.sizes());
+  return swiglu_op(like_gate(gate, gate), like_gate(x, gate)).view(x.sizes());
 }
 
 std::tuple<at::Tensor, at::Tensor> swiglu_backward(const at::Tensor& dy, const at::Tensor& gate, const at::Tensor& x) {
-  const auto [dgate, dx] = dispatch<plain::swiglu_backward>("diptych::swiglu_backward", like_gate(dy, gate),
-                                                            like_gate(gate, gate), like_gate(x, gate));
+  const auto [dgate, dx] = swiglu_backward_op(like_gate(dy, gate), like_gate(gate, gate), like_gate(x, gate));
   return {dgate.view(x.sizes()), dx.view(x.sizes())};
 }
 
@@ -34,11 +36,6 @@ at::Tensor plain::swiglu(const at::Tensor& gate, const at::Tensor& x) {
 std::tuple<at::Tensor, at::Tensor> plain::swiglu_backward(const at::Tensor& dy, const at::Tensor& gate,
                                                           const at::Tensor& x) {
   return {at::silu_backward(widened(dy).mul(x), widened(gate)).to(x.scalar_type()), plain::swiglu(gate, dy)};
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::swiglu>(library, "swiglu(Tensor gate, Tensor x) -> Tensor");
-  define<plain::swiglu_backward>(library, "swiglu_backward(Tensor dy, Tensor gate, Tensor x) -> (Tensor, Tensor)");
 }
 
 }  // namespace diptych::ops

@@ -4,12 +4,14 @@
 
 namespace diptych::ops {
 
+const Operator<plain::to_patches> to_patches_op("to_patches");
+
 at::Tensor to_patches(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double> mean, at::ArrayRef<double> std,
                       at::ScalarType type) {
   TORCH_CHECK(pixels.dim() == 4 && pixels.size(3) == 3, "to_patches expects [images, height, width, 3], and got ",
               pixels.sizes());
   TORCH_CHECK(patch > 0 && mean.size() == 3 && std.size() == 3, "to_patches expects a patch size and 3 channels");
-  return dispatch<plain::to_patches>("diptych::to_patches", pixels, patch, mean, std, type);
+  return to_patches_op(pixels, patch, mean, std, type);
 }
 
 at::Tensor plain::to_patches(const at::Tensor& pixels, int64_t patch, at::ArrayRef<double> mean,
@@ -19,11 +21,6 @@ at::Tensor plain::to_patches(const at::Tensor& pixels, int64_t patch, at::ArrayR
   patches = patches.to(c10::promoteTypes(type, at::kFloat)).div(255);
   for (int64_t c = 0; c < 3; ++c) patches.select(3, c).sub_(mean[c]).div_(std[c]);
   return patches.reshape({-1, 3 * patch * patch}).to(type);
-}
-
-TORCH_LIBRARY_FRAGMENT(diptych, library) {
-  define<plain::to_patches>(
-      library, "to_patches(Tensor pixels, int patch, float[] mean, float[] std, ScalarType type) -> Tensor");
 }
 
 }  // namespace diptych::ops

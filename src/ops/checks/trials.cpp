@@ -51,16 +51,13 @@ void try_add_layer_norm(TrialRun& run) {
 
 void try_bias_gelu(TrialRun& run) {
   for (const Shape& shape : row_shapes(run)) {
-    for (const auto& [form, scale] : {std::pair{Gelu::kExact, 1.0},
-                                      {Gelu::kQuick, 1.0},
-                                      {Gelu::kTanh, 1.0},
-                                      {Gelu::kExact, 60.0},
-                                      {Gelu::kQuick, 60.0},
-                                      {Gelu::kTanh, 60.0}}) {
-      const at::Tensor x = run.narrow(shape, scale), bias = run.wide(shape[1]);
-      const auto [dx, dbias] = bias_gelu_backward(run.narrow(shape), x, bias, form);
-      run.forward.push_back(bias_gelu(x, bias, form));
-      run.backward.insert(run.backward.end(), {dx, dbias});
+    for (const double scale : {1.0, 60.0}) {
+      for (const Gelu form : {Gelu::kExact, Gelu::kQuick, Gelu::kTanh}) {
+        const at::Tensor x = run.narrow(shape, scale), bias = run.wide(shape[1]);
+        const auto [dx, dbias] = bias_gelu_backward(run.narrow(shape), x, bias, form);
+        run.forward.push_back(bias_gelu(x, bias, form));
+        run.backward.insert(run.backward.end(), {dx, dbias});
+      }
     }
   }
 }
