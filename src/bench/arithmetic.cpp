@@ -1,4 +1,5 @@
 #include <charconv>
+#include <utility>
 
 #include "base/error.h"
 #include "bench/fields.h"
@@ -22,51 +23,39 @@ class Calculator {
  private:
   [[noreturn]] void refuse() const { fail("'", text_, "' is not a number, or arithmetic with + - * / and brackets"); }
 
-  bool take(char sign) {
+  // Whichever of `signs` comes next, or 0.
+  char take(std::string_view signs) {
     rest_ = trim(rest_);
-    if (!rest_.starts_with(sign)) return false;
-    rest_.remove_prefix(1);
-    return true;
+    if (rest_.find_first_of(signs) != 0) return 0;
+    return std::exchange(rest_, rest_.substr(1))[0];
   }
 
   double sum(int level) {
-    for (double value = product(level);;) {
-      if (take('+')) {
-        value += product(level);
-      } else if (take('-')) {
-        value -= product(level);
-      } else {
-        return value;
-      }
-    }
+    double value = product(level);
+    while (const char sign = take("+-")) value = sign == '+' ? value + product(level) : value - product(level);
+    return value;
   }
 
   double product(int level) {
-    for (double value = factor(level);;) {
-      if (take('*')) {
-        value *= factor(level);
-      } else if (take('/')) {
-        value /= factor(level);
-      } else {
-        return value;
-      }
-    }
+    double value = factor(level);
+    while (const char sign = take("*/")) value = sign == '*' ? value * factor(level) : value / factor(level);
+    return value;
   }
 
   double factor(int level) {
     if (level > kMostParentheses) refuse();
-    if (take('-')) return -factor(level + 1);
-    if (take('{')) return slot();
-    if (!take('(')) return number();
+    if (take("-")) return -factor(level + 1);
+    if (take("{")) return slot();
+    if (!take("(")) return number();
     const double value = sum(level + 1);
-    if (!take(')')) refuse();
+    if (!take(")")) refuse();
     return value;
   }
 
   double slot() {
     const std::string name(rest_.substr(0, rest_.find('}')));
     rest_.remove_prefix(name.size());
-    if (!take('}')) refuse();
+    if (!take("}")) refuse();
     return value_of_(name);
   }
 

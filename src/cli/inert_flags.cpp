@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-
 namespace diptych::cli {
 namespace {
 
@@ -12,6 +10,7 @@ struct Inert {
   const char* reason;
 };
 
+constexpr const char* kNeedless = " is not needed: ";
 constexpr const char* kExactLoss = "the loss is always the exact global one, in memory linear in the batch";
 constexpr const char* kCompiled = "the model is compiled code with fused operators already";
 
@@ -32,13 +31,12 @@ constexpr std::array<Inert, 5> kDifferent{{
     {"--horovod", "Horovod is not used. Ranks are found from the launcher's variables, mpirun's among them"},
 }};
 
-void add_switches(Flags& flags, std::span<const Inert> switches, const char* verdict, Words& remarks) {
-  for (const Inert& flag : switches) {
-    const auto explain = [flag, verdict, &remarks](const Words& /*none*/) {
-      remarks.push_back(concat(flag.name, verdict, flag.reason));
-    };
-    flags.add_custom(flag.name, Flags::Arity::kNone, explain, "False", flag.reason);
-  }
+void add_accepted(Flags& flags, const Inert& flag, const char* verdict, Words& remarks,
+                  Flags::Arity arity = Flags::Arity::kNone) {
+  const auto explain = [flag, verdict, &remarks](const Words& /*words*/) {
+    remarks.push_back(concat(flag.name, verdict, flag.reason));
+  };
+  flags.add_custom(flag.name, arity, explain, arity == Flags::Arity::kNone ? "False" : "None", flag.reason);
 }
 
 struct NotBuilt {
@@ -83,25 +81,20 @@ void refuse(Flags& flags, const NotBuilt& flag, const char* reason) {
 
 void add_ipu_flags(Flags& flags, Words& remarks) {
   flags.section("Accepted, and not needed");
-  const auto add = [&](const char* name, const char* reason) {
-    const auto explain = [name, reason, &remarks](const Words& /*words*/) {
-      remarks.push_back(concat(name, " is not needed: ", reason));
-    };
-    flags.add_custom(name, Flags::Arity::kAny, explain, "None", reason);
-  };
-  add("--byteio", "images always travel as bytes, and are normalised on the device");
-  for (const char* name : kIpuFlags) add(name, "only an IPU has use for it");
+  const auto add = [&](const Inert& flag) { add_accepted(flags, flag, kNeedless, remarks, Flags::Arity::kAny); };
+  add({"--byteio", "images always travel as bytes, and are normalised on the device"});
+  for (const char* name : kIpuFlags) add({name, "only an IPU has use for it"});
 }
 
 void add_inert_flags(Flags& flags, Words& remarks) {
   flags.section("Accepted, and different from open_clip");
-  add_switches(flags, kDifferent, " differs from open_clip: ", remarks);
+  for (const Inert& flag : kDifferent) add_accepted(flags, flag, " differs from open_clip: ", remarks);
   flags.section("Accepted, and not needed");
-  add_switches(flags, kNotNeeded, " is not needed: ", remarks);
+  for (const Inert& flag : kNotNeeded) add_accepted(flags, flag, kNeedless, remarks);
   const auto explain_exchange = [&remarks](const Words& words) {
     constexpr std::array kWays{"bidir", "shift", "reduce", "gather", "None"};
     if (std::ranges::count(kWays, words[0]) == 0) fail("'", words[0], "' is not one of ", join(kWays));
-    remarks.push_back(concat("--loss-dist-impl is not needed: ", kExactLoss));
+    remarks.push_back(concat("--loss-dist-impl", kNeedless, kExactLoss));
   };
   flags.add_custom("--loss-dist-impl", Flags::Arity::kOne, explain_exchange, "None", kExactLoss);
   flags.section("");  // Not listed in the help.
