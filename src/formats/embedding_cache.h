@@ -3,7 +3,6 @@
 #include <span>
 #include <unordered_map>
 #include <unordered_set>
-#include <vector>
 
 #include "io/file.h"
 

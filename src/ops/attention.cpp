@@ -2,8 +2,6 @@
 
 #include <ATen/ops/arange.h>
 
-#include <cmath>
-
 #include "device/transfer.h"
 #include "ops/dispatch.h"
 
