@@ -114,10 +114,8 @@ class Recap {
 };
 
 // What ranks pass to the one that writes: rows, the bytes of their lines, and their inputs' digests.
-using Part = std::vector<at::Tensor>;
-
 // Texts have no `images`, which are the digests of those.
-Part make_part(const at::Tensor& rows, std::span<const std::string> names, std::span<const int64_t> images = {}) {
+Results make_part(const at::Tensor& rows, std::span<const std::string> names, std::span<const int64_t> images = {}) {
   std::vector<int64_t> digests(names.size());
   for (size_t i = 0; i < names.size(); ++i) digests[i] = digest_of_input(names[i], images.empty() ? 0 : images[i]);
   std::string lines;
@@ -184,9 +182,9 @@ class EmbedJob {
     return !all_reduce_or(group_, !recap.is_over());
   }
 
-  Part no_part() const { return make_part(at::empty({0, model_->config().embed_dim}), {}); }
+  Results no_part() const { return make_part(at::empty({0, model_->config().embed_dim}), {}); }
 
-  void write(const Part& part) const {
+  void write(const Results& part) const {
     on_rank0([&] {
       const std::vector<uint8_t> lines = to_vector<uint8_t>(part[1]);
       writer_->append(to_vector<float>(part[0]), std::string(lines.begin(), lines.end()), to_vector<int64_t>(part[2]));
@@ -202,11 +200,11 @@ class EmbedJob {
         group_, *rest, model_->feeding(options_.inference.loader), {"Embedding", rest->size().value_or(0), "images"},
         no_part(),
         [&](const Batch& batch) { return make_part(model_->encode_images(batch), batch.names, batch.labels); },
-        [&](const Part& round) { write(round); });
+        [&](const Results& round) { write(round); });
   }
 
   // This rank's batch of the next round.
-  Part next_texts(Texts::Reader& rest, Recap& recap) const {
+  Results next_texts(Texts::Reader& rest, Recap& recap) const {
     const int64_t batch_size = options_.inference.loader.batch_size;
     while (!recap.is_over() && rest.has_more()) recap.is_new(digest_of_input(rest.next(), 0));
     std::vector<std::string> texts;
@@ -221,7 +219,7 @@ class EmbedJob {
     Texts::Reader rest(*texts_);
     Progress progress("Embedding", texts_->size(), "texts");
     for (int64_t done = 0; rest.has_more();) {
-      Part round;
+      Results round;
       together(group_, [&] { round = next_texts(rest, recap); }, Signals::kHeeded);
       for (at::Tensor& tensor : round) tensor = group_.all_gather_uneven(tensor);
       write(round);

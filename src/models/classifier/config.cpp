@@ -32,7 +32,16 @@ TimmModel parse_tower(Fields& arguments) {
   return tower;
 }
 
-ClassifierConfig parse_fields(Fields fields) {
+}  // namespace
+
+std::optional<ClassifierConfig> named_classifier(const std::string& name) {
+  const std::optional<TimmModel> model = timm_model(name);
+  if (!model) return std::nullopt;
+  return ClassifierConfig{.encoder = model->encoder, .preprocess = model->preprocess};
+}
+
+ClassifierConfig parse_timm_config(const Json& json) {
+  Fields fields(json, "");
   const auto name = fields.take<std::string>("architecture", "");
   Fields arguments = fields.take_object("model_args");
   arguments.expect_defaults({{"in_chans", 3}});
@@ -58,16 +67,6 @@ ClassifierConfig parse_fields(Fields fields) {
   fields.expect_no_more();
   return config;
 }
-
-}  // namespace
-
-std::optional<ClassifierConfig> named_classifier(const std::string& name) {
-  const std::optional<TimmModel> model = timm_model(name);
-  if (!model) return std::nullopt;
-  return ClassifierConfig{.encoder = model->encoder, .preprocess = model->preprocess};
-}
-
-ClassifierConfig parse_timm_config(const Json& config) { return parse_fields({config, ""}); }
 
 Json classifier_json(const ClassifierConfig& config) {
   const PreprocessConfig& pixels = config.preprocess;

@@ -18,7 +18,7 @@ struct ClassifierConfig {
 std::optional<ClassifierConfig> named_classifier(const std::string& name);
 
 // From timm's `config.json`, and back.
-ClassifierConfig parse_timm_config(const Json& config);
+ClassifierConfig parse_timm_config(const Json& json);
 Json classifier_json(const ClassifierConfig& config);
 
 }  // namespace diptych
