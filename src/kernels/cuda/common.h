@@ -66,4 +66,14 @@ void launch(void (*kernel)(Args), dim3 blocks, int64_t threads, void* stream, co
     throw std::runtime_error(std::string("cannot start a kernel: ") + cudaGetErrorString(error));
 }
 
+constexpr int kPacksPerBlock = 256;
+
+// Starts a thread for each pack of `args.count` values. `own_pack` gives it the index of its first value.
+template <class Args>
+void launch_on_packs(void (*kernel)(Args), const Args& args, void* stream) {
+  launch(kernel, dim3(divide_up(args.count / kPack, kPacksPerBlock)), kPacksPerBlock, stream, args);
+}
+
+__device__ inline int64_t own_pack() { return (int64_t{blockIdx.x} * kPacksPerBlock + threadIdx.x) * kPack; }
+
 }  // namespace diptych::kernels::cuda

@@ -1,15 +1,14 @@
 #include "kernels/cuda/common.h"
 
+// The optimizers' arithmetic, with a thread for each pack.
 namespace diptych::kernels::cuda {
 namespace {
-
-constexpr int kThreads = 256;
 
 enum class Form : uint8_t { kAdamW, kAdam, kLambDirection };
 
 template <Form kForm, class Rounded>
 __global__ void update(AdamW args) {
-  const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * kPack;
+  const int64_t first = own_pack();
   const float grad_scale = *args.grad_scale;
   if (first >= args.count || !isfinite(grad_scale)) return;
   // 1 - beta^step, in a form that keeps its digits when beta is near 1.
@@ -39,21 +38,43 @@ __global__ void update(AdamW args) {
   if (args.rounded != nullptr) store<Rounded>(args.rounded, first, weight);
 }
 
-template <Form kForm, class Rounded>
-void start(const AdamW& args, void* stream) {
-  launch(update<kForm, Rounded>, dim3(divide_up(args.count / kPack, kThreads)), kThreads, stream, args);
+template <class Rounded>
+__global__ void descend(Sgd args) {
+  const int64_t first = own_pack();
+  const float grad_scale = *args.grad_scale;
+  if (first >= args.count || !isfinite(grad_scale)) return;
+
+  Floats step = load<float>(args.grad, first);
+  Floats weight = load<float>(args.weight, first);
+  for (int i = 0; i < kPack; ++i) step[i] = step[i] * grad_scale + args.weight_decay * weight[i];
+  if (args.velocity != nullptr) {
+    const Floats velocity = load<float>(args.velocity, first);
+    for (int i = 0; i < kPack; ++i) step[i] += args.momentum * velocity[i];
+    store<float>(args.velocity, first, step);
+  }
+  for (int i = 0; i < kPack; ++i) weight[i] -= args.lr * step[i];
+  store<float>(args.weight, first, weight);
+  if (args.rounded != nullptr) store<Rounded>(args.rounded, first, weight);
 }
 
 }  // namespace
 
 void adamw(const AdamW& args, void* stream) {
-  with_type(args.rounded_type, [&](auto value) { start<Form::kAdamW, decltype(value)>(args, stream); });
+  with_type(args.rounded_type,
+            [&](auto value) { launch_on_packs(update<Form::kAdamW, decltype(value)>, args, stream); });
 }
 
 void adam(const AdamW& args, void* stream) {
-  with_type(args.rounded_type, [&](auto value) { start<Form::kAdam, decltype(value)>(args, stream); });
+  with_type(args.rounded_type,
+            [&](auto value) { launch_on_packs(update<Form::kAdam, decltype(value)>, args, stream); });
 }
 
-void lamb_direction(const AdamW& args, void* stream) { start<Form::kLambDirection, float>(args, stream); }
+void lamb_direction(const AdamW& args, void* stream) {
+  launch_on_packs(update<Form::kLambDirection, float>, args, stream);
+}
+
+void sgd(const Sgd& args, void* stream) {
+  with_type(args.rounded_type, [&](auto value) { launch_on_packs(descend<decltype(value)>, args, stream); });
+}
 
 }  // namespace diptych::kernels::cuda
