@@ -1,6 +1,6 @@
-#include "kernels/updates.h"
-
 #include <limits>
+
+#include "kernels/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/updates.cpp"

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "kernels/attention.h"
-#include "kernels/updates.h"
 #include "support/instruction_sets.h"
 
 // Identities on buffers of exactly the right size, so that the sanitizers see any access past an edge.

@@ -58,7 +58,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> fused_add_layer_norm_backward(
     kernels::add_layer_norm_backward({.rows = rows,
                                       .width = sum.size(1),
                                       .dy = input_from(dy, first),
-                                      .dsum = dsum ? row(*dsum, first) : nullptr,
+                                      .dsum = row(dsum, first),
                                       .sum = row(sum, first),
                                       .mean = row(mean, first),
                                       .rstd = row(rstd, first),

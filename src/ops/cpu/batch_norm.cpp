@@ -28,8 +28,6 @@ class Chunks {
   int64_t rows_, count_;
 };
 
-const float* row_if_any(const std::optional<at::Tensor>& x, int64_t index) { return x ? row(*x, index) : nullptr; }
-
 std::vector<float> inverse_deviations(const at::Tensor& variance, double eps) {
   std::vector<float> values(row(variance), row(variance) + variance.size(0));
   for (float& value : values) value = 1 / std::sqrt(value + static_cast<float>(eps));
@@ -93,7 +91,7 @@ at::Tensor fused_batch_norm(const at::Tensor& x, const at::Tensor& mean, const a
                          .mean = row(mean),
                          .gain = gain.data(),
                          .beta = row(beta),
-                         .row_scales = row_if_any(row_scales, first),
+                         .row_scales = row(row_scales, first),
                          .shortcut = input_from(or_undefined(shortcut), first),
                          .y = output_from(y, first)});
   });
@@ -117,7 +115,7 @@ at::Tensor backward_sums(const at::Tensor& dy, const std::optional<at::Tensor>& 
                               .y = input_from(or_undefined(y), first),
                               .x = input_from(x, first),
                               .mean = row(mean),
-                              .row_scales = row_if_any(row_scales, first),
+                              .row_scales = row(row_scales, first),
                               .sums = row(partial, chunk) + width,
                               .products = row(partial, chunk)});
   });
@@ -142,7 +140,7 @@ void fused_batch_norm_backward(const at::Tensor& dy, const at::Tensor& x, const 
     kernels::batch_norm_backward({.rows = rows,
                                   .width = x.size(1),
                                   .dy = input_from(dy, first),
-                                  .row_scales = row_if_any(row_scales, first),
+                                  .row_scales = row(row_scales, first),
                                   .mean = row(mean),
                                   .gain = gain.data(),
                                   .slope = slope.data(),

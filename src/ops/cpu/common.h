@@ -53,6 +53,7 @@ bool are_dense_floats(const Tensors&... tensors) {
 inline float* row(const at::Tensor& x, int64_t index = 0) {
   return x.defined() ? x.data_ptr<float>() + index * x.stride(0) : nullptr;
 }
+inline float* row(const std::optional<at::Tensor>& x, int64_t index = 0) { return x ? row(*x, index) : nullptr; }
 
 // Whether kernels can load and store activations of this type.
 inline bool is_stored_type(at::ScalarType type) { return type == at::kFloat || type == at::kBFloat16; }
@@ -84,11 +85,6 @@ inline kernels::InputRows input_from(const at::Tensor& x, int64_t row = 0, int64
 inline kernels::OutputRows output_from(const at::Tensor& x, int64_t row = 0, int64_t column = 0) {
   if (is_bf16(x)) return rows_from<kernels::Bf16>(x, row, column);
   return rows_from<float>(x, row, column);
-}
-
-// An optimizer's kernel writes the copy of the weights itself if it is in bf16, and null is for any other.
-inline kernels::Bf16* bf16_copy(const at::Tensor& rounded, int64_t first) {
-  return is_bf16(rounded) ? static_cast<kernels::Bf16*>(rounded.data_ptr()) + first : nullptr;
 }
 
 inline at::Tensor or_undefined(const std::optional<at::Tensor>& x) { return x.value_or(at::Tensor()); }

@@ -1,7 +1,6 @@
 #include "ops/matmul.h"
 
-#include "ops/cpu/blocks.h"
-#include "ops/cpu/tiled.h"
+#include "ops/cpu/products.h"
 
 namespace diptych::ops::cpu {
 namespace {
@@ -44,7 +43,7 @@ void fused_matmul(const at::Tensor& out, const at::Tensor& a, const at::Tensor& 
                        .columns = b.size(1),
                        .a = strips.defined() ? kernels::in_strips(row(strips), a.size(1)) : as_factor(a),
                        .b = as_factor(b),
-                       .start = {start ? row(*start) : nullptr, start && start->dim() == 2 ? b.size(1) : 0},
+                       .start = {row(start), start && start->dim() == 2 ? b.size(1) : 0},
                        .c = {row(out), b.size(1)}},
                       [](const ResultBlock& /*block*/) {});
 }

@@ -1,7 +1,6 @@
 #include "ops/matmul_gelu.h"
 
-#include "ops/cpu/blocks.h"
-#include "ops/cpu/tiled.h"
+#include "ops/cpu/products.h"
 
 namespace diptych::ops::cpu {
 namespace {

@@ -3,8 +3,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "ops/cpu/blocks.h"
-#include "ops/cpu/tiled.h"
+#include "ops/cpu/products.h"
 
 namespace diptych::ops::cpu {
 namespace {

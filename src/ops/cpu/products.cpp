@@ -1,7 +1,6 @@
-#include "ops/cpu/tiled.h"
+#include "ops/cpu/products.h"
 
 #include "device/matrix_units.h"
-#include "ops/cpu/blocks.h"
 
 namespace diptych::ops::cpu {
 namespace {

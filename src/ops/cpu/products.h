@@ -1,8 +1,10 @@
 #pragma once
 
 #include "kernels/matmul.h"
+#include "kernels/tiled_product.h"
 #include "ops/cpu/common.h"
 
+// Matrix products on all threads.
 namespace diptych::ops::cpu {
 
 using kernels::ResultBlock;
@@ -68,5 +70,16 @@ kernels::FactorOf<T> as_factor(const at::Tensor& x) {
 inline bool is_factor(const at::Tensor& x, at::ScalarType type) {
   return x.scalar_type() == type && x.numel() > 0 && (x.stride(0) == 1 || x.stride(1) == 1);
 }
+
+// Products in bf16 and int8 on all threads, and on the matrix units if there are any.
+void multiply_tiled(const kernels::TiledProduct<kernels::Bf16>& product, const kernels::Epilogue& epilogue);
+void multiply_tiled(const kernels::TiledProduct<int8_t>& product, kernels::ColumnScales scales,
+                    const kernels::Epilogue& epilogue);
+
+// a * b, for matrices that `is_factor` takes.
+kernels::TiledProduct<kernels::Bf16> bf16_product(const at::Tensor& a, const at::Tensor& b);
+
+// Stores the sums plus `start`, which is undefined, a row or `out` itself. It refers to both tensors.
+kernels::Epilogue adding_into(const at::Tensor& out, const at::Tensor& start);
 
 }  // namespace diptych::ops::cpu

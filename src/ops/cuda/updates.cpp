@@ -1,8 +1,8 @@
-#include "ops/adamw.h"
-
 #include <cmath>
 
+#include "ops/adamw.h"
 #include "ops/cuda/common.h"
+#include "ops/sgd.h"
 
 namespace diptych::ops::cuda {
 namespace {
@@ -31,9 +31,10 @@ gpu::AdamW arguments(const AdamWTensors& tensors, const AdamWSettings& settings)
           .rounded = values(rounded)};
 }
 
-void update(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg, const at::Tensor& exp_avg_sq,
-            const std::optional<at::Tensor>& rounded, double lr, double beta1, double beta2, double eps,
-            double weight_decay, bool decoupled, const at::Tensor& step, const at::Tensor& grad_scale) {
+void fused_adamw(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& exp_avg,
+                 const at::Tensor& exp_avg_sq, const std::optional<at::Tensor>& rounded, double lr, double beta1,
+                 double beta2, double eps, double weight_decay, bool decoupled, const at::Tensor& step,
+                 const at::Tensor& grad_scale) {
   if (!are_packed_floats(weight, grad, exp_avg, exp_avg_sq) || !is_packed(rounded)) {
     plain::adamw(weight, grad, exp_avg, exp_avg_sq, rounded, lr, beta1, beta2, eps, weight_decay, decoupled, step,
                  grad_scale);
@@ -55,11 +56,33 @@ void find_direction(const at::Tensor& weight, const at::Tensor& grad, const at::
          arguments({weight, grad, exp_avg, exp_avg_sq}, {/*lr=*/1, beta1, beta2, eps, weight_decay, step, grad_scale}));
 }
 
+void fused_sgd(const at::Tensor& weight, const at::Tensor& grad, const std::optional<at::Tensor>& velocity,
+               const std::optional<at::Tensor>& rounded, double lr, double momentum, double weight_decay,
+               const at::Tensor& grad_scale) {
+  if (!are_packed_floats(weight, grad, velocity) || !is_packed(rounded)) {
+    plain::sgd(weight, grad, velocity, rounded, lr, momentum, weight_decay, grad_scale);
+    return;
+  }
+  TORCH_CHECK(grad_scale.device() == weight.device(), "sgd expects its scalar on ", weight.device());
+  launch(gpu::sgd, weight,
+         {.count = weight.numel(),
+          .lr = static_cast<float>(lr),
+          .momentum = static_cast<float>(momentum),
+          .weight_decay = static_cast<float>(weight_decay),
+          .grad_scale = grad_scale.const_data_ptr<float>(),
+          .grad = floats(grad),
+          .weight = floats(weight),
+          .velocity = floats(velocity),
+          .rounded_type = kernel_type(rounded.value_or(weight).scalar_type()),
+          .rounded = values(rounded)});
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(diptych, CUDA, library) {
-  library.impl("adamw", TORCH_FN(update));
+  library.impl("adamw", TORCH_FN(fused_adamw));
   library.impl("lamb_direction", TORCH_FN(find_direction));
+  library.impl("sgd", TORCH_FN(fused_sgd));
 }
 
 }  // namespace diptych::ops::cuda
