@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "image/blend.h"
 
@@ -48,6 +50,66 @@ Triple from_hsv(const Triple& hsv) {
   return by_sector[static_cast<size_t>(sixths) % 6];
 }
 
+// The new value of each byte.
+using ToneCurve = std::array<uint8_t, 256>;
+
+void apply_curves(Image& rgb, const std::array<ToneCurve, 3>& curves) {
+  const uint8_t* end = rgb.pixels.data() + rgb.pixels.size();
+  for (uint8_t* pixel = rgb.pixels.data(); pixel < end; pixel += 3) {
+#pragma GCC unroll 3
+    for (size_t c = 0; c < 3; ++c) pixel[c] = curves[c][pixel[c]];
+  }
+}
+
+// Replaces each byte with `change(byte)`.
+template <class Change>
+void change_tones(Image& rgb, const Change& change) {
+  ToneCurve curve{};
+  for (int value = 0; value < 256; ++value) curve[value] = static_cast<uint8_t>(change(value));
+  apply_curves(rgb, {curve, curve, curve});
+}
+
+using Histogram = std::array<int, 256>;
+
+// The lowest and the highest value that occur.
+std::pair<int, int> range_of(const Histogram& counts) {
+  int low = 0, high = 255;
+  while (counts[low] == 0) ++low;
+  while (counts[high] == 0) --high;
+  return {low, high};
+}
+
+// `bend` is given each channel's histogram, and a curve that changes nothing yet.
+void apply_by_histogram(Image& rgb, void (*bend)(const Histogram&, ToneCurve&)) {
+  std::array<Histogram, 3> histograms{};
+  for (size_t i = 0; i < rgb.pixels.size(); i += 3) {
+#pragma GCC unroll 3
+    for (size_t c = 0; c < 3; ++c) ++histograms[c][rgb.pixels[i + c]];
+  }
+  std::array<ToneCurve, 3> curves{};
+  for (size_t c = 0; c < 3; ++c) {
+    std::iota(curves[c].begin(), curves[c].end(), 0);
+    bend(histograms[c], curves[c]);
+  }
+  apply_curves(rgb, curves);
+}
+
+void stretch(const Histogram& histogram, ToneCurve& curve) {
+  const auto [low, high] = range_of(histogram);
+  if (low == high) return;
+  const double scale = 255.0 / (high - low);
+  for (int value = low; value <= high; ++value) curve[value] = static_cast<uint8_t>(value * scale - low * scale);
+}
+
+void flatten(const Histogram& histogram, ToneCurve& curve) {
+  const int step = std::accumulate(histogram.begin(), histogram.begin() + range_of(histogram).second, 0) / 255;
+  if (step == 0) return;
+  int darker = step / 2;
+  for (size_t value = 0; value < curve.size(); darker += histogram[value++]) {
+    curve[value] = static_cast<uint8_t>(std::min(darker / step, 255));
+  }
+}
+
 }  // namespace
 
 void adjust_brightness(Image& rgb, float factor) { blend_with_gray(rgb, 0, factor); }
@@ -85,6 +147,23 @@ void adjust_hue(Image& rgb, float turns) {
     hsv[0] = (hsv[0] + shift) & 0xFF;
     std::ranges::copy(from_hsv(hsv), &rgb.pixels[i]);
   }
+}
+
+void auto_contrast(Image& rgb) { apply_by_histogram(rgb, stretch); }
+
+void equalize(Image& rgb) { apply_by_histogram(rgb, flatten); }
+
+void posterize(Image& rgb, int bits) {
+  const int mask = 0xFF00 >> std::clamp(bits, 0, 8);
+  change_tones(rgb, [mask](int value) { return value & mask; });
+}
+
+void solarize(Image& rgb, int threshold) {
+  change_tones(rgb, [threshold](int value) { return value < threshold ? value : 255 - value; });
+}
+
+void lighten_dark_half(Image& rgb, int amount) {
+  change_tones(rgb, [amount](int value) { return value < 128 ? value + amount : value; });
 }
 
 }  // namespace diptych

@@ -5,7 +5,6 @@
 #include "base/names.h"
 #include "image/affine.h"
 #include "image/color.h"
-#include "image/tone.h"
 
 namespace diptych {
 namespace {

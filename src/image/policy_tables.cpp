@@ -1,6 +1,6 @@
-#include "image/policy_tables.h"
-
 #include <array>
+
+#include "image/policy.h"
 
 // The order within each table decides what a resumed run draws, so it never changes. NOTICE gives their sources.
 namespace diptych {

@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/distributions.h"
 #include "device/transfer.h"
+#include "image/draws.h"
 #include "losses/cross_entropy.h"
 #include "ops/autograd.h"
 

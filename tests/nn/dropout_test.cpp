@@ -9,7 +9,7 @@
 #include <ATen/ops/tensor.h>
 #include <gtest/gtest.h>
 
-#include "base/distributions.h"
+#include "image/draws.h"
 #include "models/classifier/classifier.h"
 #include "models/vit/config.h"
 #include "ops/autograd.h"
