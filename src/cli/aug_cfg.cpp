@@ -1,10 +1,9 @@
-#include "cli/aug_cfg.h"
-
 #include <algorithm>
 #include <cmath>
 #include <span>
 
 #include "base/log.h"
+#include "cli/train_flags.h"
 #include "image/policy.h"
 
 namespace diptych::cli {

@@ -1,5 +1,4 @@
 #include "cli/common_flags.h"
-#include "cli/inert_flags.h"
 #include "cli/train_flags.h"
 
 namespace diptych::cli {

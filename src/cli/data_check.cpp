@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/output.h"
-#include "data/check.h"
+#include "data/collection.h"
 
 namespace diptych::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "cli/commands.h"
 #include "cli/common_flags.h"
-#include "data/pack.h"
+#include "data/collection.h"
 
 namespace diptych::cli {
 

@@ -1,6 +1,6 @@
-#include "cli/inert_flags.h"
-
 #include <algorithm>
+
+#include "cli/train_flags.h"
 
 namespace diptych::cli {
 namespace {

@@ -1,8 +1,6 @@
 #include "cli/train_flags.h"
 
-#include "cli/aug_cfg.h"
 #include "cli/common_flags.h"
-#include "cli/inert_flags.h"
 #include "cli/recipe.h"
 
 namespace diptych::cli {

@@ -1,5 +1,3 @@
-#include "data/check.h"
-
 #include <nlohmann/json.hpp>
 #include <ranges>
 #include <unordered_map>
@@ -7,6 +5,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/secrets.h"
+#include "data/collection.h"
 #include "data/samples.h"
 #include "data/shards/counts.h"
 #include "data/tables/lists.h"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/json.h"
 #include "data/classes.h"
 #include "data/datasets.h"
 #include "image/formats.h"
@@ -41,5 +42,20 @@ struct Inspected {
 // Decodes every image that `next` gives, on `workers` threads, and gives the results to `take` in order.
 void inspect_each(const std::function<std::optional<Sample>()>& next, int64_t workers,
                   const std::function<void(Inspected)>& take);
+
+// Reads and decodes everything, and returns the findings that docs/data.md lists. For local shards that are whole, it
+// writes the counts that training reads.
+Json check_data(const CollectionOptions& options);
+
+struct PackOptions {
+  CollectionOptions input;
+  std::string output;
+  double val_fraction = 0;  // Of the distinct images.
+  int64_t samples_per_shard = 1000;
+  int64_t seed = 0;
+};
+
+// Writes shuffled WebDataset shards, laid out as docs/formats.md says. What cannot be used is named, and left out.
+void pack_data(const PackOptions& options);
 
 }  // namespace diptych

@@ -1,5 +1,3 @@
-#include "data/pack.h"
-
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <span>
@@ -9,6 +7,7 @@
 #include "base/log.h"
 #include "base/multiples.h"
 #include "base/progress.h"
+#include "data/collection.h"
 #include "data/samples.h"
 #include "data/shards/counts.h"
 #include "data/shards/tar.h"

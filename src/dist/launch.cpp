@@ -9,8 +9,8 @@
 #include "base/log.h"
 #include "base/signals.h"
 #include "dist/agreement.h"
-#include "dist/local_ranks.h"
 #include "dist/network.h"
+#include "dist/placement.h"
 #include "dist/rendezvous.h"
 #include "dist/watch.h"
 

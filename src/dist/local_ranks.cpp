@@ -1,5 +1,3 @@
-#include "dist/local_ranks.h"
-
 #include <dlfcn.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -15,6 +13,7 @@
 #include "base/patience.h"
 #include "base/signals.h"
 #include "dist/network.h"
+#include "dist/placement.h"
 
 namespace diptych {
 namespace {

@@ -28,4 +28,8 @@ Placement find_placement(const LaunchOptions& options);
 // The first of a Slurm host list such as `gpu[07-12,15],login1`.
 std::string first_host(std::string_view list);
 
+// Splits this process into `options.nproc` ranks and returns in each with its own placement. The original stays to pass
+// signals on and to see them all end, and then throws Exit. Only OpenMP's threads may have been started.
+Placement fork_ranks(Placement outer, const LaunchOptions& options);
+
 }  // namespace diptych
