@@ -14,7 +14,7 @@
 
 #include "base/stopwatch.h"
 #include "data/datasets.h"
-#include "device/host_memory.h"
+#include "device/devices.h"
 #include "device/matrix_units.h"
 #include "device/transfer.h"
 #include "eval/zero_shot.h"

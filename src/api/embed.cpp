@@ -20,7 +20,6 @@
 #include "formats/npy.h"
 #include "io/digest.h"
 #include "io/outputs.h"
-#include "io/sha256.h"
 #include "pretrained/load.h"
 
 namespace diptych {

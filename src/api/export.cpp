@@ -4,7 +4,6 @@
 #include "formats/tensor_file.h"
 #include "io/new_folder.h"
 #include "models/families.h"
-#include "models/vit/transformers_files.h"
 #include "models/vit/weight_names.h"
 #include "pretrained/load.h"
 #include "pretrained/origin.h"

@@ -10,7 +10,7 @@
 #include "base/signals.h"
 #include "base/suggest.h"
 #include "cli/flags.h"
-#include "device/host_memory.h"
+#include "device/devices.h"
 
 namespace diptych::cli {
 namespace {

@@ -1,8 +1,7 @@
-#include "data/cifar.h"
-
 #include <array>
 
 #include "base/error.h"
+#include "data/labelled.h"
 #include "image/encode.h"
 
 namespace diptych {

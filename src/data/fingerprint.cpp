@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/secrets.h"
 #include "io/digest.h"
-#include "io/sha256.h"
 #include "io/stream.h"
 
 namespace diptych {

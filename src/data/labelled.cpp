@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "base/unicode.h"
-#include "data/cifar.h"
 #include "data/folders.h"
 #include "data/indexed_source.h"
 #include "data/tables/lists.h"

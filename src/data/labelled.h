@@ -2,7 +2,9 @@
 
 #include "data/classes.h"
 #include "data/datasets.h"
+#include "data/source.h"
 #include "image/image.h"
+#include "io/file.h"
 
 namespace diptych {
 
@@ -35,5 +37,14 @@ Splits find_splits(const fs::path& folder);
 
 // Fails unless every label is below `classes`.
 void check_labels(const Labels& labels, const Strings& sample_names, int64_t classes);
+
+// The binary version of CIFAR-10. Its folder stands for the training set.
+constexpr const char* kCifarTestFile = "test_batch.bin";
+
+// Whether this is that folder, or the test set's file.
+bool is_cifar_address(const fs::path& address);
+
+// Each sample has the name of its class as its caption.
+std::vector<Sample> read_cifar(const fs::path& address);
 
 }  // namespace diptych

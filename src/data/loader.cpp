@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "base/patience.h"
 #include "data/samples.h"
-#include "image/decode_part.h"
-#include "image/erase.h"
+#include "image/augment.h"
+#include "image/decode.h"
 
 namespace diptych {
 namespace {

@@ -2,6 +2,9 @@
 
 #include <ATen/DeviceAccelerator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <malloc.h>
+
+#include <climits>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -89,6 +92,11 @@ c10::Device choose_device(const std::optional<std::string>& name, std::optional<
 
 void synchronize(c10::Device device) {
   if (!device.is_cpu()) c10::impl::VirtualGuardImpl(device.type()).synchronizeDevice(device.index());
+}
+
+void keep_freed_memory() {
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);
 }
 
 }  // namespace diptych

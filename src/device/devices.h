@@ -19,4 +19,8 @@ c10::Device choose_device(const std::optional<std::string>& name, std::optional<
 // Waits for all the work that has been queued on `device`.
 void synchronize(c10::Device device);
 
+// Makes the C library keep freed memory for reuse. Otherwise it hands large blocks back to the system, and every step
+// pays again to fault its activations in. It applies to the whole process, so only a program's `main` calls it.
+void keep_freed_memory();
+
 }  // namespace diptych

@@ -4,7 +4,7 @@
 #include "dist/agreement.h"
 #include "eval/zero_shot.h"
 #include "formats/tensor_file.h"
-#include "io/sha256.h"
+#include "io/digest.h"
 
 namespace diptych {
 namespace {

@@ -1,6 +1,6 @@
 // clang-format off: the first has to be first.
 #include "image/unfused.h"
-#include "image/affine.h"
+#include "image/operations.h"
 // clang-format on
 
 #include <algorithm>

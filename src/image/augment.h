@@ -42,4 +42,7 @@ Rect random_crop(Size image, const AugmentConfig& config, Random& random);
 
 Image augment(const Image& image, const PreprocessConfig& model, const AugmentConfig& config, Random& random);
 
+// timm's RandomErasing, for one image of the model's size. Later boxes lie over earlier ones.
+std::vector<Erasure> random_erasures(const PreprocessConfig& model, const AugmentConfig& config, Random& random);
+
 }  // namespace diptych

@@ -1,6 +1,6 @@
 // clang-format off: the first has to be first.
 #include "image/unfused.h"
-#include "image/blend.h"
+#include "image/color.h"
 // clang-format on
 
 #undef HWY_TARGET_INCLUDE

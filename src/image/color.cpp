@@ -6,8 +6,6 @@
 #include <numeric>
 #include <utility>
 
-#include "image/blend.h"
-
 namespace diptych {
 namespace {
 

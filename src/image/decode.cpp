@@ -4,7 +4,6 @@
 
 #include "base/bytes.h"
 #include "image/codecs/codecs.h"
-#include "image/decode_part.h"
 #include "image/formats.h"
 
 namespace diptych {

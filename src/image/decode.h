@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 #include "image/image.h"
@@ -13,5 +14,11 @@ enum class PixelMode : uint8_t {
 
 // Decodes a file of one of the formats in image/formats.h. An animation or a stack gives its first frame.
 Image decode_image(std::string_view bytes, PixelMode mode);
+
+// From the size of an image to the part of it that will be read.
+using ChoosePart = std::function<Rect(Size)>;
+
+// As `decode_image`, and fails on the same files, but the pixels outside the chosen part may have any value.
+Image decode_part(std::string_view bytes, PixelMode mode, const ChoosePart& choose);
 
 }  // namespace diptych

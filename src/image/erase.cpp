@@ -1,8 +1,7 @@
-#include "image/erase.h"
-
 #include <algorithm>
 #include <cmath>
 
+#include "image/augment.h"
 #include "image/draws.h"
 
 namespace diptych {

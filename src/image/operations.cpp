@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/names.h"
-#include "image/affine.h"
 #include "image/color.h"
 
 namespace diptych {

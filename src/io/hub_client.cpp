@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/secrets.h"
-#include "io/sha256.h"
+#include "io/digest.h"
 
 namespace diptych::hub {
 namespace {

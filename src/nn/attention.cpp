@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "nn/embedding.h"
+#include "ops/attention.h"
 #include "ops/autograd.h"
-#include "ops/dropped_attention.h"
 
 namespace diptych {
 namespace {

@@ -1,7 +1,6 @@
-#include "ops/dropped_attention.h"
-
 #include <ATen/ops/_softmax_backward_data.h>
 
+#include "ops/attention.h"
 #include "ops/dispatch.h"
 
 namespace diptych::ops {

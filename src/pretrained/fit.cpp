@@ -1,5 +1,3 @@
-#include "pretrained/fit.h"
-
 #include <ATen/ops/_upsample_bicubic2d_aa.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/upsample_linear1d.h>
@@ -9,6 +7,7 @@
 
 #include "base/log.h"
 #include "models/clip/clip.h"
+#include "pretrained/load.h"
 
 namespace diptych {
 namespace {

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "ops/checks/self_check.h"
-#include "pretrained/fit.h"
 #include "pretrained/weights.h"
 
 namespace diptych {

@@ -12,4 +12,14 @@ std::unique_ptr<Clip> load_clip(ResolvedModel model, const Runtime& runtime,
 std::unique_ptr<Classifier> load_classifier(ResolvedClassifier model, const Runtime& runtime,
                                             std::optional<int64_t> seed = std::nullopt);
 
+// What may differ between a model and the weights that it starts from. What still does not fit afterwards is left for
+// the strict check to name.
+
+// Resizes the table of positions, under `prefix`, of an encoder that was trained as `from` and is now `to`. Weights
+// whose table is not of that size are taken to be for square images.
+void fit_positions(StateDict& weights, const std::string& prefix, const Outline& from, const Outline& to);
+
+// Gives `weights` the model's names and numbers of positions, and gives a logit bias to whichever of the two has none.
+void fit_together(ResolvedModel& model, StateDict& weights);
+
 }  // namespace diptych

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "models/clip/clip.h"
-#include "pretrained/fit.h"
+#include "pretrained/load.h"
 #include "pretrained/origin.h"
 #include "pretrained/weights.h"
 

@@ -2,7 +2,7 @@
 
 #include "device/transfer.h"
 #include "formats/saved_weights.h"
-#include "io/sha256.h"
+#include "io/digest.h"
 #include "models/families.h"
 
 namespace diptych {

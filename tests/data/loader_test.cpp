@@ -4,7 +4,7 @@
 
 #include "data/indexed_source.h"
 #include "data/shards/shards.h"
-#include "image/erase.h"
+#include "image/augment.h"
 #include "support/files.h"
 
 namespace diptych::testing {

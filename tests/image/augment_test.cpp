@@ -1,7 +1,7 @@
 #include "image/augment.h"
 
-#include "image/affine.h"
 #include "image/decode.h"
+#include "image/operations.h"
 #include "image/policy.h"
 #include "support/files.h"
 #include "support/instruction_sets.h"

@@ -3,9 +3,9 @@
 
 #include "data/datasets.h"
 #include "diptych/diptych.h"
+#include "image/augment.h"
 #include "image/color.h"
-#include "image/decode_part.h"
-#include "image/erase.h"
+#include "image/decode.h"
 #include "image/policy.h"
 #include "io/hub.h"
 #include "models/clip/clip.h"

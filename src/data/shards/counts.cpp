@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "io/sha256.h"
+#include "io/digest.h"
 
 namespace diptych {
 namespace {

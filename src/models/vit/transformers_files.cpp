@@ -1,8 +1,7 @@
-#include "models/vit/transformers_files.h"
-
 #include <nlohmann/json.hpp>
 
 #include "models/vit/config.h"
+#include "models/vit/weight_names.h"
 #include "text/clip_tokenizer_files.h"
 #include "text/tokenizer.h"
 

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <map>
+
 #include "models/architecture.h"
+#include "models/classifier/config.h"
+#include "models/clip/config.h"
 
 // The ViT's parameters under the names of open_clip, timm and Transformers.
 namespace diptych {
@@ -16,5 +20,12 @@ StateDict tower_under_timm_names(const StateDict& tower, bool has_fc_norm);
 // From open_clip's names to a CLIPModel's, and from timm's to a ViTForImageClassification's.
 StateDict to_transformers(const StateDict& clip);
 StateDict to_transformers_vit(const StateDict& vit);
+
+// The files of a Hugging Face folder, but for its weights. Each function fails, and says why, for a model that
+// Transformers cannot build.
+using Files = std::map<std::string, std::string>;
+
+Files clip_model_files(const ClipConfig& config, const PreprocessConfig& preprocess);
+Files vit_model_files(const ClassifierConfig& config);
 
 }  // namespace diptych
