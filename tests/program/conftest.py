@@ -14,7 +14,7 @@ import pytest
 import torch
 from classifiers import make_classifier, write_classes
 from families import COCA, RESNET, eva, siglip, teach_timm_model_args, write_tokenizer
-from helpers import PROGRAM, PYTHON, ROOT, TINY, run
+from helpers import PROGRAM, PYTHON, STAND_IN, TINY, run
 from huggingface_hub.constants import HF_HOME
 from jobs import caption, jpeg, picture, write_data, write_shard
 from open_clip.utils import to_2tuple
@@ -32,7 +32,7 @@ def npu(tmp_path_factory):
     folder = tmp_path_factory.mktemp("counts")
     options = {
         "program": (PYTHON, "-m", "diptych"),
-        "env": {"PYTHONPATH": str(ROOT / "build/npu"), "PRETEND_NPU_COUNTS": str(folder)},
+        "env": STAND_IN | {"PRETEND_NPU_COUNTS": str(folder)},
     }
 
     def counts():

@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("DIPTYCH_BIN", ROOT / "build" / "bin"))
 PROGRAM = (BIN / "diptych",)
 PYTHON = ROOT / "build/python/bin/python"  # Has the package, from pip.
+STAND_IN = {"PYTHONPATH": str(ROOT / "build/npu")}
+FRESH = {"DIPTYCH_TEST_FRESH": "1"}  # An ordinary start, in place of a copy: see forks.py.
 FALLBACK = "its plain form takes its place"
 SHARED = Path(os.environ.get("DIPTYCH_TEST_DATA", ROOT.parent / "shared" / "data"))
 
@@ -35,9 +37,29 @@ def need(is_there, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}")
 
 
+def start(program, arguments, env=None, **options):
+    """As Popen. This build's programs are copied from a fork server, and so is Python with the stand-in NPU."""
+    program, arguments, env = tuple(program), list(map(str, arguments)), os.environ | (env or {})
+    is_native = program in [PROGRAM, (BIN / "probe",)] and "DIPTYCH_BIN" not in env
+    if is_native or (program == (PYTHON, "-m", "diptych") and STAND_IN.items() <= env.items()):
+        return forks.start(program, arguments, env, **options)
+    return subprocess.Popen([*program, *arguments], env=env, **options)
+
+
+def complete(program, arguments, env=None, timeout=900, input=None, **options):
+    """As subprocess.run with capture_output."""
+    if input is not None:
+        options["stdin"] = subprocess.PIPE
+    with start(program, arguments, env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
+        try:
+            output = process.communicate(input, timeout)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, *output)
+
+
 def run(*arguments, env=None, status=0, program=PROGRAM, falls_back=False, timeout=900, **options):
-    command = [*program, *map(str, arguments)]
-    result = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, timeout=timeout, **options)
+    result = complete(program, arguments, env, timeout, **options)
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode(errors="replace")
     assert result.returncode == status and (FALLBACK in result.stderr) == falls_back, result.stderr
     return result
@@ -51,12 +73,7 @@ def error_of(*arguments, status=1, **options):
 
 
 def probe(command, env=None, **request):
-    result = subprocess.run(
-        [BIN / "probe", json.dumps({"command": command, **request}, default=str)],
-        env=os.environ | (env or {}),
-        capture_output=True,
-        timeout=600,
-    )
+    result = complete([BIN / "probe"], [json.dumps({"command": command, **request}, default=str)], env, timeout=600)
     assert result.returncode == 0, result.stderr.decode()
     return result.stdout
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import queue
 import re
 import signal
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from helpers import FALLBACK, PROGRAM, assert_same_weights, checkpoint, scalars
+from helpers import FALLBACK, PROGRAM, assert_same_weights, checkpoint, scalars, start
 from PIL import Image
 
 WORDS = "a red dog runs on the green grass under two old trees while it's raining 3 cats, café".split()
@@ -86,10 +85,7 @@ class Job:
     """A running `diptych`, which ends with the `with` block."""
 
     def __init__(self, *arguments, env=None, program=PROGRAM, **options):
-        command = [*program, *map(str, arguments)]
-        self.process = subprocess.Popen(
-            command, env=os.environ | (env or {}), stderr=subprocess.PIPE, text=True, **options
-        )
+        self.process = start(program, arguments, env, stderr=subprocess.PIPE, text=True, **options)
         self.lines = []
         self.unseen = queue.Queue()
         self.reader = threading.Thread(target=self.read, daemon=True)

@@ -4,14 +4,13 @@ import fnmatch
 import json
 import re
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import open_clip
 import torch
 from families import build_peer
-from helpers import PROGRAM, ROOT, error_of, probe
+from helpers import PROGRAM, ROOT, complete, error_of, probe
 from open_clip.pretrained import get_pretrained_cfg
 from open_clip_train.params import parse_args
 
@@ -126,8 +125,7 @@ def test_every_flag_works_or_says_why_not(tiny, tiny_rn, tiny_coca, pairs, shard
     def outcome(flag):
         words = values.get(flag, [flag])
         parse_args(words)
-        command = [*PROGRAM, *map(str, job), "--logs", "runs", *words]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        done = complete(PROGRAM, [*job, "--logs", "runs", *words], cwd=tmp_path, text=True, timeout=300)
         if done.returncode == 2 and done.stderr == f"error: {flag}: this flag is not built yet\n":
             return "Refused"
         assert done.returncode == 0 and "Saved" in done.stderr and "no effect" not in done.stderr, (flag, done.stderr)

@@ -10,7 +10,7 @@ import time
 
 import pytest
 import torch
-from helpers import assert_same_weights, checkpoint, error_of, results, run
+from helpers import FRESH, assert_same_weights, checkpoint, error_of, results, run
 from jobs import AUGMENT, Job, assert_same_state, free_port, ranks, steps_logged, wait_until, write_data
 
 ENDLESS = ("--epochs", 100000, "--save-frequency", 0)
@@ -27,7 +27,7 @@ def latest_step(folder):
 def test_twenty_kills_change_no_bit(source, flags, train, flawed, pairs, tmp_path):
     job = (*train, "--train-data", flawed[source], "--train-num-samples", 160, "--max-bad-fraction", 0.1, *AUGMENT)
     job += ("--batch-size", 4, "--epochs", 6, "--val-data", pairs.table, *flags.split())
-    run(*job, "--name", "unbroken")
+    run(*job, "--name", "unbroken", env=FRESH)  # At other addresses than the copies, which all share theirs.
     job += ("--resume", "latest", "--save-every-n-steps", 7)
     folder = tmp_path / "run/checkpoints"
     chance = random.Random(source + flags)

@@ -17,6 +17,12 @@ from jobs import Job, wait_until
 SECRET = "MADEUP123"
 
 
+@pytest.fixture(autouse=True)
+def ordinary_starts(monkeypatch):
+    """These tests are about how a process starts and ends."""
+    monkeypatch.setenv("DIPTYCH_TEST_FRESH", "1")
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
