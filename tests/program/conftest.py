@@ -1,4 +1,7 @@
+import copy
+import ctypes
 import functools
+import gc
 import http.server
 import json
 import random
@@ -24,6 +27,10 @@ from safetensors.torch import save_file
 def pytest_addoption(parser):
     parser.addoption("--device", help="a real device for test_accelerator.py, in place of the stand-in NPU")
     parser.addoption("--photo-step", type=int, default=40, help="published models see every Nth ImageNet photo")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would walk through all that PyTorch and Transformers have imported.
 
 
 @pytest.fixture
@@ -67,6 +74,25 @@ def private_cache(tmp_path_factory):
         teach_timm_model_args(patch)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def vocabulary_read_once():
+    """open_clip builds its tokenizer anew for each model and each run."""
+    build = functools.cache(open_clip.SimpleTokenizer)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(open_clip.factory, "SimpleTokenizer", lambda **options: copy.copy(build(**options)))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def freed_memory_kept():
+    """Until the test ends. glibc would map each large tensor anew, which costs the peers a page fault per 4 KB."""
+    libc, trim_threshold, mmap_max = ctypes.CDLL(None), -1, -4
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    yield
+    libc.malloc_trim(0)
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,9 @@ import logging
 import os
 import subprocess
 from pathlib import Path
+from unittest import mock
 
+import forks
 import pytest
 import torch
 
@@ -79,16 +81,18 @@ def probe(command, env=None, **request):
 
 
 def run_open_clip(*arguments):
+    from open_clip_train.logger import setup_logging
     from open_clip_train.main import main
 
-    handlers = list(logging.root.handlers)  # open_clip changes these, and the level of every logger.
-    levels = {logger: logger.level for logger in map(logging.getLogger, ["", *logging.root.manager.loggerDict])}
+    # open_clip would set the level of every other logger too, which takes time in the square of their number.
+    for_the_root_alone = mock.patch.dict(logging.root.manager.loggerDict, clear=True)(setup_logging)
+    handlers, level = list(logging.root.handlers), logging.root.level
     try:
-        assert main(["--device", "cpu", "--precision", "fp32", "--workers", "0", *map(str, arguments)]) is None
+        with mock.patch("open_clip_train.main.setup_logging", for_the_root_alone):
+            assert main(["--device", "cpu", "--precision", "fp32", "--workers", "0", *map(str, arguments)]) is None
     finally:
         logging.root.handlers = handlers
-        for logger, level in levels.items():
-            logger.setLevel(level)
+        logging.root.setLevel(level)
 
 
 def train_both(logs, *arguments):

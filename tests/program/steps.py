@@ -56,17 +56,18 @@ def assert_same_steps(model, logs, flags, start=None):
         print(f"{tag}: largest difference {max(abs(a[step] - b[step]) for step in b):.2g}")
         assert len(b) == 10 and a == pytest.approx(b, abs=1e-10 if tag == "train/lr" else 1e-4, rel=0)
     start = start or model.peer
+    initial = start.state_dict()
     ours, theirs = checkpoint(ours, 10)["state_dict"], checkpoint(theirs, 10)["state_dict"]
     names = [name for name, _ in start.named_parameters()]
     assert list(ours)[: len(names)] == names
-    states = [{name: state[name] for name in names} for state in [ours, theirs, start.state_dict()]]
+    states = [{name: state[name] for name in names} for state in [ours, theirs, initial]]
     whole, determined = update_error(*states), update_error(*map(without_key_biases, states))
     print(f"update: relative error {whole:.2g}, and {determined:.2g} without the key biases")
     assert determined < 1e-4
     for name in theirs.keys() - names:  # BatchNorm's statistics.
         assert relative_error(ours[name], theirs[name]) < 1e-4, name
     for name in names:
-        if torch.equal(theirs[name], start.state_dict()[name]):
+        if torch.equal(theirs[name], initial[name]):
             assert torch.allclose(ours[name], theirs[name], rtol=0, atol=1e-7), name
     shutil.rmtree(logs)
     return whole
