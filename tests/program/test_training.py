@@ -3,21 +3,30 @@
 import re
 import shutil
 
+import open_clip
 import pytest
 import torch
+from families import changed
 from helpers import TINY, assert_same_weights, checkpoint, results, run, scalars, train_both
 from steps import assert_same_gradients, assert_same_steps, steps_on
 
 
 @pytest.mark.parametrize(
-    "clip", [pytest.param((), marks=pytest.mark.long), ("--grad-clip-norm", 0.5)], ids=["unclipped", "clipped"]
+    ("layers", "clip"),
+    [
+        pytest.param(12, (), marks=pytest.mark.long, id="unclipped"),
+        pytest.param(12, ("--grad-clip-norm", 0.5), marks=pytest.mark.long, id="clipped"),
+        pytest.param(2, ("--grad-clip-norm", 0.5), id="two layers"),
+    ],
 )
-def test_vit_b_32(vit_b_32, make_pairs, clip, tmp_path):
+def test_vit_b_32(layers, clip, make_model, make_pairs, tmp_path):
+    config = changed(open_clip.get_model_config("ViT-B-32"), {"layers": layers}, {"layers": layers})
+    model = make_model("ViT-B-32" if layers == 12 else config, name="ViT-B-32-shallow")
     pairs = make_pairs(6, size=(224, 224))
-    norm = assert_same_gradients(*train_both(tmp_path / "one", *vit_b_32.flags, *steps_on(pairs, 1), *clip))
+    norm = assert_same_gradients(*train_both(tmp_path / "one", *model.flags, *steps_on(pairs, 1), *clip))
     assert norm == pytest.approx(0.5, rel=1e-3) if clip else norm > 1
     shutil.rmtree(tmp_path / "one")
-    assert assert_same_steps(vit_b_32, tmp_path / "ten", (*steps_on(pairs, 10), *clip)) < 1e-3
+    assert assert_same_steps(model, tmp_path / "ten", (*steps_on(pairs, 10), *clip)) < 1e-3
 
 
 @pytest.mark.parametrize(
