@@ -166,7 +166,9 @@ def describe(block):
     ]
 
 
-def test_every_config_that_works_has_open_clips_parameters_in_its_order():
+def test_every_config_that_works_has_open_clips_parameters_in_its_order(monkeypatch):
+    for fill in ["normal_", "uniform_", "erfinv_", "mul_", "add_", "clamp_"]:  # Slow, and meta tensors hold nothing.
+        monkeypatch.setattr(torch.Tensor, fill, lambda tensor, *arguments, **options: tensor)
     for name, ours in zip(BUILT, json.loads(probe("models", models=[[name, ""] for name in BUILT])), strict=True):
         with torch.device("meta"):
             peer = build_peer(open_clip.get_model_config(name))
