@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from helpers import BIN, ROOT, checkpoint, run
+from helpers import BIN, FRESH, ROOT, checkpoint, run
 from jobs import assert_same_state, free_port, steps_logged, wait_until
 from services import SERVICES, slurm
 
@@ -16,7 +16,7 @@ def test_another_pytorch_on_the_library_path_is_not_used(train, pairs, tmp_path)
     (tmp_path / "decoys").mkdir()
     for name in ["libtorch_cpu.so", "libtorch.so", "libc10.so", "libgomp.so.1", "libstdc++.so.6"]:
         (tmp_path / "decoys" / name).write_text("a module's build of this library")
-    run(*train, "--train-data", pairs.table, "--nproc", 2, env={"LD_LIBRARY_PATH": str(tmp_path / "decoys")})
+    run(*train, "--train-data", pairs.table, "--nproc", 2, env=FRESH | {"LD_LIBRARY_PATH": str(tmp_path / "decoys")})
 
 
 @pytest.mark.parametrize("launcher", ["mpirun", "torchrun", "mpirun with --nproc"])
