@@ -23,10 +23,26 @@ from jobs import caption, jpeg, picture, write_data, write_shard
 from open_clip.utils import to_2tuple
 from safetensors.torch import save_file
 
+# xdist hands these files out first, so that no worker is left alone with a long one at the end.
+LONGEST_FIRST = """
+    interruptions npu s3 scale training_options families install ranks published accelerator launchers eval
+    training demo limits python process devices checkpoints coverage wandb tutorial trained_weights
+""".split()
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="a real device for test_accelerator.py, in place of the stand-in NPU")
     parser.addoption("--photo-step", type=int, default=40, help="published models see every Nth ImageNet photo")
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files that have the most tests.
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        places = {f"test_{name}": place for place, name in enumerate(LONGEST_FIRST)}
+        items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 def pytest_collection_finish():
