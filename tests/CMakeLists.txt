@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(JPEG REQUIRED)
 
 function(diptych_test_program name library)
   add_executable(${name} ${ARGN})
@@ -11,7 +12,7 @@ endfunction()
 add_custom_target(tests)
 
 diptych_sources(core_test_sources base io text image formats kernels data bench report)
-diptych_test_program(core_tests "diptych_core;GTest::gtest_main" ${core_test_sources} support/files.cpp
+diptych_test_program(core_tests "diptych_core;GTest::gtest_main;JPEG::JPEG" ${core_test_sources} support/files.cpp
   fuzz/parsers.cpp fuzz/parsers_test.cpp)
 # Only one source knows the path, so that checkouts in different folders share the other objects.
 set_source_files_properties(support/files.cpp PROPERTIES

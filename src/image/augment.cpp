@@ -24,6 +24,8 @@ void jitter_colors(Image& rgb, const std::array<double, 4>& strengths, Random& r
   }
 }
 
+}  // namespace
+
 void mirror(Image& rgb) {
   for (int y = 0; y < rgb.height; ++y) {
     for (uint8_t *left = rgb.at(0, y), *right = rgb.at(rgb.width - 1, y); left < right; left += 3, right -= 3) {
@@ -34,8 +36,6 @@ void mirror(Image& rgb) {
     }
   }
 }
-
-}  // namespace
 
 Rect random_crop(Size image, const AugmentConfig& config, Random& random) {
   for (int attempt = 0; attempt < 10; ++attempt) {
@@ -53,18 +53,27 @@ Rect random_crop(Size image, const AugmentConfig& config, Random& random) {
   return {(image.width - width) / 2, (image.height - height) / 2, width, height};
 }
 
-Image augment(const Image& image, const PreprocessConfig& model, const AugmentConfig& config, Random& random) {
-  const Rect crop = random_crop(image.size(), config, random);
-  const Filter filter = config.use_model_interpolation ? choose_filter(model.interpolation, random) : Filter::kBicubic;
-  Image rgb = to_rgb(resize(image, crop, model.size, {0, 0, model.size.width, model.size.height}, filter));
-  // A flip that is off draws nothing: the checkpoints of runs without one resume on the numbers that follow.
-  if (config.flip_prob > 0 && random.uniform() < config.flip_prob) mirror(rgb);
+Framing draw_framing(Size image, const PreprocessConfig& model, const AugmentConfig& config, Random& random) {
+  return {.crop = random_crop(image, config, random),
+          .filter = config.use_model_interpolation ? choose_filter(model.interpolation, random) : Filter::kBicubic,
+          // A flip that is off draws nothing: the checkpoints of runs without one resume on the numbers that follow.
+          .mirrored = config.flip_prob > 0 && random.uniform() < config.flip_prob};
+}
+
+void retouch(Image& rgb, const PreprocessConfig& model, const AugmentConfig& config, Random& random) {
   if (config.policy) {
     for (const Edit& edit : config.policy->draw(model, random)) apply_edit(rgb, edit);
   } else if (random.uniform() < config.color_jitter_prob) {
     jitter_colors(rgb, config.color_jitter, random);
   }
   if (random.uniform() < config.gray_scale_prob) adjust_saturation(rgb, 0);
+}
+
+Image augment(const Image& image, const PreprocessConfig& model, const AugmentConfig& config, Random& random) {
+  const auto [crop, filter, mirrored] = draw_framing(image.size(), model, config, random);
+  Image rgb = to_rgb(resize(image, crop, model.size, {0, 0, model.size.width, model.size.height}, filter));
+  if (mirrored) mirror(rgb);
+  retouch(rgb, model, config, random);
   return rgb;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "image/preprocess.h"
+#include "image/resize.h"
 
 namespace diptych {
 
@@ -35,11 +36,28 @@ struct AugmentConfig {
   double erase_prob = 0;
   int64_t erase_count = 1;
   EraseMode erase_mode = EraseMode::kPixel;
+
+  bool retouches() const { return policy || color_jitter_prob > 0 || gray_scale_prob > 0; }
 };
+
+// Swaps left and right.
+void mirror(Image& rgb);
 
 // torchvision's RandomResizedCrop: ten tries at a random box, then the largest centred one.
 Rect random_crop(Size image, const AugmentConfig& config, Random& random);
 
+// The first half of `augment`: which pixels are taken, and how.
+struct Framing {
+  Rect crop;
+  Filter filter = Filter::kBicubic;
+  bool mirrored = false;
+};
+Framing draw_framing(Size image, const PreprocessConfig& model, const AugmentConfig& config, Random& random);
+
+// The second half, on an image of the model's size: the policy or the colour jitter, then grey.
+void retouch(Image& rgb, const PreprocessConfig& model, const AugmentConfig& config, Random& random);
+
+// With Pillow's pixels, to the bit.
 Image augment(const Image& image, const PreprocessConfig& model, const AugmentConfig& config, Random& random);
 
 // timm's RandomErasing, for one image of the model's size. Later boxes lie over earlier ones.

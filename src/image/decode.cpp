@@ -9,25 +9,6 @@
 namespace diptych {
 namespace {
 
-// The orientation tag of the first directory. Damaged metadata does not make the picture unreadable.
-int exif_orientation(std::string_view exif) try {
-  constexpr uint16_t kOrientationTag = 0x0112;
-  if (exif.starts_with("Exif")) exif = ByteReader(exif, 6).rest();
-  if (exif.empty()) return 1;
-  const auto number_at = [exif]<class T>(T /*type*/, uint64_t offset) {
-    ByteReader reader(exif, offset);
-    return exif.starts_with("II") ? reader.read<T>() : reader.read_big_endian<T>();
-  };
-  const uint64_t directory = number_at(uint32_t{}, 4);
-  for (uint64_t i = 0; i < number_at(uint16_t{}, directory); ++i) {
-    const uint64_t entry = directory + 2 + 12 * i;
-    if (number_at(uint16_t{}, entry) == kOrientationTag) return number_at(uint16_t{}, entry + 8);
-  }
-  return 1;
-} catch (const Error&) {
-  return 1;
-}
-
 Rect everything(Size size) { return {0, 0, size.width, size.height}; }
 
 // The part is one of the upright image, so a picture that has yet to be turned is decoded whole.
@@ -58,6 +39,24 @@ Decoded decode_any(std::string_view bytes, PixelMode mode, const ChoosePart& cho
 }
 
 }  // namespace
+
+int exif_orientation(std::string_view exif) try {
+  constexpr uint16_t kOrientationTag = 0x0112;
+  if (exif.starts_with("Exif")) exif = ByteReader(exif, 6).rest();
+  if (exif.empty()) return 1;
+  const auto number_at = [exif]<class T>(T /*type*/, uint64_t offset) {
+    ByteReader reader(exif, offset);
+    return exif.starts_with("II") ? reader.read<T>() : reader.read_big_endian<T>();
+  };
+  const uint64_t directory = number_at(uint32_t{}, 4);
+  for (uint64_t i = 0; i < number_at(uint16_t{}, directory); ++i) {
+    const uint64_t entry = directory + 2 + 12 * i;
+    if (number_at(uint16_t{}, entry) == kOrientationTag) return number_at(uint16_t{}, entry + 8);
+  }
+  return 1;
+} catch (const Error&) {
+  return 1;
+}
 
 Image apply_palette(Image indices, std::span<const Rgba> palette) {
   bool gray_ramp = true;

@@ -23,14 +23,36 @@ void change_colors(Image& image, const Change& change) {
   }
 }
 
+// The mirrors are of the image as it is stored.
+struct Turn {
+  bool transpose;
+  bool mirror_x;
+  bool mirror_y;
+};
+
+Turn turn_of(int orientation) {
+  return {.transpose = orientation >= 5 && orientation <= 8,
+          .mirror_x = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8,
+          .mirror_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7};
+}
+
 }  // namespace
 
-Image::Image(int64_t width, int64_t height, ColorModel model)
-    : width(static_cast<int>(width)), height(static_cast<int>(height)), model(model) {
+Rect shrunk(const Rect& part, int factor) {
+  const int left = part.left / factor, top = part.top / factor;
+  return {left, top, (part.left + part.width - 1) / factor + 1 - left, (part.top + part.height - 1) / factor + 1 - top};
+}
+
+void check_image_size(int64_t width, int64_t height) {
   if (width <= 0 || height <= 0) fail("the image is empty (", width, "x", height, " pixels)");
   if (width > kMaxImagePixels / height) {
     fail("the image has ", width, "x", height, " pixels, more than the limit of ", kMaxImagePixels);
   }
+}
+
+Image::Image(int64_t width, int64_t height, ColorModel model)
+    : width(static_cast<int>(width)), height(static_cast<int>(height)), model(model) {
+  check_image_size(width, height);
   pixels.resize(row_bytes() * height);
 }
 
@@ -64,9 +86,7 @@ Image over_white(Image image) {
 
 Image upright(Image image, int orientation) {
   if (orientation < 2 || orientation > 8) return image;
-  const bool transpose = orientation >= 5;
-  const bool mirror_x = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
-  const bool mirror_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  const auto [transpose, mirror_x, mirror_y] = turn_of(orientation);
   Image out(transpose ? image.height : image.width, transpose ? image.width : image.height, image.model);
   for (int y = 0; y < image.height; ++y) {
     for (int x = 0; x < image.width; ++x) {
@@ -75,6 +95,18 @@ Image upright(Image image, int orientation) {
     }
   }
   return out;
+}
+
+Size upright_size(Size stored, int orientation) {
+  return turn_of(orientation).transpose ? Size{stored.height, stored.width} : stored;
+}
+
+Rect part_as_stored(const Rect& part, Size stored, int orientation) {
+  const Turn turn = turn_of(orientation);
+  Rect found = turn.transpose ? Rect{part.top, part.left, part.height, part.width} : part;
+  if (turn.mirror_x) found.left = stored.width - found.left - found.width;
+  if (turn.mirror_y) found.top = stored.height - found.top - found.height;
+  return found;
 }
 
 void premultiply_alpha(Image& image) { change_colors(image, scale); }

@@ -23,11 +23,17 @@ struct Rect {
   Size size() const { return {width, height}; }
 };
 
+// The pixels that `part` touches once its image is shrunk by a whole `factor`.
+Rect shrunk(const Rect& part, int factor);
+
 enum class ColorModel : uint8_t { kGray, kGrayAlpha, kRgb, kRgba, kCmyk };
+
+// Fails if the size is empty or above kMaxImagePixels.
+void check_image_size(int64_t width, int64_t height);
 
 // Eight bits a channel, interleaved, top row first.
 struct Image {
-  // Starts as zeros. Fails, before allocating, if the size is empty or above kMaxImagePixels.
+  // Starts as zeros. The size is checked before anything is allocated.
   Image(int64_t width, int64_t height, ColorModel model);
 
   Size size() const { return {width, height}; }
@@ -55,6 +61,10 @@ Image over_white(Image image);
 
 // Turns and mirrors `image` as its EXIF orientation, 1 to 8, asks.
 Image upright(Image image, int orientation);
+
+// The size of `upright`'s result, and the part of the image as it is `stored` that becomes the `part` of that result.
+Size upright_size(Size stored, int orientation);
+Rect part_as_stored(const Rect& part, Size stored, int orientation);
 
 // Scale the colours by alpha and back, with Pillow's rounding.
 void premultiply_alpha(Image& image);

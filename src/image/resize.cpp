@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "image/convolve.h"
-
 namespace diptych {
 namespace {
 
@@ -16,15 +14,6 @@ double filter_weight(Filter filter, double distance) {
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * kA : 0;
 }
 
-// One axis of a resize: `in` pixels become `out`, of which `count` are wanted, starting at `first`.
-struct Axis {
-  int in;
-  int out;
-  int first;
-  int count;
-  double scale() const { return static_cast<double>(in) / out; }
-};
-
 Taps nearest_taps(const Axis& axis) {
   Taps taps{.stride = 1};
   double centre = axis.scale() / 2;  // Stepped, not multiplied: Pillow's rounding decides which pixel a tie picks.
@@ -32,31 +21,6 @@ Taps nearest_taps(const Axis& axis) {
     if (i < axis.first) continue;
     taps.spans.push_back({.first = std::min(static_cast<int>(centre), axis.in - 1), .count = 1});
     taps.weights.push_back(1 << Taps::kFractionBits);
-  }
-  return taps;
-}
-
-Taps make_taps(const Axis& axis, Filter filter) {
-  if (filter == Filter::kNearest || axis.in == axis.out) return nearest_taps(axis);
-  const double stretch = std::max(axis.scale(), 1.0);  // Shrinking widens the filter, which is the antialiasing.
-  const double support = (filter == Filter::kBicubic ? 2 : 1) * stretch;
-  Taps taps{.stride = 2 * static_cast<size_t>(std::ceil(support)) + 1};
-  taps.weights.resize(taps.stride * axis.count);
-  std::vector<double> weights(taps.stride);
-  for (int i = 0; i < axis.count; ++i) {
-    const double centre = (axis.first + i + 0.5) * axis.scale();
-    const int first = std::max(0, static_cast<int>(std::floor(centre - support + 0.5)));
-    const int count = std::min(axis.in, static_cast<int>(std::floor(centre + support + 0.5))) - first;
-    taps.spans.push_back({.first = first, .count = count});
-    double sum = 0;
-    for (int k = 0; k < count; ++k) {
-      weights[k] = filter_weight(filter, (first + k - centre + 0.5) * (1 / stretch));
-      sum += weights[k];
-    }
-    for (int k = 0; k < count; ++k) {
-      const double weight = weights[k] / sum * (1 << Taps::kFractionBits);
-      taps.weights[i * taps.stride + k] = static_cast<int32_t>(weight + std::copysign(0.5, weight));
-    }
   }
   return taps;
 }
@@ -78,6 +42,31 @@ Image resize_opaque(const Image& image, const Rect& source, Size size, const Rec
 }
 
 }  // namespace
+
+Taps make_taps(const Axis& axis, Filter filter) {
+  if (filter == Filter::kNearest || (axis.in == axis.out && axis.scale() == 1)) return nearest_taps(axis);
+  const double stretch = std::max(axis.scale(), 1.0);  // Shrinking widens the filter, which is the antialiasing.
+  const double support = (filter == Filter::kBicubic ? 2 : 1) * stretch;
+  Taps taps{.stride = 2 * static_cast<size_t>(std::ceil(support)) + 1};
+  taps.weights.resize(taps.stride * axis.count);
+  std::vector<double> weights(taps.stride);
+  for (int i = 0; i < axis.count; ++i) {
+    const double centre = (axis.first + i + 0.5 + axis.margin_before / axis.scale()) * axis.scale();
+    const int first = std::max(0, static_cast<int>(std::floor(centre - support + 0.5)));
+    const int count = std::min(axis.in, static_cast<int>(std::floor(centre + support + 0.5))) - first;
+    taps.spans.push_back({.first = first, .count = count});
+    double sum = 0;
+    for (int k = 0; k < count; ++k) {
+      weights[k] = filter_weight(filter, (first + k - centre + 0.5) * (1 / stretch));
+      sum += weights[k];
+    }
+    for (int k = 0; k < count; ++k) {
+      const double weight = weights[k] / sum * (1 << Taps::kFractionBits);
+      taps.weights[i * taps.stride + k] = static_cast<int32_t>(weight + std::copysign(0.5, weight));
+    }
+  }
+  return taps;
+}
 
 Image resize(const Image& image, const Rect& source, Size size, const Rect& window, Filter filter) {
   if (image.indexed) filter = Filter::kNearest;

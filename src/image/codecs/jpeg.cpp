@@ -1,4 +1,5 @@
-// clang-format off: jpeglib.h needs FILE, and jerror.h needs jpeglib.h.
+// jpeglib.h needs FILE, and jerror.h needs jpeglib.h: without it, it numbers the messages differently.
+// clang-format off
 #include <cstdio>
 #include <jpeglib.h>
 #include <jerror.h>
@@ -9,6 +10,7 @@
 
 #include "base/error.h"
 #include "image/codecs/codecs.h"
+#include "image/codecs/jpeg_baseline.h"
 
 namespace diptych {
 namespace {
@@ -19,6 +21,12 @@ constexpr int kMaxScans = 1000;
 // Subsampled colour is interpolated, so the columns at a cut differ from those of the whole picture. This is more than
 // two colour samples at the coarsest subsampling.
 constexpr int kColumnsBesideCut = 16;
+
+// Adobe's convention, which every writer follows.
+void invert_inks(Image& image) {
+  if (image.model != ColorModel::kCmyk) return;
+  for (uint8_t& ink : image.pixels) ink = 255 - ink;
+}
 
 class JpegDecoder {
  public:
@@ -34,6 +42,42 @@ class JpegDecoder {
   JpegDecoder& operator=(const JpegDecoder&) = delete;
 
   Decoded decode(std::string_view bytes, const ChooseJpegPart& choose) {
+    const ColorModel model = read_header(bytes);
+    Decoded decoded{.image = Image(info_.image_width, info_.image_height, model), .exif = exif()};
+    const Rect part = may_skip(bytes) ? choose(decoded.image.size(), decoded.exif) : decoded.image.bounds();
+    guarded([&] { jpeg_start_decompress(&info_); });
+    const Rect read = move_to(part);
+    read_rows(read.height, decoded.image.at(read.left, read.top), decoded.image.row_bytes());
+    invert_inks(decoded.image);
+    return decoded;
+  }
+
+  JpegCutout decode_cutout(std::string_view bytes, const ChooseJpegRequest& choose) {
+    const ColorModel stored = read_header(bytes);
+    const JpegRequest request =
+        choose({static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)}, exif());
+    const int shrink = is_lossless() ? 1 : request.shrink;
+    // libjpeg converts no colours of a lossless file.
+    const ColorModel model = stored == ColorModel::kGray && !is_lossless() ? ColorModel::kRgb : stored;
+    if (model != stored) info_.out_color_space = JCS_RGB;
+    info_.scale_denom = shrink;
+    const bool skips = may_skip(bytes);
+    guarded([&] { jpeg_start_decompress(&info_); });
+    if (const std::optional<jpeg::BaselineScan> scan = shrink == 1 ? baseline_scan() : std::nullopt) {
+      if (std::optional<Image> rgb = jpeg::decode_baseline(*scan, request.part))
+        return {.rgb = std::move(*rgb), .shrink = 1, .left = request.part.left, .top = request.part.top};
+    }
+    const Rect read =
+        move_to(skips ? shrunk(request.part, shrink)
+                      : Rect{0, 0, static_cast<int>(info_.output_width), static_cast<int>(info_.output_height)});
+    Image image(read.width, read.height, model);
+    read_rows(read.height, image.pixels.data(), image.row_bytes());
+    invert_inks(image);
+    return {.rgb = to_rgb(std::move(image)), .shrink = shrink, .left = read.left, .top = read.top};
+  }
+
+ private:
+  ColorModel read_header(std::string_view bytes) {
     guarded([&] {
       jpeg_create_decompress(&info_);
       info_.progress = &progress_;
@@ -41,20 +85,14 @@ class JpegDecoder {
       jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xFFFF);
       jpeg_read_header(&info_, TRUE);
     });
-    const ColorModel model = info_.out_color_space == JCS_GRAYSCALE ? ColorModel::kGray
-                             : info_.out_color_space == JCS_CMYK    ? ColorModel::kCmyk
-                                                                    : ColorModel::kRgb;
-    Decoded decoded{.image = Image(info_.image_width, info_.image_height, model), .exif = exif()};
-    if (info_.num_components != decoded.image.channels()) fail("a JPEG with ", info_.num_components, " channels");
-    const Rect part = may_skip(bytes) ? choose(decoded.image.size(), decoded.exif) : decoded.image.bounds();
-    guarded([&] { read_pixels(part, decoded.image); });
-    if (model == ColorModel::kCmyk) {
-      for (uint8_t& ink : decoded.image.pixels) ink = 255 - ink;  // Adobe's convention, which every writer follows.
-    }
-    return decoded;
+    check_image_size(info_.image_width, info_.image_height);
+    const auto [model, channels] = info_.out_color_space == JCS_GRAYSCALE ? std::pair(ColorModel::kGray, 1)
+                                   : info_.out_color_space == JCS_CMYK    ? std::pair(ColorModel::kCmyk, 4)
+                                                                          : std::pair(ColorModel::kRgb, 3);
+    if (info_.num_components != channels) fail("a JPEG with ", info_.num_components, " channels");
+    return model;
   }
 
- private:
   // libjpeg leaves `work` by longjmp, so `work` holds nothing with a destructor.
   template <class Work>
   void guarded(const Work& work) {
@@ -62,23 +100,58 @@ class JpegDecoder {
     work();
   }
 
-  // Only the closing marker shows, without reading all the rows, that the file is not truncated. libjpeg cannot skip
-  // in a lossless file, which is one that names a predictor in `Ss`.
+  // A lossless file names a predictor in `Ss`. libjpeg can neither skip in one nor shrink it.
+  bool is_lossless() const { return info_.Ss != 0; }
+
+  // Only the closing marker shows, without reading all the rows, that the file is not truncated.
   bool may_skip(std::string_view bytes) {
-    return bytes.ends_with("\xFF\xD9") && !jpeg_has_multiple_scans(&info_) && info_.Ss == 0;
+    return bytes.ends_with("\xFF\xD9") && !jpeg_has_multiple_scans(&info_) && !is_lossless();
   }
 
-  // Rows above the part still pass through the entropy decoder, but not the inverse DCT. Those below are never read.
-  void read_pixels(const Rect& part, Image& image) {
-    jpeg_start_decompress(&info_);
-    JDIMENSION left = std::max(part.left - kColumnsBesideCut, 0);
-    JDIMENSION width = std::min(part.left + part.width + kColumnsBesideCut, image.width) - left;
-    if (width < info_.output_width) jpeg_crop_scanline(&info_, &left, &width);  // Moves `left` to its block's start.
-    if (part.top > 0) jpeg_skip_scanlines(&info_, part.top);
-    for (int y = part.top; y < part.top + part.height; ++y) {
-      JSAMPROW row = image.at(static_cast<int>(left), y);
-      jpeg_read_scanlines(&info_, &row, 1);
+  // Once decompression has started, which checks the tables and stops at the first byte of a file's only scan.
+  std::optional<jpeg::BaselineScan> baseline_scan() {
+    if (info_.jpeg_color_space != JCS_YCbCr || info_.data_precision != 8 || info_.arith_code != FALSE ||
+        is_lossless() || jpeg_has_multiple_scans(&info_) || info_.comps_in_scan != 3)
+      return std::nullopt;
+    jpeg::BaselineScan scan{
+        .size = {static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)},
+        .subsampling = {info_.max_h_samp_factor, info_.max_v_samp_factor},
+        .restart_interval = info_.restart_interval,
+        .data = {reinterpret_cast<const char*>(info_.src->next_input_byte), info_.src->bytes_in_buffer}};
+    if (scan.subsampling.width > 2 || scan.subsampling.height > 2) return std::nullopt;
+    const auto spec_of = [](const JHUFF_TBL* table) {
+      return jpeg::HuffmanSpec{.counts = std::span(table->bits).subspan(1), .symbols = table->huffval};
+    };
+    for (int i = 0; i < 3; ++i) {
+      const jpeg_component_info& component = *info_.cur_comp_info[i];
+      const Size blocks{component.h_samp_factor, component.v_samp_factor};
+      if (component.component_index != i || blocks != (i == 0 ? scan.subsampling : Size{1, 1})) return std::nullopt;
+      scan.components[i] = {.quantizers = component.quant_table->quantval,
+                            .dc = spec_of(info_.dc_huff_tbl_ptrs[component.dc_tbl_no]),
+                            .ac = spec_of(info_.ac_huff_tbl_ptrs[component.ac_tbl_no])};
     }
+    return scan;
+  }
+
+  // Returns the part, with the columns beside it that will be read too. Rows above it still pass through the entropy
+  // decoder, but not the inverse DCT. Those below are never read.
+  Rect move_to(const Rect& part) {
+    JDIMENSION left = std::max(part.left - kColumnsBesideCut, 0);
+    JDIMENSION width = std::min<JDIMENSION>(part.left + part.width + kColumnsBesideCut, info_.output_width) - left;
+    guarded([&] {
+      if (width < info_.output_width) jpeg_crop_scanline(&info_, &left, &width);  // Moves `left` to its block's start.
+      if (part.top > 0) jpeg_skip_scanlines(&info_, part.top);
+    });
+    return {static_cast<int>(left), part.top, static_cast<int>(width), part.height};
+  }
+
+  void read_rows(int count, uint8_t* first, size_t step) {
+    guarded([&] {
+      for (int y = 0; y < count; ++y) {
+        JSAMPROW row = first + y * step;
+        jpeg_read_scanlines(&info_, &row, 1);
+      }
+    });
   }
 
   std::string exif() const {
@@ -119,6 +192,10 @@ class JpegDecoder {
 };
 
 }  // namespace
+
+JpegCutout decode_jpeg_cutout(std::string_view bytes, const ChooseJpegRequest& choose) {
+  return JpegDecoder().decode_cutout(bytes, choose);
+}
 
 Decoded decode_jpeg(std::string_view bytes, const ChooseJpegPart& choose) {
   return JpegDecoder().decode(bytes, choose);
