@@ -1,7 +1,6 @@
 #include "dist/launch.h"
 
 #include <ATen/Parallel.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -13,6 +12,7 @@
 #include "dist/placement.h"
 #include "dist/rendezvous.h"
 #include "dist/watch.h"
+#include "io/cores.h"
 
 namespace diptych {
 namespace {
@@ -20,13 +20,17 @@ namespace {
 // While they start there is nothing to save, so a signal need only reach the others if the rendezvous is this soon.
 constexpr unsigned kSecondsToPassASignalOn = 10;
 
+// The ranks on this machine that give the same `resource`, this one included.
+int ranks_sharing(const Group& group, const std::string& resource) {
+  const std::vector<int64_t> own{static_cast<int64_t>(std::hash<std::string>()(host_name() + resource))};
+  return static_cast<int>(std::ranges::count(all_gather_numbers(group, own), own));
+}
+
 // Ranks that may run on the same cores would each start a thread for every one.
 void share_cores(const Group& group) {
-  cpu_set_t cores{};
-  sched_getaffinity(0, sizeof(cores), &cores);
-  const std::string place = host_name() + std::string(reinterpret_cast<const char*>(&cores), sizeof(cores));
-  const std::vector<int64_t> own{static_cast<int64_t>(std::hash<std::string>()(place))};
-  const auto sharing = static_cast<int>(std::ranges::count(all_gather_numbers(group, own), own));
+  const CoreLimits limits = find_core_limits();
+  const int sharing = ranks_sharing(group, join(limits.cores));
+  set_own_cores(share_of(limits, sharing, ranks_sharing(group, limits.quota.cgroup)));
   if (environment("OMP_NUM_THREADS").empty()) at::set_num_threads(std::max(1, at::get_num_threads() / sharing));
 }
 
