@@ -80,10 +80,13 @@ void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime,
   add_model_change_flags(flags, model);
   flags.add_custom(
       "--raw-pixels", Flags::Arity::kNone, [&loader](const Words& /*none*/) { loader.pixel_mode = PixelMode::kRaw; },
-      "False", "Ignore EXIF orientation and transparency, as open_clip does");
+      "False", "Ignore EXIF orientation and transparency, and crop with Pillow's exact pixels, as open_clip does");
 
   add_runtime_flags(flags, runtime, loader);
-  flags.add("--workers", loader.workers, "Threads that decode images; results do not depend on it", {0, kThreads.most});
+  flags.add("--workers", loader.workers,
+            "Threads that decode images; by default 4, or on an accelerator one for each of the rank's cores. Results "
+            "do not depend on it",
+            {0, kThreads.most});
 }
 
 void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loader) {

@@ -157,7 +157,7 @@ std::optional<int64_t> check_shard(const std::string& shard, Annotation annotati
     findings.bad.push_back(fault);
     return std::nullopt;
   }
-  if (!parser->left_out().empty()) findings.unannotated.push_back(parser->left_out());
+  if (!parser->left_out().empty()) findings.unannotated.push_back(about_shard(shard, parser->left_out()));
   return count;
 }
 

@@ -11,6 +11,11 @@
 
 namespace diptych {
 
+PairsSpec on_rank(PairsSpec spec, int64_t rank) {
+  spec.table.checks_files = spec.shards.checks_files = rank == 0;
+  return spec;
+}
+
 std::optional<DatasetType> type_by_name(const std::string& address) {
   if (is_folder(address)) return list_shards(address).empty() ? std::nullopt : std::optional(DatasetType::kWebDataset);
   const std::string name = ascii_lower(address);

@@ -24,6 +24,9 @@ struct PairsSpec {
   std::optional<int64_t> num_samples;
 };
 
+// As `rank` opens it. Only rank 0 checks that the files exist; another looks for one, in case its machine has none.
+PairsSpec on_rank(PairsSpec spec, int64_t rank);
+
 // What an address holds, by its name, or for a folder by whether it has shards. Empty for anything else.
 std::optional<DatasetType> type_by_name(const std::string& address);
 

@@ -9,10 +9,14 @@
 #include "data/samples.h"
 #include "image/augment.h"
 #include "image/decode.h"
+#include "image/formats.h"
+#include "image/quick_augment.h"
+#include "io/cores.h"
 
 namespace diptych {
 namespace {
 
+constexpr int64_t kWorkersOnCpu = 4;
 constexpr int kReplacementsTried = 64;
 constexpr std::chrono::seconds kTimeToCancel{1};
 constexpr double kSecondsToStop = 10;
@@ -35,18 +39,21 @@ std::unique_ptr<SampleStream> open_samples(const Source& source, const LoaderOpt
 
 }  // namespace
 
+int64_t default_workers(bool on_accelerator) { return on_accelerator ? own_cores() : kWorkersOnCpu; }
+
 Loader::Loader(const Source& source, const LoaderOptions& options, const std::optional<EpochPlan>& plan)
     : source_(source),
       options_(options),
       plan_(plan),
+      worker_count_(std::max<int64_t>(1, options.workers.value_or(kWorkersOnCpu))),
       // Two batches ahead, and enough slots besides for every worker to have one.
-      max_pending_(2 + options.workers / options.batch_size),
+      max_pending_(2 + worker_count_ / options.batch_size),
       stream_(open_samples(source, options, plan, stop_.get_token())) {
   try {
-    for (int64_t i = 0; i < std::max<int64_t>(1, options.workers); ++i) workers_.emplace_back([this] { work(); });
+    for (int64_t i = 0; i < worker_count_; ++i) workers_.emplace_back([this] { work(); });
   } catch (const std::system_error& error) {
     stop();
-    fail("cannot start ", options.workers, " loader threads: ", error.what(), ". Lower --workers.");
+    fail("cannot start ", worker_count_, " loader threads: ", error.what(), ". Lower --workers.");
   }
 }
 
@@ -111,6 +118,7 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
   }
   if (done.read_error) std::rethrow_exception(done.read_error);
   if (batch.size() == 0) return std::nullopt;
+  for (size_t i = 0; i < batch.names.size(); ++i) batch.names[i] = std::move(done.slots[i].name);
   if (!plan_) close_gaps(done);
   for (const Slot& slot : std::span(done.slots).first(batch.size())) {
     batch.tokens.push_back(slot.tokens);
@@ -153,7 +161,7 @@ void Loader::work() {
     if (--job->pending->in_progress == 0 && job->pending->closed) batch_ready_.notify_one();
   }
   // The stream may have a read of its own under way, which `stop` then waits for as it does for a worker's.
-  if (++leaving_workers_ == std::max<int64_t>(1, options_.workers)) stream_.reset();
+  if (++leaving_workers_ == worker_count_) stream_.reset();
   const std::scoped_lock lock(mutex_);
   ++finished_workers_;
   batch_ready_.notify_one();
@@ -208,14 +216,16 @@ Loader::PendingBatch& Loader::open_batch() {
 }
 
 void Loader::fill(Job& job) const {
-  const std::string fault = try_sample(std::move(job.sample), job);
+  Sample sample = fetched(std::move(job.sample));
+  job.pending->slots[job.slot].name = sample.name;
+  const std::string fault = try_sample(std::move(sample), job);
   if (fault.empty()) return;
   if (!plan_ && !options_.leaves_bad_out) fail(fault);
   job.pending->slots[job.slot].fault = fault;
   if (!plan_) return;
   Random random(Draw::kReplacement, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
   for (int tried = 0; tried < kReplacementsTried; ++tried) {
-    if (try_sample(job.spares(random), job).empty()) return;
+    if (try_sample(fetched(job.spares(random)), job).empty()) return;
   }
   fail(fault, ". Nor could ", kReplacementsTried, " other samples be read in its place.");
 }
@@ -235,21 +245,31 @@ void Loader::prepare(Sample& sample, const Job& job) const {
 
   const std::string bytes = read_bytes(std::move(sample.image));
   Batch& batch = job.pending->batch;
-  const auto store = [&](const Image& rgb) {
-    std::ranges::copy(rgb.pixels, batch.pixels.bytes.data() + job.slot * rgb.pixels.size());
-  };
+  const size_t size = bytes_per_image(batch.image_size);
+  const std::span<uint8_t> pixels = batch.pixels.bytes.subspan(job.slot * size, size);
   if (!plan_) {
-    store(preprocess(ready_to_resize(decode_image(bytes, options_.pixel_mode), source_), options_.preprocess));
+    const Image image = ready_to_resize(decode_image(bytes, options_.pixel_mode), source_);
+    std::ranges::copy(preprocess(image, options_.preprocess).pixels, pixels.begin());
     slot.image_id = std::hash<std::string>()(bytes);
     return;
   }
-  const AugmentConfig& config = plan_->augment;
   Random random(Draw::kAugmentation, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
+  augment_into(pixels, bytes, *plan_, random);
+  if (plan_->augment.erase_prob > 0)
+    batch.erasures[job.slot] = random_erasures(options_.preprocess, plan_->augment, random);
+}
+
+void Loader::augment_into(std::span<uint8_t> pixels, std::string_view bytes, const EpochPlan& plan,
+                          Random& random) const {
+  const AugmentConfig& config = plan.augment;
+  if (plan.version >= 2 && options_.pixel_mode == PixelMode::kAsSeen && format_of(bytes) == ImageFormat::kJpeg) {
+    quick_augment(bytes, options_.preprocess, config, random, pixels);
+    return;
+  }
   // The crop is the first thing that `augment` draws, so a copy of the stream foretells it.
   const auto crop = [&config, ahead = random](Size size) mutable { return random_crop(size, config, ahead); };
   const Image image = ready_to_resize(decode_part(bytes, options_.pixel_mode, crop), source_);
-  store(augment(image, options_.preprocess, config, random));
-  if (config.erase_prob > 0) batch.erasures[job.slot] = random_erasures(options_.preprocess, config, random);
+  std::ranges::copy(augment(image, options_.preprocess, config, random).pixels, pixels.begin());
 }
 
 }  // namespace diptych

@@ -15,9 +15,14 @@
 
 namespace diptych {
 
+// What decides a run's batches, beside its flags. Checkpoints record it, and a run keeps the one that it began with.
+//   1: Training crops are Pillow's to the bit, and over eight ranks may read local shards in several lanes.
+//   2: Training crops of JPEGs are `quick_augment`'s, and any number of ranks reads plain local shards in one lane.
+inline constexpr int64_t kLoaderVersion = 2;
+
 struct LoaderOptions {
   int64_t batch_size = 64;
-  int64_t workers = 4;
+  std::optional<int64_t> workers;  // Threads. See `default_workers`.
   PixelMode pixel_mode = PixelMode::kAsSeen;
   PreprocessConfig preprocess;
   Tokenizer tokenizer;
@@ -27,6 +32,9 @@ struct LoaderOptions {
   std::function<PixelBuffer(size_t)> allocate = PixelBuffer::allocate;  // Called on the loader's threads.
 };
 
+// An accelerator leaves the rank's cores to the loader. On a CPU the model needs them, and a few threads keep up.
+int64_t default_workers(bool on_accelerator);
+
 // The part of a training epoch that is still to come.
 struct EpochPlan {
   Shuffle shuffle;
@@ -34,6 +42,7 @@ struct EpochPlan {
   int64_t first_sample = 0;  // This loader's first, counted over the epoch and all ranks.
   int64_t batches = 0;
   int64_t ranks = 1;  // Each takes a run of samples in turn, from one lane or several.
+  int64_t version = kLoaderVersion;
 };
 
 // Decodes and tokenizes on threads, a few batches ahead. Samples are taken from the source in one order and each is
@@ -52,6 +61,7 @@ class Loader {
 
  private:
   struct Slot {
+    std::string name;  // That of a deferred sample is known only once it is read.
     std::vector<int32_t> tokens;
     int64_t label = -1;
     uint64_t image_id = 0;
@@ -83,11 +93,13 @@ class Loader {
   void fill(Job& job) const;
   std::string try_sample(Sample sample, const Job& job) const;
   void prepare(Sample& sample, const Job& job) const;
+  void augment_into(std::span<uint8_t> pixels, std::string_view bytes, const EpochPlan& plan, Random& random) const;
   void stop();
 
   const Source& source_;
   LoaderOptions options_;
   std::optional<EpochPlan> plan_;
+  int64_t worker_count_;
   size_t max_pending_;
   std::stop_source stop_;
 

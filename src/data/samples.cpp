@@ -67,6 +67,15 @@ Sample sample_of(const std::string& path, int64_t label) {
   return {.name = path, .image = FileRange{.path = path}, .label = label};
 }
 
+Sample fetched(Sample sample) {
+  if (!sample.deferred) return sample;
+  try {
+    return sample.deferred();
+  } catch (const Error& error) {
+    return {.name = std::move(sample.name), .read_error = error.what()};
+  }
+}
+
 std::string read_bytes(EncodedImage image) {
   if (auto* bytes = std::get_if<std::string>(&image)) return std::move(*bytes);
   const FileRange& range = std::get<FileRange>(image);

@@ -7,6 +7,9 @@ namespace diptych {
 
 Sample sample_of(const std::string& path, int64_t label = -1);
 
+// Reads a sample that was deferred. If that fails, the result has a `read_error`.
+Sample fetched(Sample sample);
+
 std::string read_bytes(EncodedImage image);
 
 // For messages: its name, after the table and line that list it.

@@ -31,6 +31,9 @@ struct Sample {
   std::string caption;
   int64_t label = -1;
   std::string read_error;  // If not empty, this only holds the place of a sample that cannot be read.
+  // If set, all the rest is still to be read, by `fetched`. Only shuffled streams defer, so that the thread that takes
+  // a sample reads it, and nobody reads the samples of other ranks.
+  std::function<Sample()> deferred;
 };
 
 // Draws a sample to stand in for a bad one. Any thread may call it.
@@ -101,6 +104,9 @@ class Source {
 
   // The same, reading them where that is cheap enough.
   virtual std::optional<int64_t> count(const Spread& /*spread*/) { return size(); }
+
+  // Does ahead whatever lets `ranks` ranks follow one order cheaply. All of them call it, or none.
+  virtual void share_among(int64_t /*ranks*/, const Spread& /*spread*/) {}
 
   // The addresses of its shards. Empty unless it is made of shards.
   virtual std::span<const std::string> shards() const { return {}; }

@@ -11,7 +11,7 @@
 namespace diptych {
 
 Validator::Validator(const PairsSpec& spec, const ClassifierConfig& model, LoaderOptions loader, Group group)
-    : images_(LabelledData(spec).open(model.classes, model.preprocess.size)),
+    : images_(LabelledData(on_rank(spec, group.rank())).open(model.classes, model.preprocess.size)),
       expected_(spec.num_samples ? *spec.num_samples : images_->size().value_or(0)),
       loader_(std::move(loader)),
       group_(std::move(group)) {

@@ -21,7 +21,7 @@ Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group gr
     zero_shot_sets_.push_back({"zeroshot", open_class_set(sets.zeroshot_data, sets.prompts), loader.pixel_mode});
   }
   if (sets.has_pairs()) {
-    pairs_ = open_pairs(sets.pairs);
+    pairs_ = open_pairs(on_rank(sets.pairs, group_.rank()));
     if (group_.is_rank0()) first_pair_ = check_readable(*pairs_, loader);
     expected_pairs_ = sets.pairs.num_samples ? *sets.pairs.num_samples : pairs_->size().value_or(0);
   }

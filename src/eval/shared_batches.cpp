@@ -7,7 +7,7 @@
 namespace diptych {
 
 int64_t check_readable(const Source& source, LoaderOptions loader) {
-  loader.batch_size = loader.workers = 1;
+  loader.workers = loader.batch_size = 1;
   const Batch first = Loader(source, loader).next().value_or(Batch());
   const std::span<uint8_t> pixels = first.pixels.bytes;
   return digest_of(

@@ -41,7 +41,7 @@ class ClassificationSetup : public Setup {
                       const std::optional<ResumedFile>& checkpoint)
       : Setup(std::move(group), options), classify_(classify) {
     std::optional<LabelledData> data;
-    if (options.has_training_data()) data.emplace(options.data);
+    if (options.has_training_data()) data.emplace(on_rank(options.data, group_.rank()));
     resolved_ = resolve_classifier(options.model, classify.model, checkpoint);
     start_from(resolved_.name, resolved_.weight_files);
     const ClassifierConfig& config = resolved_.config;

@@ -21,7 +21,7 @@ class ContrastiveSetup : public Setup {
         evaluator_(options.eval, options.loader, group_) {
     start_from(resolved_.description.name, resolved_.weight_files);
     if (!options.has_training_data()) return;
-    source_ = open_pairs(options.data);
+    source_ = open_pairs(on_rank(options.data, group_.rank()));
     check_model_flags();
     if (contrastive_.has_teacher()) find_teacher();
     if (checkpoint) return;

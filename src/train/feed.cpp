@@ -26,7 +26,8 @@ Loader open_loader(const Group& group, const TrainingData& data, const RunPositi
                     .augment = data.options.augment,
                     .first_sample = start.samples + group.rank() * run,
                     .batches = steps * data.options.accum_freq,
-                    .ranks = group.size()}};
+                    .ranks = group.size(),
+                    .version = data.options.loader_version}};
 }
 
 }  // namespace

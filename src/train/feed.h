@@ -26,6 +26,7 @@ struct FeedOptions {
   int64_t seed = 0;
   int64_t accum_freq = 1;
   double max_bad_fraction = 0;
+  int64_t loader_version = kLoaderVersion;
 };
 
 struct TrainingData {

@@ -237,7 +237,7 @@ Params with_choices(Params params, const std::string& model_name, const Runtime&
 
 std::string default_run_name(const Params& chosen, const LoaderOptions& loader) {
   return concat(log::timestamp("%Y_%m_%d-%H_%M_%S"), "-model_", replace_all(chosen.at("model"), "/", "-"), "-lr_",
-                chosen.at("lr"), "-b_", loader.batch_size, "-j_", loader.workers, "-p_", chosen.at("precision"));
+                chosen.at("lr"), "-b_", loader.batch_size, "-j_", chosen.at("workers"), "-p_", chosen.at("precision"));
 }
 
 }  // namespace diptych

@@ -14,7 +14,7 @@
 namespace diptych {
 namespace {
 
-EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& source) {
+EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& source, int64_t loader_version) {
   const int64_t per_step = options.loader.batch_size * options.accum_freq * group.size();
   const int64_t device_iterations = options.schedule.device_iterations;
   const int64_t per_scheduler_step = per_step * device_iterations;
@@ -25,6 +25,7 @@ EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& 
     fail("the training data has ", counted(samples, "sample"), ", and one step takes ", per_scheduler_step,
          ". Lower --batch-size.");
   });
+  if (loader_version >= 2) source.share_among(group.size(), over_ranks);
   const int64_t steps = samples / per_scheduler_step * device_iterations;
   return {.steps = steps,
           .samples_per_step = per_step,
@@ -90,13 +91,14 @@ class Run {
     };
     together(group_, set_up, Signals::kHeeded);
     connect_devices(group_, runtime.device, options_.launch.backend);
-    if (trains()) shape_ = epoch_shape(group_, options_, *setup_->training_data());
+    if (trains()) shape_ = epoch_shape(group_, options_, *setup_->training_data(), resumed_.settings.loader_version);
     together(group_, [&] { parameters_ = &setup_->load(runtime); }, Signals::kHeeded);
     check_same(group_, concat("an epoch of ", shape_.samples, " samples\nthe model ", setup_->model_settings()));
     if (trains() && setup_->has_weights() && !resumed_.has_optimizer())
       choices_ = for_fine_tuning(choices_, options_.task);
     rule_ = update_rule(choices_.optimizer, options_.task, setup_->is_vit_clip());
     params_ = with_choices(options_.params, setup_->model_name(), runtime, rule_, choices_.schedule, group_.size());
+    params_["workers"] = std::to_string(setup_->feeding().loader.workers.value_or(0));
     setup_->record_choices(params_);
     if (trains()) run_on_rank0(group_, [this] { identify_data(); });
   }
@@ -140,7 +142,8 @@ class Run {
     parameters.make_trainable(group_.size());
     parameters.broadcast_values(group_);  // A seed gives other last bits on another kind of processor.
     task_ = setup_->make_task();
-    const FeedOptions feed{options_.augment, options_.seed, options_.accum_freq, options_.max_bad_fraction};
+    const FeedOptions feed{options_.augment, options_.seed, options_.accum_freq, options_.max_bad_fraction,
+                           resumed_.settings.loader_version};
     const TrainingData data{*setup_->training_data(), feed, setup_->feeding(), shape_, fingerprint_};
     state_ = std::make_unique<RunState>(group_, *task_, data, rule_, choices_.optimizer, choices_.schedule);
     Saver saver(group_, folder_, options_.run, shape_.device_iterations, options_.launch.stall_seconds,

@@ -5,6 +5,7 @@
 #include "data/indexed_source.h"
 #include "data/shards/shards.h"
 #include "image/augment.h"
+#include "image/quick_augment.h"
 #include "support/files.h"
 
 namespace diptych::testing {
@@ -75,7 +76,8 @@ TEST(Loader, EachSampleIsAugmentedAndErasedFromItsOwnRandomNumbers) {
   const std::string jpeg = fixture("ramp.jpg");
   const auto source = indexed_source(9, [&](int64_t /*index*/) { return Sample{.image = jpeg}; });
   const PreprocessConfig model = with_workers(3).preprocess;
-  const EpochPlan epoch = plan(5);
+  EpochPlan epoch = plan(5);
+  epoch.version = 1;
   Loader loader(*source, with_workers(3), epoch);
   size_t boxes = 0;
   while (const std::optional<Batch> batch = loader.next()) {
@@ -90,6 +92,24 @@ TEST(Loader, EachSampleIsAugmentedAndErasedFromItsOwnRandomNumbers) {
     }
   }
   EXPECT_GT(boxes, 5);
+}
+
+TEST(Loader, CropsJpegsQuicklyUnlessPixelsAreRawOrTheRunIsOlder) {
+  const std::string jpeg = fixture("ramp.jpg");
+  const auto source = indexed_source(9, [&](int64_t /*index*/) { return Sample{.image = jpeg}; });
+  const auto first_image = [&](PixelMode mode, int64_t version) {
+    const LoaderOptions options{.batch_size = 1, .pixel_mode = mode, .preprocess = {.size = {4, 4}}};
+    const Batch batch = Loader(*source, options, EpochPlan{.batches = 1, .version = version}).next().value_or(Batch());
+    return std::vector(batch.pixels.bytes.begin(), batch.pixels.bytes.end());
+  };
+  Random random(Draw::kAugmentation, {0, 0, 0}), same = random;
+  const auto exact = augment(decode_image(jpeg, PixelMode::kAsSeen), {.size = {4, 4}}, {}, random).pixels;
+  std::vector<uint8_t> quick(exact.size());
+  quick_augment(jpeg, {.size = {4, 4}}, {}, same, quick);
+  ASSERT_NE(quick, exact);
+  EXPECT_EQ(first_image(PixelMode::kAsSeen, kLoaderVersion), quick);
+  EXPECT_EQ(first_image(PixelMode::kRaw, kLoaderVersion), exact);
+  EXPECT_EQ(first_image(PixelMode::kAsSeen, 1), exact);
 }
 
 TEST(Loader, EvaluationGivesEachSampleOnceInOrder) {

@@ -2,8 +2,9 @@
 
 #include <set>
 
+#include "data/samples.h"
 #include "data/shards/pattern.h"
-#include "support/files.h"
+#include "support/shards.h"
 
 namespace diptych::testing {
 namespace {
@@ -15,15 +16,9 @@ Strings take(SampleStream& stream, int count = INT32_MAX) {
   while (std::ssize(captions) < count) {
     const std::optional<Sample> sample = stream.next();
     if (!sample) break;
-    captions.push_back(sample->caption);
+    captions.push_back(fetched(*sample).caption);
   }
   return captions;
-}
-
-std::vector<int64_t> here(int64_t count, const std::function<int64_t(int64_t)>& work) {
-  std::vector<int64_t> results(count);
-  for (int64_t i = 0; i < count; ++i) results[i] = work(i);
-  return results;
 }
 
 // 20 shards of unequal sizes, with 110 samples in all.
@@ -48,6 +43,7 @@ class Shards : public ::testing::Test {
     return join(take(*source->in_order({})), "|");
   }
 
+  ScratchCache cache_;
   Scratch scratch_;
   std::string pattern_ = scratch_ / "{00..19}.tar";
 };
@@ -136,14 +132,14 @@ TEST_F(Shards, AShardThatBreaksOffMovesNoOtherSampleIfItsCountIsKnown) {
   const auto stream = source->shuffled({}, {});
   int lost = 0;
   for (int i = 0; i < kSamples; ++i) {
-    const Sample sample = stream->next().value_or(Sample());
+    const Sample sample = fetched(stream->next().value_or(Sample()));
     if (sample.read_error.empty()) {
       EXPECT_EQ(sample.caption, whole[i]);
       continue;
     }
     Random random(Draw::kReplacement, {++lost});
     EXPECT_TRUE(whole[i].starts_with("19/") && sample.read_error.find("19.tar") != std::string::npos);
-    EXPECT_FALSE(stream->spares()(random).caption.empty());
+    EXPECT_FALSE(fetched(stream->spares()(random)).caption.empty());
   }
   EXPECT_EQ(lost, 6);
 }

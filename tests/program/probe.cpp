@@ -7,6 +7,7 @@
 #include "image/color.h"
 #include "image/decode.h"
 #include "image/policy.h"
+#include "image/quick_augment.h"
 #include "io/hub.h"
 #include "models/clip/clip.h"
 #include "models/vit/patch_embedding.h"
@@ -68,6 +69,24 @@ void print_parts(const Json& request) {
     const Rect part{box[0], box[1], box[2], box[3]};
     const Image image = decode_part(bytes, PixelMode::kAsSeen, [&](Size /*size*/) { return part; });
     print(to_rgb(resize(image, image.bounds(), image.size(), part, Filter::kNearest)));
+  }
+}
+
+// For each file: the crop and whether it is mirrored, in five int32, and the pixels.
+void print_quick_crops(const Json& request) {
+  const PreprocessConfig model{.size = {request.at("width"), request.at("height")}};
+  const AugmentConfig config{.scale = request.at("scale"), .flip_prob = request.at("hflip")};
+  int64_t number = 0;
+  for (const std::string path : request.at("files")) {
+    const std::string bytes = read_file(path);
+    Random random(Draw::kAugmentation, {number++}), same = random;
+    const auto [crop, filter, mirrored] =
+        draw_framing(decode_image(bytes, PixelMode::kAsSeen).size(), model, config, same);
+    const std::array<int32_t, 5> framing{crop.left, crop.top, crop.width, crop.height, mirrored};
+    std::cout.write(reinterpret_cast<const char*>(framing.data()), sizeof(framing));
+    Image image(model.size.width, model.size.height, ColorModel::kRgb);
+    quick_augment(bytes, model, config, random, image.pixels);
+    print(image);
   }
 }
 
@@ -178,7 +197,8 @@ int main(int argc, char** argv) try {
       {"pixels", print_pixels},       {"color", print_color},   {"crops", print_crops},
       {"models", print_models},       {"fetch", print_fetched}, {"api", print_public_api},
       {"parts", print_parts},         {"edited", print_edited}, {"choices", print_choices},
-      {"augmented", print_augmented}, {"erased", print_erased}, {"kept", print_kept_patches}};
+      {"augmented", print_augmented}, {"erased", print_erased}, {"kept", print_kept_patches},
+      {"quick", print_quick_crops}};
   const Json request = parse_json(argv[argc - 1]);
   commands.at(request.at("command"))(request);
   return 0;

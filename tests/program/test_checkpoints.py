@@ -120,7 +120,8 @@ def test_format_version_2(job, tmp_path):
     assert (own["format_version"], own["model_cfg"], own["step"], own["loss"]) == (2, TINY, 5, "softmax")
     assert (own["run_id"], own["results_before"], list(own["schedule"])) == ("run", None, ["lr", "warmup"])
     place = {"samples": 4, "window": 0, "offset": 4, "other_lanes": [], "pass": 0, "shards_read": []}
-    assert own["data"] == {"seed": 9, "epoch_samples": 16, **place, "bad_in_epoch": 0, "bad_samples": 0}
+    bad = {"bad_in_epoch": 0, "bad_samples": 0}
+    assert own["data"] == {"seed": 9, "epoch_samples": 16, **place, **bad, "loader_version": 2}
     assert "needs its --seed 9" in error_of(*job, "--resume", "latest")
     for version in [1, 4]:
         own["format_version"] = version

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "data/shards/index_cache.h"
 #include "io/digest.h"
 
 namespace diptych {
@@ -94,10 +95,16 @@ void remember(const fs::path& file, int64_t count) try {
       (log::warning("The counts are not cached: ", error.what(), ". XDG_CACHE_HOME names another folder."), true);
 }
 
-SampleCount read_through(const std::string& address, Annotation annotation) {
-  const std::optional<fs::path> cache = cache_file(local_path(address).value_or(fs::path()), annotation);
-  if (const std::optional<int64_t> count = cache ? count_in(*cache, "samples") : std::nullopt) return {*count};
-  ShardReader reader(address, {.annotation = annotation, .is_own = true}, {});
+// Training will want the index of a plain tar, which takes the same reads as a count.
+SampleCount count_afresh(const std::string& address, Annotation annotation) {
+  const ReadOptions options{.annotation = annotation, .is_own = true};
+  if (annotation != Annotation::kNone) {
+    if (const std::optional<ShardIndex> index = std::move(indexes_of({&address, 1}, options, {})[0])) {
+      warn_of_left_out(address, index->left_out(), options);
+      return {index->samples()};
+    }
+  }
+  ShardReader reader(address, options, {});
   try {
     while (reader.next()) {
     }
@@ -105,8 +112,15 @@ SampleCount read_through(const std::string& address, Annotation annotation) {
     log::own_warning("Counted only ", counted(reader.given(), "sample"), ": ", error.what());
     return {reader.given(), false};
   }
-  if (cache) remember(*cache, reader.given());
   return {reader.given()};
+}
+
+SampleCount read_through(const std::string& address, Annotation annotation) {
+  const std::optional<fs::path> cache = cache_file(local_path(address).value_or(fs::path()), annotation);
+  if (const std::optional<int64_t> count = cache ? count_in(*cache, "samples") : std::nullopt) return {*count};
+  const SampleCount count = count_afresh(address, annotation);
+  if (cache && count.is_whole) remember(*cache, count.samples);
+  return count;
 }
 
 // Its true count if `listed` is not that. Other programs also count the samples that lack their caption, and a shard

@@ -23,22 +23,27 @@ bool is_metadata(std::string_view name) {
   return top != name && std::ranges::any_of(split(name, "/"), is_system_folder);
 }
 
-TarReader open_tar(const std::string& address, std::unique_ptr<ByteStream> stream) {
+std::unique_ptr<TarReader> open_tar(const std::string& address, std::unique_ptr<ByteStream> stream) {
   return in_context("shard " + shown_address(address),
-                    [&] { return TarReader(std::move(stream), local_path(address)); });
+                    [&] { return std::make_unique<TarReader>(std::move(stream), local_path(address)); });
 }
 
 }  // namespace
 
 ShardParser::ShardParser(const std::string& address, std::unique_ptr<ByteStream> stream, Annotation annotation)
-    : address_(shown_address(address)), annotation_(annotation), tar_(open_tar(address, std::move(stream))) {
+    : ShardParser(address, open_tar(address, std::move(stream)), annotation) {}
+
+ShardParser::ShardParser(const std::string& address, std::unique_ptr<TarReader> tar, Annotation annotation)
+    : address_(shown_address(address)), annotation_(annotation), tar_(std::move(tar)) {
   member_ = in_context("shard " + address_, [&] { return next_member(); });
   if (!member_) fail("shard ", address_, " has no samples");
 }
 
 std::optional<Sample> ShardParser::next() {
   while (member_) {
+    const uint64_t start = tar_->position();
     std::optional<Sample> sample = in_context("shard " + address_, [&] { return read_sample(); });
+    extent_ = {.offset = start, .size = tar_->position() - start};
     ++(sample ? complete_ : incomplete_);
     if (sample) return sample;
   }
@@ -47,13 +52,13 @@ std::optional<Sample> ShardParser::next() {
 }
 
 std::optional<ShardParser::Member> ShardParser::next_member() {
-  while (const std::optional<std::string> name = tar_.next()) {
+  while (const std::optional<std::string> name = tar_->next()) {
     const size_t base = name->rfind('/') + 1;
     const size_t dot = name->find('.', base);
     // A name that starts with a dot is hidden, like the `._*` files that macOS adds.
     if (dot == std::string::npos || dot == base || is_metadata(*name)) continue;
     return Member{.key = name->substr(0, dot),
-                  .field = ascii_lower(name->substr(dot + 1)) + (tar_.is_link() ? " (a link)" : "")};
+                  .field = ascii_lower(name->substr(dot + 1)) + (tar_->is_link() ? " (a link)" : "")};
   }
   return std::nullopt;
 }
@@ -68,11 +73,11 @@ std::optional<Sample> ShardParser::read_sample() {
     const std::string& field = fields.emplace_back(member_->field);
     if (is_image_ending(field) && (image_field.empty() || image_rank(field) < image_rank(image_field))) {
       image_field = field;
-      sample.image = tar_.locate_or_read();
+      sample.image = tar_->locate_or_read();
     } else if (field == "txt" && annotation_ == Annotation::kCaption) {
-      sample.caption = tar_.read();
+      sample.caption = tar_->read();
     } else if (field == "cls" && annotation_ == Annotation::kLabel) {
-      sample.label = parse_int(trim(tar_.read())).value_or(-1);
+      sample.label = parse_int(trim(tar_->read())).value_or(-1);
       if (sample.label < 0) fail(key, ".cls does not hold a class number");
     }
   }
@@ -87,8 +92,7 @@ std::optional<Sample> ShardParser::read_sample() {
 
 std::string ShardParser::left_out() const {
   if (incomplete_ == 0) return {};
-  return concat("Shard ", address_, ": left out ", incomplete_, " of ", complete_ + incomplete_,
-                " samples that do not have ", needs());
+  return concat("left out ", incomplete_, " of ", complete_ + incomplete_, " samples that do not have ", needs());
 }
 
 std::string ShardParser::needs() const {

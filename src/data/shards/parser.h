@@ -8,15 +8,26 @@ namespace diptych {
 // What a sample needs beside its image.
 enum class Annotation : uint8_t { kNone, kCaption, kLabel };
 
+// A run of bytes in a tar archive.
+struct Extent {
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
 // The samples of one WebDataset shard: runs of members that share a name up to its first dot. Samples that lack a
 // needed part are left out; a shard with nothing else is an error.
 class ShardParser {
  public:
   ShardParser(const std::string& address, std::unique_ptr<ByteStream> stream, Annotation annotation);
+  ShardParser(const std::string& address, std::unique_ptr<TarReader> tar, Annotation annotation);
 
   std::optional<Sample> next();
 
-  // A warning about the samples that were left out; empty if there were none.
+  // Of the last sample: all its members, with their headers.
+  Extent extent() const { return extent_; }
+  bool reads_plain_file() const { return tar_->reads_plain_file(); }
+
+  // Says which samples were left out; empty if there were none.
   std::string left_out() const;
 
  private:
@@ -30,8 +41,9 @@ class ShardParser {
 
   std::string address_;  // As it may be shown.
   Annotation annotation_;
-  TarReader tar_;
+  std::unique_ptr<TarReader> tar_;
   std::optional<Member> member_;  // The next one; its bytes are still to be read.
+  Extent extent_;
   int64_t complete_ = 0;
   int64_t incomplete_ = 0;
   std::string first_incomplete_;

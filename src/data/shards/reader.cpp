@@ -19,6 +19,15 @@ constexpr double kLongestPauseSeconds = 30;
 
 bool is_ending(const std::stop_token& stop) { return stop.stop_requested() || stop_signal() != 0; }
 
+std::string about_shard(const std::string& address, const std::string& remark) {
+  return concat("Shard ", shown_address(address), ": ", remark);
+}
+
+void warn_of_left_out(const std::string& address, const std::string& left_out, const ReadOptions& options) {
+  if (left_out.empty()) return;
+  (options.is_own ? log::write_on_any_rank : log::write)("WARNING", about_shard(address, left_out));
+}
+
 ShardReader::ShardReader(std::string address, const ReadOptions& options, std::stop_token stop)
     : address_(std::move(address)), options_(options), stop_(std::move(stop)) {
   try {
@@ -55,8 +64,8 @@ std::optional<Sample> ShardReader::attempt() {
   if (sample) {
     ++given_;
     last_name_ = sample->name;
-  } else if (const std::string warning = parser_->left_out(); !warning.empty()) {
-    (options_.is_own ? log::write_on_any_rank : log::write)("WARNING", warning);
+  } else {
+    warn_of_left_out(address_, parser_->left_out(), options_);
   }
   return sample;
 }

@@ -16,6 +16,12 @@ struct ReadOptions {
 // Whether a read failed only because the job is ending, which is no fault of the shard.
 bool is_ending(const std::stop_token& stop);
 
+// `Shard ADDRESS: remark`, without secrets.
+std::string about_shard(const std::string& address, const std::string& remark);
+
+// `left_out` is a parser's, and may be empty.
+void warn_of_left_out(const std::string& address, const std::string& left_out, const ReadOptions& options);
+
 // The samples of one shard. A command or a server that fails is tried again after a pause, which doubles each time, and
 // goes on at the same sample.
 class ShardReader {

@@ -10,6 +10,7 @@
 #include "data/fingerprint.h"
 #include "data/folders.h"
 #include "data/shards/counts.h"
+#include "data/shards/index_cache.h"
 #include "data/shards/pattern.h"
 #include "data/shards/window.h"
 
@@ -18,12 +19,12 @@ namespace {
 
 // Looking for each of a great many shards would hold the start up on a network file system.
 constexpr size_t kShardsCheckedAtStart = 10'000;
-// Ranks in one lane each read every sample's headers and caption. Up to here, that is less than their own images.
-constexpr int64_t kRanksThatShareCheaply = 8;
+// The shards of one window are indexed side by side as it opens, which keeps this many ranks at work.
+constexpr int64_t kRanksThatIndexInPassing = ShardOrder::kShardsPerWindow;
 
-void check_files_exist(std::span<const std::string> addresses) {
+void check_files_exist(std::span<const std::string> addresses, size_t most) {
   std::vector<std::string> missing;
-  for (const std::string& address : addresses.first(std::min(addresses.size(), kShardsCheckedAtStart))) {
+  for (const std::string& address : addresses.first(std::min(addresses.size(), most))) {
     const std::optional<fs::path> path = local_path(address);
     if (std::error_code ignored; path && !fs::exists(*path, ignored)) missing.push_back(address);
   }
@@ -64,13 +65,27 @@ class ShardSource::Shuffled : public SampleStream {
   Shuffled(const ShardSource& source, const Shuffle& shuffle, std::stop_token stop)
       : source_(source), shuffle_(shuffle), stop_(std::move(stop)), position_(shuffle.start) {}
 
-  // A window whose shards give no samples is an error, so this ends.
   std::optional<Sample> next() override {
-    std::optional<Sample> sample = window_ ? window_->next() : std::nullopt;
-    while (!sample) {
+    advance();
+    return window_->take();
+  }
+
+  void skip(int64_t count) override {
+    for (; count > 0; --count) advance();
+  }
+
+  Position position() const override { return position_; }
+  Spares spares() const override { return window_->spares(); }
+
+ private:
+  using Opened = std::pair<std::unique_ptr<ShardWindow>, bool>;  // And whether it has drawn a sample at the position.
+
+  // A window whose shards give no samples is an error, so this ends.
+  void advance() {
+    for (bool has_drawn = window_ && window_->advance(); !has_drawn;) {
       if (window_) position_ = {.window = position_.window + shuffle_.deal.lanes, .offset = 0};
       window_.reset();
-      std::tie(window_, sample) = coming_.valid() ? coming_.get() : open_window(position_);
+      std::tie(window_, has_drawn) = coming_.valid() ? coming_.get() : open_window(position_);
     }
     ++position_.offset;
     ++given_;
@@ -79,14 +94,7 @@ class ShardSource::Shuffled : public SampleStream {
       coming_ = std::async(std::launch::async, &Shuffled::open_window, this,
                            Position{position_.window + shuffle_.deal.lanes});
     }
-    return sample;
   }
-
-  Position position() const override { return position_; }
-  Spares spares() const override { return window_->spares(); }
-
- private:
-  using Opened = std::pair<std::unique_ptr<ShardWindow>, std::optional<Sample>>;  // With the sample at the position.
 
   Opened open_window(Position position) const {
     std::vector<std::string> shards;
@@ -99,10 +107,10 @@ class ShardSource::Shuffled : public SampleStream {
       return counts.contains(address) ? counts.at(address) : listed_count(address);
     };
     const std::initializer_list<int64_t> key{shuffle_.seed, shuffle_.epoch, position.window};
-    auto window = std::make_unique<ShardWindow>(shards, reading, count, key, stop_);
-    for (int64_t given = 0; given < position.offset && window->next();) ++given;
-    std::optional<Sample> first = window->next();
-    return {std::move(window), std::move(first)};
+    auto window = std::make_unique<ShardWindow>(std::move(shards), reading, count, key, stop_);
+    for (int64_t given = 0; given < position.offset && window->advance();) ++given;
+    const bool has_drawn = window->advance();
+    return {std::move(window), has_drawn};
   }
 
   const ShardSource& source_;
@@ -131,7 +139,7 @@ ShardSource::ShardSource(const std::string& pattern, const ShardOptions& options
     std::ranges::copy(groups[group], std::back_inserter(addresses_));
     if (options.resampled) weights.resize(addresses_.size(), factors.empty() ? 1 : factors[group]);
   }
-  check_files_exist(addresses_);
+  check_files_exist(addresses_, options.checks_files ? kShardsCheckedAtStart : 1);
   order_ = ShardOrder(std::ssize(addresses_), weights);
 }
 
@@ -157,6 +165,21 @@ std::optional<int64_t> ShardSource::count(const Spread& spread) {
   return total;
 }
 
+void ShardSource::share_among(int64_t ranks, const Spread& spread) {
+  if (ranks <= kRanksThatIndexInPassing || !std::ranges::all_of(addresses_, is_seekable)) return;
+  Progress progress("Indexing", std::ssize(addresses_), "shards");
+  const std::vector<int64_t> are_plain = spread(std::ssize(addresses_), [&](int64_t i) {
+    progress.set(i);
+    return cache_index(addresses_[i], reading_.annotation);
+  });
+  was_indexed_ = std::ranges::count(are_plain, 0) == 0;
+  const auto sees_first = [&](int64_t /*rank*/) { return is_index_cached(addresses_[0], reading_.annotation); };
+  if (const int64_t blind = std::ranges::count(spread(ranks, sees_first), 0); blind > 0 && blind < ranks) {
+    log::warning(blind, " of ", ranks, " ranks do not find rank 0's indexes, so their machines each index every shard ",
+                 "again. To avoid that, keep the shards and XDG_CACHE_HOME on storage that all machines share.");
+  }
+}
+
 std::unique_ptr<SampleStream> ShardSource::in_order(const std::stop_token& stop) const {
   return std::make_unique<Ordered>(*this, stop);
 }
@@ -178,8 +201,10 @@ DataPosition ShardSource::adapt(const DataPosition& position, int64_t ranks, int
   return order_.deal_anew(seed, epoch, position, lanes);
 }
 
+// Without `share_among`, this is how loader version 1 deals shards out, and so cannot change.
 int64_t ShardSource::lanes_for(int64_t ranks) const {
-  const bool shared = (was_counted_ || ranks <= kRanksThatShareCheaply) && std::ranges::all_of(addresses_, is_seekable);
+  const bool shared = (was_counted_ || was_indexed_ || ranks <= kRanksThatIndexInPassing) &&
+                      std::ranges::all_of(addresses_, is_seekable);
   return shared ? 1 : order_.most_lanes(ranks);
 }
 

@@ -12,6 +12,7 @@ struct ShardOptions {
   ReadOptions reading;
   bool resampled = false;                  // Draw shards with replacement instead of permuting them.
   std::vector<double> upsampling_factors;  // When resampled: the weight of each shard in each `::` part.
+  bool checks_files = true;                // That they exist. If not, only the first is looked for.
 };
 
 // WebDataset shards.
@@ -26,6 +27,9 @@ class ShardSource : public Source {
 
   // `size` unless it is stale, or else the sum of each shard's count. Empty unless they are all local.
   std::optional<int64_t> count(const Spread& spread) override;
+
+  // Has more ranks than a window has shards index plain local tars ahead, after which they read them in one lane.
+  void share_among(int64_t ranks, const Spread& spread) override;
 
   std::unique_ptr<SampleStream> in_order(const std::stop_token& stop) const override;
   std::unique_ptr<SampleStream> shuffled(const Shuffle& shuffle, const std::stop_token& stop) const override;
@@ -46,6 +50,7 @@ class ShardSource : public Source {
   std::vector<std::string> addresses_;
   ShardOrder order_{0};
   bool was_counted_ = false;
+  bool was_indexed_ = false;
   std::map<std::string, int64_t> counts_;  // By address, if `count` had to find them.
 };
 

@@ -3,12 +3,13 @@
 #include <archive.h>
 #include <archive_entry.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace diptych {
 namespace {
 
-constexpr int64_t kBlockBytes = 512;
 // Small for local files, where reads mostly fetch a few headers between images that are passed over.
 constexpr size_t kFileBufferBytes = 8 << 10;
 constexpr size_t kStreamBufferBytes = 256 << 10;
@@ -21,14 +22,26 @@ TarReader::TarReader(std::unique_ptr<ByteStream> stream, std::optional<fs::path>
       buffer_(plain_file_ ? kFileBufferBytes : kStreamBufferBytes, '\0'),
       archive_(archive_read_new(), archive_read_free) {
   for (const auto support :
-       {archive_read_support_format_tar, archive_read_support_filter_gzip, archive_read_support_filter_bzip2,
-        archive_read_support_filter_xz, archive_read_support_filter_zstd, archive_read_support_filter_lz4}) {
+       {archive_read_support_filter_gzip, archive_read_support_filter_bzip2, archive_read_support_filter_xz,
+        archive_read_support_filter_zstd, archive_read_support_filter_lz4}) {
     support(archive_.get());
   }
-  check(archive_read_set_format_option(archive_.get(), "tar", "read_concatenated_archives", "1"));
-  check(archive_read_open2(archive_.get(), this, nullptr, on_read, on_skip, nullptr));
+  open();
   const bool compressed = archive_filter_code(archive_.get(), 0) != ARCHIVE_FILTER_NONE;
   if (plain_file_ && (compressed || !fs::is_regular_file(*plain_file_))) plain_file_.reset();
+}
+
+TarReader::TarReader(std::unique_ptr<ByteStream> stream, uint64_t bytes)
+    : stream_(std::move(stream)),
+      buffer_(std::clamp<uint64_t>(bytes, kTarBlockBytes, kStreamBufferBytes), '\0'),
+      archive_(archive_read_new(), archive_read_free) {
+  open();
+}
+
+void TarReader::open() {
+  archive_read_support_format_tar(archive_.get());
+  check(archive_read_set_format_option(archive_.get(), "tar", "read_concatenated_archives", "1"));
+  check(archive_read_open2(archive_.get(), this, nullptr, on_read, on_skip, nullptr));
 }
 
 std::optional<std::string> TarReader::next() {
@@ -38,8 +51,9 @@ std::optional<std::string> TarReader::next() {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(archive_.get(), &entry);
     check(status);
+    position_ = archive_read_header_position(archive_.get());
     if (status == ARCHIVE_EOF) {
-      const bool has_end_marker = archive_filter_bytes(archive_.get(), 0) - header_start >= kBlockBytes;
+      const bool has_end_marker = archive_filter_bytes(archive_.get(), 0) - header_start >= kTarBlockBytes;
       finish();
       if (!has_end_marker) fail("the archive is truncated: it has no end marker");
       return std::nullopt;

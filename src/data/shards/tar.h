@@ -12,6 +12,7 @@ struct archive;
 namespace diptych {
 
 constexpr int64_t kMaxTarMemberBytes = int64_t{1} << 30;
+constexpr int64_t kTarBlockBytes = 512;
 
 // Reads the files of a tar archive in order. It may be compressed, and may be several archives end to end.
 class TarReader {
@@ -19,8 +20,17 @@ class TarReader {
   // `file` is the one that `stream` reads, if any.
   TarReader(std::unique_ptr<ByteStream> stream, std::optional<fs::path> file);
 
+  // For a few members that are known not to be compressed, and to take about so many `bytes`.
+  TarReader(std::unique_ptr<ByteStream> stream, uint64_t bytes);
+
+  // Whether it reads a regular file that is not compressed, in which positions are those of the file.
+  bool reads_plain_file() const { return plain_file_.has_value(); }
+
   // Moves to the next file or link and returns its name. Fails if the archive ends without its end marker.
   std::optional<std::string> next();
+
+  // Where the headers of the current file start, or after the last file the end marker.
+  uint64_t position() const { return position_; }
 
   // A link has no bytes to read.
   bool is_link() const { return is_link_; }
@@ -32,6 +42,7 @@ class TarReader {
   EncodedImage locate_or_read();
 
  private:
+  void open();
   void check(int64_t status) const;
   void finish();
 
@@ -43,6 +54,7 @@ class TarReader {
   std::string buffer_;
   std::exception_ptr stream_error_;  // Exceptions must not pass through libarchive.
   int64_t size_ = 0;                 // Of the current file.
+  uint64_t position_ = 0;
   bool sparse_ = false;
   bool is_link_ = false;
   std::unique_ptr<archive, int (*)(archive*)> archive_;

@@ -68,11 +68,12 @@ struct Base {
   std::vector<std::string> missing;
 };
 
+bool is_under(const fs::path& folder, const Row& row) { return is_file(folder / spelling_on_disk(folder, row.image)); }
+
 Base try_base(std::span<const Row> rows, const fs::path& folder) {
   Base base{folder};
   for (const Row& row : rows.first(std::min(rows.size(), kRowsCheckedAtStart))) {
-    if (!is_file(folder / spelling_on_disk(folder, row.image)))
-      base.missing.push_back(concat(row.image, " (line ", row.line, ")"));
+    if (!is_under(folder, row)) base.missing.push_back(concat(row.image, " (line ", row.line, ")"));
   }
   return base;
 }
@@ -82,6 +83,19 @@ Base locate_images(std::span<const Row> rows, const fs::path& table_folder) {
   if (here.missing.empty()) return here;
   Base beside = try_base(rows, table_folder);
   return beside.missing.size() < here.missing.size() ? std::move(beside) : std::move(here);
+}
+
+// Where `locate_images` finds every image, this gives the same folder: the first row that is not in both decides.
+Base locate_images_unchecked(std::span<const Row> rows, const fs::path& table_folder) {
+  std::error_code ignored;
+  if (!table_folder.empty() && !fs::equivalent(".", table_folder, ignored)) {
+    for (const Row& row : rows.first(std::min(rows.size(), kRowsCheckedAtStart))) {
+      if (row.image.starts_with('/')) continue;
+      if (!is_under({}, row)) return try_base(rows.first(1), table_folder);
+      if (!is_under(table_folder, row)) break;
+    }
+  }
+  return try_base(rows.first(1), {});
 }
 
 }  // namespace
@@ -96,7 +110,7 @@ std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& opt
   const std::string text = read_text_file(path, options.encoding);
   std::vector<Row> rows =
       in_context(table, [&] { return read_rows(text, options, table, annotation == Annotation::kLabel); });
-  const Base base = locate_images(rows, path.parent_path());
+  const Base base = (options.checks_files ? locate_images : locate_images_unchecked)(rows, path.parent_path());
   if (!base.missing.empty() && !options.keeps_flawed_rows) {
     fail(table, ": cannot find ", join_some(base.missing, kNamesListed),
          " from the working directory or the table's folder");

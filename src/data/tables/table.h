@@ -13,6 +13,7 @@ struct TableOptions {
   bool names_caption_column = false;  // A flag has, and so says that there is a table.
   std::string encoding;               // Of the table, or of a folder's caption files. See `read_text_file`.
   bool keeps_flawed_rows = false;     // Those with no caption or no file, for a caller that reports them itself.
+  bool checks_files = true;           // That they exist. If not, another rank does, and only the first is looked for.
 };
 
 // .csv, .tsv, .jsonl or .ndjson. A .txt file may be a table too.

@@ -34,6 +34,7 @@ Value::Dict Classifier::describe() const {
 
 LoaderOptions Classifier::feeding(LoaderOptions options) const {
   options.preprocess = config_.preprocess;
+  if (!options.workers) options.workers = default_workers(!runtime().device.is_cpu());
   options.allocate = [device = runtime().device](size_t size) { return allocate_pixels(size, device); };
   return options;
 }

@@ -86,6 +86,7 @@ void Clip::freeze(const Locks& locks) {
 LoaderOptions Clip::feeding(LoaderOptions options) const {
   options.preprocess = description_.preprocess;
   options.tokenizer = tokenizer();
+  if (!options.workers) options.workers = default_workers(!runtime().device.is_cpu());
   options.allocate = [device = runtime().device](size_t size) { return allocate_pixels(size, device); };
   return options;
 }

@@ -39,7 +39,8 @@ Value::Dict store_data(const TrainingState& state) {
           {"pass", deal.pass},
           {"shards_read", store_counts(deal.read)},
           {"bad_in_epoch", position.bad_in_epoch},
-          {"bad_samples", position.bad_in_run}};
+          {"bad_samples", position.bad_in_run},
+          {"loader_version", state.settings.loader_version}};
 }
 
 void parse_data(const Value& data, TrainingState& state) {
@@ -53,6 +54,10 @@ void parse_data(const Value& data, TrainingState& state) {
   position.data.deal = {std::ssize(position.data.lanes), count_at(data, "pass"), counts_at(data, "shards_read")};
   position.bad_in_epoch = count_at(data, "bad_in_epoch");
   position.bad_in_run = count_at(data, "bad_samples");
+  const int64_t version = data.find("loader_version") != nullptr ? count_at(data, "loader_version") : 1;
+  if (version > kLoaderVersion)
+    fail("its run has loader version ", version, ", and this program has up to ", kLoaderVersion, ". Upgrade diptych.");
+  state.settings.loader_version = version;
 }
 
 // Where the loss was not recorded, the optimizer tells: only the sigmoid gives the logit bias a gradient. That and the

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/source.h"
+#include "data/loader.h"
 #include "device/options.h"
 #include "formats/value.h"
 #include "io/file.h"
@@ -34,6 +34,7 @@ struct RunSettings {
   std::optional<double> lr;
   std::optional<int64_t> warmup_steps;
   std::optional<bool> sigmoid_loss;
+  int64_t loader_version = kLoaderVersion;
 };
 
 // All of a checkpoint but the model.
