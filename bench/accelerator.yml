@@ -1,5 +1,6 @@
 # An accelerator, against open_clip on the same one. main.py sets the variables, and docs/benchmarks.md explains the keys.
-# Batches wait in pinned memory, as a loader that keeps up leaves them, so transfers count and decoding does not.
+# In the rows `fed-*` the loaders decode every image. In the others, batches wait in pinned memory, as a loader that
+# keeps up leaves them, so transfers count and decoding does not.
 
 # One peer at a time, since three programs would not fit in the device's memory. The lower ratio is the result.
 # Each tolerance is about what four roundings to bf16 can cost: of an embedding's largest values, or of a loss near 5.
@@ -53,3 +54,16 @@ embed-b32:
 embed-l14:
   <<: *embedding
   env: {NET: ViT-L-14, SAMPLES: 2048}
+
+fed-train:
+  <<: *training
+  description: Training $NET from 256-pixel shards, batch $BATCH
+  env: {NET: ViT-B-32, BATCH: 256, SAMPLES: 32768, XDG_CACHE_HOME: $BENCH_ENTRY_DIR}
+  setup: $PYTHON $SCRIPTS/prepare.py on_device train_steps $NET $BATCH $SAMPLES shards
+
+fed-embed:
+  <<: *embedding
+  description: Embedding JPEG files with $NET, batch {batch}
+  parameters: {batch: "256", peer: "eager,compiled"}
+  env: {NET: ViT-B-32, SAMPLES: 16384}
+  setup: $PYTHON $SCRIPTS/prepare.py on_device embed_images $NET {batch} $SAMPLES files

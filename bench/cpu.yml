@@ -183,13 +183,27 @@ int8-of:
   setup: $PYTHON $SCRIPTS/prepare.py rounded int8 {batch} {batch}
   repeats: $FEW_ROUNDS
 
-loader:
+loader: &loader
   <<: *one_core
-  description: Loader for {for}, one core
-  parameters: {for: "training,evaluation"}
-  setup: $PYTHON $SCRIPTS/prepare.py loader {for}
-  check: $PYTHON $SCRIPTS/check.py loader {for}
+  description: Loader for training, one core
+  setup: $PYTHON $SCRIPTS/prepare.py loader training
+  check: $PYTHON $SCRIPTS/check.py loader training
   output: [[photos/s, throughput]]
+  min_ratio: 3
+
+shard-loader:
+  <<: *loader
+  description: Loader for training on 256-pixel shards, one core
+  env: {XDG_CACHE_HOME: $BENCH_ENTRY_DIR}  # For the shard's index.
+  setup: $PYTHON $SCRIPTS/prepare.py shard_loader
+  min_ratio: ~
+
+eval-loader:
+  <<: *loader
+  description: Loader for evaluation, one core
+  setup: $PYTHON $SCRIPTS/prepare.py loader evaluation
+  check: $PYTHON $SCRIPTS/check.py loader evaluation
+  min_ratio: ~
 
 timm-loader:
   <<: *job

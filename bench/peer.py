@@ -13,6 +13,7 @@ from engines import THREADS, Tower, make_encoder
 from open_clip_train.data import CsvDataset
 from PIL import Image
 from serving import Job, Work, serve
+from shards import training_batches
 
 
 def embedding(job: Job, kind: str, inputs: Callable[[Any], torch.Tensor]) -> Work:
@@ -49,7 +50,7 @@ def classifier(job: Job) -> Work:
     return lambda: torch.nn.functional.normalize(embed().unflatten(0, (len(job["names"]), -1)).mean(1))
 
 
-def load(job: Job) -> Work:
+def table_batches(job: Job) -> Any:
     if "timm" in job:
         recipe = {"auto_augment": "rand-m9-mstd0.5-inc1", "color_jitter": 0.4, "re_prob": 0.25, "re_mode": "pixel"}
         statistics = {"mean": open_clip.OPENAI_DATASET_MEAN, "std": open_clip.OPENAI_DATASET_STD}
@@ -61,7 +62,14 @@ def load(job: Job) -> Work:
         transform = open_clip.image_transform(224, is_train=job["training"])
         pairs = CsvDataset(job["table"], transform, "filepath", "title", tokenizer=open_clip.SimpleTokenizer())
     workers = job.get("workers", 0)
-    batches = torch.utils.data.DataLoader(pairs, job["batch_size"], num_workers=workers, persistent_workers=workers > 0)
+    return torch.utils.data.DataLoader(pairs, job["batch_size"], num_workers=workers, persistent_workers=workers > 0)
+
+
+def load(job: Job) -> Work:
+    if "shards" in job:
+        batches = training_batches(job, open_clip.image_transform(224, is_train=True), open_clip.SimpleTokenizer())
+    else:
+        batches = table_batches(job)
     return lambda: torch.cat([images.flatten(1).mean(1) for images, _ in batches])
 
 

@@ -27,6 +27,7 @@ from inputs import (
 )
 from PIL import Image
 from serving import Job
+from shards import write_shard
 
 DEVICE = os.environ["DEVICE"]
 PRECISION = os.environ["PRECISION"]
@@ -137,6 +138,11 @@ def loader(purpose: str) -> None:
     write_jobs({"task": "load", "table": table, "batch_size": 32, "training": purpose == "training", "items": 192})
 
 
+def shard_loader() -> None:
+    shard = write_shard("00000.tar", some_photos(512), some_captions(512))
+    write_jobs({"task": "load", "shards": shard, "batch_size": 32, "training": True, "items": 512})
+
+
 def timm_loader(workers: int) -> None:
     """32 batches, so that each of eight workers has several."""
     table = write_table("loader.tsv", some_photos(1024), ["photo"] * 1024)
@@ -184,14 +190,24 @@ def launch() -> None:
     Path("photo.jpg").symlink_to(all_photos()[0])
 
 
-def on_device(task: str, model: str, batch_size: int, samples: int) -> None:
-    """One batch, again and again."""
+def on_device(task: str, model: str, batch_size: int, samples: int, source: str = "memory") -> None:
+    """From memory, one batch again and again. From shards or files, with the loader threads of diptych's default."""
     if DEVICE == "cpu":
         model, batch_size, samples = MODEL, batch_size // 32, batch_size // 16
         print(f"a rehearsal, cut down to {model} at batch {batch_size}")
-    table = write_table("batch.tsv", some_photos(batch_size), some_captions(batch_size))
-    repeats = samples // batch_size
-    write_jobs(model_job(task, model, table=table, batch_size=batch_size, repeats=repeats, items=samples, lr=1e-7))
+    rows = samples if source == "files" else batch_size
+    table = write_table("batch.tsv", some_photos(rows), some_captions(rows))
+    job = model_job(
+        task, model, table=table, batch_size=batch_size, repeats=samples // batch_size, items=samples, lr=1e-7
+    )
+    if source != "memory":
+        job["workers"] = int(do_once(task="count_workers", device=DEVICE)["result"])
+        print(f"both loaders have {job['workers']} workers")
+    if source == "files":
+        job["files"] = some_photos(rows)
+    if source == "shards":
+        job["shards"] = write_shard("00000.tar", some_photos(4 * batch_size), some_captions(4 * batch_size))
+    write_jobs(job)
 
 
 def classifier_on_device() -> None:

@@ -54,7 +54,7 @@ Work embed_images(const Json& job) {
     Loader loader(*sources.at(0), model->feeding({.batch_size = job.at("batch_size"), .pixel_mode = PixelMode::kRaw}));
     std::vector<at::Tensor> rows;
     while (const std::optional<Batch> batch = loader.next()) rows.push_back(model->encode_images(*batch));
-    return at::cat(rows);
+    return at::cat(rows).cpu();
   };
 }
 
@@ -82,19 +82,41 @@ Batch first_batch(const Clip& model, const Json& job) {
   return Loader(*pairs, model.feeding(options)).next().value_or(Batch());
 }
 
-// These two repeat one batch. They end on the host, and so wait for the device.
+// The batches of a job's steps. The first run, which is compared with the peer's, repeats one batch. So do the others,
+// unless the job has shards, whose order and crops are random.
+class StepBatches {
+ public:
+  StepBatches(const Clip& model, const Json& job) : batch_(first_batch(model, job)), repeats_left_(job.at("repeats")) {
+    if (!job.contains("shards")) return;
+    shards_ = open_pairs({.address = job.at("shards")});
+    loader_.emplace(*shards_, model.feeding({.batch_size = batch_.size()}), EpochPlan{.batches = INT32_MAX});
+  }
+
+  const Batch& next() {
+    if (loader_ && repeats_left_-- <= 0) batch_ = loader_->next().value_or(Batch());
+    return batch_;
+  }
+
+ private:
+  Batch batch_;
+  int64_t repeats_left_;
+  std::unique_ptr<Source> shards_;
+  std::optional<Loader> loader_;
+};
+
+// These two end on the host, and so wait for the device.
 Work train_steps(const Json& job) {
   const std::shared_ptr<Clip> model = model_of(job);
   model->store().make_trainable();
   const auto updater = std::make_shared<Updater>(model->store(), UpdateRule{.eps = 1e-6});
-  return [model, updater, job, batch = first_batch(*model, job)] {
+  return [model, updater, job, batches = std::make_shared<StepBatches>(*model, job)] {
     const at::AutoGradMode gradients(true);
     const Evaluator no_evaluation({}, {});
     ContrastiveTask task(*model, no_evaluation, {});
     std::vector<at::Tensor> losses(job.at("repeats").get<size_t>());
     for (at::Tensor& loss : losses) {
       model->store().clear_grads();
-      loss = task.forward_backward({&batch, 1}, updater->loss_scale()).loss().view(1);
+      loss = task.forward_backward({&batches->next(), 1}, updater->loss_scale()).loss().view(1);
       updater->update(loss[0], job.at("lr"));
       task.after_update();
     }
@@ -138,12 +160,14 @@ AugmentConfig timm_recipe() {
 // Normalises too, as the peer's loader does. Gives the mean of each image.
 Work load(const Json& job) {
   return [job] {
-    const std::unique_ptr<Source> pairs = open_pairs({.address = job.at("table")});
-    const LoaderOptions options{
-        .batch_size = job.at("batch_size"), .workers = job.value("workers", 1), .pixel_mode = PixelMode::kRaw};
+    const std::unique_ptr<Source> pairs = open_pairs({.address = job.at(job.contains("shards") ? "shards" : "table")});
+    const bool trains = job.at("training");
+    const LoaderOptions options{.batch_size = job.at("batch_size"),
+                                .workers = job.value("workers", 1),
+                                .pixel_mode = trains ? PixelMode::kAsSeen : PixelMode::kRaw};
     const EpochPlan plan{.augment = job.contains("timm") ? timm_recipe() : AugmentConfig(),
-                         .batches = pairs->size().value_or(0) / options.batch_size};
-    Loader loader(*pairs, options, job.at("training").get<bool>() ? std::optional(plan) : std::nullopt);
+                         .batches = job.at("items").get<int64_t>() / options.batch_size};
+    Loader loader(*pairs, options, trains ? std::optional(plan) : std::nullopt);
     std::vector<at::Tensor> means;
     while (const std::optional<Batch> batch = loader.next()) {
       const at::Tensor pixels = images_on(*batch, c10::kCPU);
@@ -153,6 +177,11 @@ Work load(const Json& job) {
     }
     return at::cat(means);
   };
+}
+
+// For the peer to have as many.
+Work count_workers(const Json& job) {
+  return [job] { return at::scalar_tensor(default_workers(job.at("device") != "cpu")); };
 }
 
 Work tokenize(const Json& job) {
@@ -236,6 +265,7 @@ Work prepare(const Json& job) {
                                                            {"embed_batch", embed_batch},
                                                            {"forward_backward", forward_backward},
                                                            {"load", load},
+                                                           {"count_workers", count_workers},
                                                            {"tokenize", tokenize},
                                                            {"add_layer_norm", add_layer_norm},
                                                            {"loss", loss},

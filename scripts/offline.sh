@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3} device=${DEVICE:-cuda} bundle=${BUNDLE:-build/offline-bundle.tar.xz}
 unpacked=$PWD/.deps/offline
-stages=(build operators parity train-256 train-1024 train-l14 zero-shot embed-b32 embed-l14)
+stages=(build operators parity train-256 train-1024 train-l14 zero-shot embed-b32 embed-l14 fed-train fed-embed)
 for stage in "$@"; do
   [[ " ${stages[*]} " == *" $stage "* ]] || { echo "error: $stage is not one of ${stages[*]}" >&2; exit 2; }
 done
