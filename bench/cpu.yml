@@ -112,6 +112,64 @@ resnet:
   turns: {until: 'Step: ', items: "{batch} * {ranks}", steps: "{steps}"}
   min_ratio: 1.1
 
+# ---- One model on several ranks ----
+
+fsdp:
+  <<: *row
+  description: Training ViT-B-16 with --fsdp, batch $BATCH on each of $RANKS ranks
+  env: {BATCH: 2, RANKS: 4}
+  setup: $PYTHON $SCRIPTS/prepare_ranks.py fsdp ViT-B-16 $RANKS $BATCH $FEW_ROUNDS
+  cmd: >-
+    $DIPTYCH train --device cpu --workers 1 --log-every-n-steps 1 --logs none --fsdp
+    --model ViT-B-16 --train-data training.tsv --batch-size $BATCH --nproc $RANKS
+  baseline:
+    FSDP2: $PYTHON $SCRIPTS/ranks_peer.py fsdp --model ViT-B-16 --train-data training.tsv --batch-size $BATCH --nproc $RANKS
+    FSDP2, no reshard: >-
+      $PYTHON $SCRIPTS/ranks_peer.py fsdp-no-reshard
+      --model ViT-B-16 --train-data training.tsv --batch-size $BATCH --nproc $RANKS
+  turns: {until: 'Train Epoch|Step: ', items: "$BATCH * $RANKS"}
+  warmup: 2
+  repeats: $FEW_ROUNDS
+  output: [[samples/s, throughput], [peak GB, peak_memory]]
+  min_ratio: 1
+
+pipeline:
+  <<: *row
+  description: Training a ViT-B/16 classifier in $RANKS stages, 8 micro-batches of 2
+  env: {NET: vit_base_patch16_224, RANKS: 2}
+  setup: $PYTHON $SCRIPTS/prepare_ranks.py pipeline $NET $RANKS
+  cmd: >-
+    $DIPTYCH train --task classify --device cpu --workers 1 --log-every-n-steps 1 --logs none --lr 1e-6
+    --dataset generated --training-steps 10000 --pipeline-stages $RANKS
+    --model $CACHE/$NET --batch-size 2 --accum-freq 8 --nproc $RANKS
+  baseline:
+    PyTorch 1F1B: $PYTHON $SCRIPTS/ranks_peer.py pipeline --model $CACHE/$NET --batch-size 2 --accum-freq 8 --nproc $RANKS
+  turns: {until: 'Step: ', items: 16}
+  warmup: 2
+  repeats: $FEW_ROUNDS
+  output: [[samples/s, throughput], [peak GB, peak_memory]]
+  min_ratio: 1
+
+traffic:
+  <<: *row
+  description: What rank 0 of four sends and holds in a step of ViT-B-16, {name}
+  parameters:
+    - [name, flags]
+    - [replicas, --batch-size 1]
+    - [bf16, --batch-size 1 --grad-reduce-dtype bf16]
+    - [optimizer, --batch-size 1 --shard-optimizer]
+    - [fsdp, --batch-size 1 --fsdp]
+    - [pipeline, --batch-size 1 --accum-freq 2 --pipeline-stages 2]
+  cmd: >-
+    $DIPTYCH train --dry-run --device cpu --workers 1 --model ViT-B-16 --nproc 4
+    --dataset-type synthetic --train-num-samples 16 {flags}
+  repeats: 1
+  data:
+    calls: {regexp: 'in a step: (\S+) calls'}
+    sent: {regexp: 'in a step: .* (\S+) MB'}
+    memory: {regexp: 'Memory of rank 0: (\S+) GB'}
+  output: [[calls, calls], [MB sent, sent], [peak GB, memory]]
+
 # ---- Jobs that prepare.py writes, and that worker.cpp and peer.py repeat ----
 
 job_options: &job

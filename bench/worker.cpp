@@ -107,12 +107,12 @@ class StepBatches {
 // These two end on the host, and so wait for the device.
 Work train_steps(const Json& job) {
   const std::shared_ptr<Clip> model = model_of(job);
-  model->store().make_trainable();
+  const auto alone = std::make_shared<Parallelism>(model->store());
   const auto updater = std::make_shared<Updater>(model->store(), UpdateRule{.eps = 1e-6});
-  return [model, updater, job, batches = std::make_shared<StepBatches>(*model, job)] {
+  return [model, alone, updater, job, batches = std::make_shared<StepBatches>(*model, job)] {
     const at::AutoGradMode gradients(true);
     const Evaluator no_evaluation({}, {});
-    ContrastiveTask task(*model, no_evaluation, {});
+    ContrastiveTask task(*model, *alone, no_evaluation);
     std::vector<at::Tensor> losses(job.at("repeats").get<size_t>());
     for (at::Tensor& loss : losses) {
       model->store().clear_grads();
@@ -140,11 +140,11 @@ Work embed_batch(const Json& job) {
 Work forward_backward(const Json& job) {
   const std::shared_ptr<Clip> model = model_of(job);
   if (job.at("lock_image") == true) model->freeze({.image = 0});
-  model->store().make_trainable();
-  return [model, batch = first_batch(*model, job)] {
+  const auto alone = std::make_shared<Parallelism>(model->store());
+  return [model, alone, batch = first_batch(*model, job)] {
     const at::AutoGradMode gradients(true);
     const Evaluator no_evaluation({}, {});
-    return ContrastiveTask(*model, no_evaluation, {}).forward_backward({&batch, 1}, at::scalar_tensor(1)).loss();
+    return ContrastiveTask(*model, *alone, no_evaluation).forward_backward({&batch, 1}, at::scalar_tensor(1)).loss();
   };
 }
 

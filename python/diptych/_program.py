@@ -9,19 +9,25 @@ from typing import NoReturn
 from diptych._library import native
 
 
-def make_backend(name: str, device_name: str, store: object, rank: int, ranks: int, timeout_seconds: float) -> object:
-    """Called by the library, after the rendezvous at `store`."""
+def make_backend(
+    name: str, device_name: str, store: object, rank: int, ranks: int, timeout_seconds: float, groups: list[list[int]]
+) -> object:
+    """Called by the library: for the whole job after the rendezvous at `store`, and later to split it into `groups`."""
     import torch
     import torch.distributed as dist
 
     device = torch.device(device_name)
     name = name or dist.get_default_backend_for_device(device)
+    timeout = timedelta(seconds=timeout_seconds)
+    if groups:
+        own, _ = dist.new_subgroups_by_enumeration(groups, timeout=timeout, backend=name)
+        return own._get_backend(device)
     dist.init_process_group(
         name,
         store=store,
         rank=rank,
         world_size=ranks,
-        timeout=timedelta(seconds=timeout_seconds),
+        timeout=timeout,
         device_id=device if device.type == "cuda" else None,  # NCCL would guess it from the rank.
     )
     return dist.group.WORLD._get_backend(device)

@@ -93,9 +93,9 @@ void print_profile(std::ostream& out, const InferenceOptions& options) {
   if (options.runtime.precision == Precision::kInt8) fail_usage("--profile times training, which int8 does not do");
   const Runtime runtime = start_runtime(options.runtime);
   const std::unique_ptr<Clip> model = load_clip({.description = describe_model(options.model)}, runtime, /*seed=*/0);
-  model->store().make_trainable();
+  Parallelism alone(model->store());
   const Evaluator no_evaluation({}, {});
-  ContrastiveTask task(*model, no_evaluation, {});
+  ContrastiveTask task(*model, alone, no_evaluation);
   Updater updater(model->store(), {});
 
   const ClipConfig& config = model->config();

@@ -2,9 +2,20 @@
 
 namespace diptych {
 
+std::string& memory_advice() {
+  static std::string advice = "Lower --batch-size.";
+  return advice;
+}
+
 std::string describe(const std::exception& error) {
-  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return "out of memory. Lower --batch-size.";
   const std::string_view message = error.what();
+  const bool is_own = dynamic_cast<const Error*>(&error) != nullptr;
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
+      (!is_own && message.find("can't allocate memory") != message.npos))
+    return "out of memory. " + memory_advice();
+  // An accelerator's allocator starts with the device's name, and goes on with a page of figures.
+  if (const size_t at = message.find(" out of memory"); !is_own && at < 8)
+    return concat(message.substr(0, at), " out of memory. ", memory_advice());
   return std::string(trim(message.substr(0, message.find("\nException raised from"))));  // LibTorch's stack trace.
 }
 

@@ -33,6 +33,9 @@ class Exit : public std::exception {
 // The one line that tells a user of `error`.
 std::string describe(const std::exception& error);
 
+// What `describe` says after running out of memory. A command may set it as it starts.
+std::string& memory_advice();
+
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
   throw Error(concat(parts...));

@@ -24,6 +24,7 @@ struct Sinks {
   std::string early_lines;  // Logged before the file was named.
   std::string status;
   std::atomic<int64_t> rank = 0;
+  std::atomic<bool> is_quiet = false;
 
   void print(std::string_view text) const {
     const std::string output = concat(status.empty() ? "" : kEraseLine, text, status);
@@ -59,8 +60,11 @@ std::string format_line(std::string_view level, std::string_view message) {
 
 void set_rank(int64_t rank) { sinks().rank = rank; }
 
+Quiet::Quiet() { sinks().is_quiet = true; }
+Quiet::~Quiet() { sinks().is_quiet = false; }
+
 void write(std::string_view level, std::string_view message) {
-  if (sinks().rank == 0) write_on_any_rank(level, message);
+  if (sinks().rank == 0 && !sinks().is_quiet) write_on_any_rank(level, message);
 }
 
 void write_on_any_rank(std::string_view level, std::string_view message) {

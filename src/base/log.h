@@ -30,6 +30,14 @@ void own_warning(const Parts&... parts) {
 
 void set_rank(int64_t rank);
 
+// While there is one, `info` and `warning` write nothing. It is for work that will be done again.
+struct Quiet {
+  Quiet();
+  ~Quiet();
+  Quiet(const Quiet&) = delete;
+  Quiet& operator=(const Quiet&) = delete;
+};
+
 // Writes `error: message` on stderr, as one line, and logs it in the file.
 void fatal(std::string_view message);
 

@@ -54,13 +54,22 @@ void add_regularisation_flags(Flags& flags, ClassifyOptions& classify) {
 void add_update_flags(Flags& flags, TrainOptions& options) {
   OptimizerOptions& optimizer = options.optimizer;
   flags.section("Optimizer");
-  flags.add("--global-batch-size", optimizer.global_batch, "Samples in an update, over all ranks; sets --accum-freq",
-            kSamples);
-  flags.add_boolean("--enable-rts", optimizer.sharded, "The same as --shard-optimizer");
+  flags.add_boolean("--enable-rts", options.parallel.shards_optimizer, "The same as --shard-optimizer");
   flags.add_boolean("--optimizer-state-offchip", optimizer.moments_on_host, "Keep the moments in host memory");
-  flags.make_rivals("--global-batch-size", "--accum-freq");
   flags.make_rivals("--enable-rts", "--shard-optimizer");
   flags.add_alias("--gradient-accumulation", "--accum-freq");
+
+  flags.section("Sharing a model among ranks");
+  flags.add("--ipus-per-replica", options.classify.ipus_per_replica, "--pipeline-stages, unless there is one rank",
+            {1, 1024});
+  flags.add_custom(
+      "--layers-per-ipu", Flags::Arity::kOneOrMore,
+      [&blocks = options.parallel.blocks_per_stage](const Words& words) {
+        blocks.clear();
+        if (words == Words{"None"}) return;
+        for (const std::string& word : words) parse_word(word, {1, 1e6}, blocks.emplace_back());
+      },
+      "None", "The blocks of each stage; by default as even as can be");
 
   flags.section("Schedule");
   flags.add("--training-steps", options.schedule.steps, "Steps in the whole run, in the place of --epochs", kSteps);

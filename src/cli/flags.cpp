@@ -93,6 +93,15 @@ void Flags::add_alias(const std::string& alias, const std::string& name) {
   at(name).help += concat(" (or ", alias, ")");
 }
 
+void Flags::allow_word(const std::string& name, const std::string& word, bool& is_given, const std::string& help) {
+  Flag& flag = at(name);
+  flag.set = [word, &is_given, set = flag.set](const Words& words) {
+    is_given = words[0] == word;
+    if (!is_given) set(words);
+  };
+  flag.help += concat("; ", word, " is ", help);
+}
+
 void Flags::make_rivals(const std::string& a, const std::string& b) {
   at(a).rival = b;
   at(b).rival = a;

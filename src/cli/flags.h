@@ -76,6 +76,9 @@ class Flags {
   using Offer = std::function<Words(std::span<const std::string> arguments)>;
   void offer(Offer values) { flags_.back().offer = std::move(values); }
 
+  // Lets a flag that was added take `word` in the place of its value.
+  void allow_word(const std::string& name, const std::string& word, bool& is_given, const std::string& help);
+
   // A second spelling.
   void add_alias(const std::string& alias, const std::string& name);
 

@@ -64,9 +64,8 @@ constexpr std::array<NotBuilt, 13> kOnlyForClip{{
     {"--distill-pretrained", "None"},
 }};
 
-constexpr std::array kIpuFlags{"--executable-cache-dir", "--ipus-per-replica",    "--layers-per-ipu",
-                               "--matmul-proportion",    "--stochastic-rounding", "--prefetch-depth",
-                               "--rebatched-worker-size"};
+constexpr std::array kIpuFlags{"--executable-cache-dir", "--matmul-proportion", "--stochastic-rounding",
+                               "--prefetch-depth", "--rebatched-worker-size"};
 
 void refuse(Flags& flags, const NotBuilt& flag, const char* reason) {
   if (flags.has(flag.name)) return;

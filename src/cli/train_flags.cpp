@@ -81,10 +81,36 @@ void add_optimizer_flags(Flags& flags, TrainOptions& options) {
   flags.add("--grad-clip-norm", optimizer.grad_clip_norm, "The largest norm of the whole gradient", kNotNegative);
   flags.add("--accum-freq", options.accum_freq, "Batches in one update; CLIP contrasts them all with each other",
             {1, 1e6});
-  flags.add_switch("--shard-optimizer", optimizer.sharded, "Split the optimizer's state over the ranks");
+  flags.add("--global-batch-size", optimizer.global_batch, "Samples in an update, over all ranks; sets --accum-freq",
+            {1, 1 << 24});
+  flags.make_rivals("--global-batch-size", "--accum-freq");
+  flags.allow_word("--batch-size", "auto", options.finds_batch_size, "the largest that fits, with --global-batch-size");
   flags.add_switch("--grad-checkpointing", options.grad_checkpointing, "Recompute activations to save memory");
   flags.add_switch("--use-bn-sync", options.sync_statistics, "Take BatchNorm's statistics over all ranks");
   flags.add("--seed", options.seed, "Decides the initial weights, the data order and the augmentation");
+}
+
+void add_parallel_flags(Flags& flags, TrainOptions& options) {
+  ParallelOptions& parallel = options.parallel;
+  flags.section("Sharing a model among ranks");
+  flags.add_switch("--shard-optimizer", parallel.shards_optimizer, "Split the optimizer's state over the ranks");
+  flags.add_switch("--fsdp", parallel.fsdp, "Split the weights and gradients too, and gather each block as it runs");
+  flags.add_switch("--fsdp-no-reshard-after-forward", parallel.keeps_after_forward,
+                   "Keep a block until its backward pass: more memory, and less traffic");
+  flags.add_switch("--fsdp-offload-cpu", options.optimizer.moments_on_host,
+                   "Keep the optimizer's moments in host memory");
+  flags.add_custom(
+      "--fsdp-checkpoint", Flags::Arity::kOne,
+      [&options](const Words& words) {
+        if (words[0] != "full" && words[0] != "sharded") fail("'", words[0], "' is not one of full, sharded");
+        if (words[0] == "sharded")
+          options.remarks.emplace_back(
+              "--fsdp-checkpoint sharded is not needed: a checkpoint is one file, which is written a tensor at a time");
+      },
+      "full", "Either way it is one file, which no rank holds whole");
+  flags.add("--pipeline-stages", parallel.stages, "Ranks that share one replica, each with some of its blocks",
+            {1, 1024});
+  flags.add_choice("--grad-reduce-dtype", parallel.reduce_type, kReduceTypeNames, "That in which gradients travel");
 }
 
 void add_schedule_flags(Flags& flags, ScheduleOptions& schedule) {
@@ -106,6 +132,8 @@ void add_schedule_flags(Flags& flags, ScheduleOptions& schedule) {
 void add_run_flags(Flags& flags, TrainOptions& options) {
   RunOptions& run = options.run;
   flags.section("Logs and checkpoints");
+  flags.add_switch("--dry-run", run.is_dry_run,
+                   "Take a few steps, print the run's memory, speed, time and disk, and write nothing");
   flags.add("--logs", run.logs, "The folder of runs; 'none' writes nothing");
   flags.add("--name", run.name, "This run's folder in it; by default the time and the main settings");
   flags.add_custom(
@@ -173,6 +201,7 @@ std::optional<TrainOptions> read_train_flags(std::span<const std::string> argume
   add_model_flags(flags, options.model, options.runtime, options.loader);
   add_data_flags(flags, options);
   add_optimizer_flags(flags, options);
+  add_parallel_flags(flags, options);
   add_schedule_flags(flags, options.schedule);
   add_run_flags(flags, options);
   add_launch_flags(flags, options.launch, options.runtime);

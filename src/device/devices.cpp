@@ -1,6 +1,7 @@
 #include "device/devices.h"
 
 #include <ATen/DeviceAccelerator.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <malloc.h>
 
@@ -88,6 +89,19 @@ c10::Device choose_device(const std::optional<std::string>& name, std::optional<
     fail("local rank ", index, " has no device: the last is ", kind, ":", count - 1, ". Start one rank for each.");
   }
   return {asked.type(), static_cast<c10::DeviceIndex>(index)};
+}
+
+std::optional<DeviceMemory> memory_of(c10::Device device) {
+  auto* allocator = dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(device.type()));
+  if (allocator == nullptr) return std::nullopt;
+  try {
+    const c10::CachingDeviceAllocator::DeviceStats stats = allocator->getDeviceStats(device.index());
+    const int64_t peak = stats.allocated_bytes[0].peak;
+    const std::pair<int64_t, int64_t> memory = allocator->getMemoryInfo(device.index());  // Free, and in all.
+    return DeviceMemory{peak, memory.first + stats.reserved_bytes[0].current - peak, memory.second};
+  } catch (const c10::NotImplementedError&) {
+    return std::nullopt;
+  }
 }
 
 void synchronize(c10::Device device) {

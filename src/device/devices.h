@@ -16,6 +16,16 @@ std::vector<c10::Device> present_devices();
 // gets that accelerator. Never puts a CPU in the place of a device that was asked for.
 c10::Device choose_device(const std::optional<std::string>& name, std::optional<int64_t> local_rank = std::nullopt);
 
+// Of an accelerator, in bytes.
+struct DeviceMemory {
+  int64_t peak;  // That this process's tensors have taken.
+  int64_t left;  // Beyond that.
+  int64_t total;
+};
+
+// Empty if the device's library does not tell.
+std::optional<DeviceMemory> memory_of(c10::Device device);
+
 // Waits for all the work that has been queued on `device`.
 void synchronize(c10::Device device);
 

@@ -13,7 +13,8 @@ namespace diptych {
 struct Runtime {
   c10::Device device = c10::kCPU;
   Precision precision = Precision::kFloat32;
-  bool cpu_has_bf16 = false;  // Whether the device is a CPU with units for it.
+  bool cpu_has_bf16 = false;    // Whether the device is a CPU with units for it.
+  bool defers_weights = false;  // Until ranks divide them, so that none ever has them all.
 
   c10::ScalarType compute_type() const;
 };

@@ -5,6 +5,7 @@
 
 #include "base/signals.h"
 #include "device/transfer.h"
+#include "dist/network.h"
 #include "dist/watch.h"
 
 namespace diptych {
@@ -12,15 +13,16 @@ namespace {
 
 at::Tensor as_tensor(std::string& bytes) { return view_of({reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}); }
 
+std::vector<std::vector<int64_t>> by_rank(const at::Tensor& gathered, int64_t ranks) {
+  std::vector<std::vector<int64_t>> rows;
+  for (const at::Tensor& row : gathered.view({ranks, -1}).unbind()) rows.push_back(to_vector<int64_t>(row));
+  return rows;
+}
+
 }  // namespace
 
 std::vector<std::vector<int64_t>> all_gather_numbers(const Group& group, const std::vector<int64_t>& numbers) {
-  const std::vector<int64_t> all = to_vector<int64_t>(group.all_gather(to_device(numbers, at::kCPU)));
-  std::vector<std::vector<int64_t>> by_rank;
-  for (auto first = all.begin(); first != all.end(); first += std::ssize(numbers)) {
-    by_rank.emplace_back(first, first + std::ssize(numbers));
-  }
-  return by_rank;
+  return by_rank(group.all_gather(to_device(numbers, at::kCPU)), group.size());
 }
 
 std::string all_gather_string(const Group& group, std::string text) {
@@ -49,12 +51,23 @@ bool all_reduce_or(const Group& group, bool is_so) {
   return flag.item<int64_t>() != 0;
 }
 
+int64_t ranks_sharing(const Group& group, const std::string& resource) {
+  const std::vector<int64_t> own{static_cast<int64_t>(std::hash<std::string>()(host_name() + resource))};
+  return std::ranges::count(all_gather_numbers(group, own), own);
+}
+
 void together(const Group& group, const std::function<void()>& work, Signals signals) {
   together(group, 0, [&] { return work(), std::vector<int64_t>(); }, signals);
 }
 
 std::vector<std::vector<int64_t>> together(const Group& group, size_t count,
                                            const std::function<std::vector<int64_t>()>& work, Signals signals) {
+  return start_together(group, count, work, signals)();
+}
+
+std::function<std::vector<std::vector<int64_t>>()> start_together(const Group& group, size_t count,
+                                                                  const std::function<std::vector<int64_t>()>& work,
+                                                                  Signals signals) {
   std::vector<int64_t> numbers;
   std::string message;
   int64_t status = 0;
@@ -66,18 +79,21 @@ std::vector<std::vector<int64_t>> together(const Group& group, size_t count,
     message = describe(error);
     status = dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
   }
+  group.after_work();
   numbers.resize(count);
   numbers.insert(numbers.begin(), {signals == Signals::kHeeded ? stop_signal() : 0, status});
-  std::vector<std::vector<int64_t>> all = all_gather_numbers(group, numbers);
-  if (const int64_t signal = std::ranges::max(all)[0]) throw Stopped(static_cast<int>(signal));
-  for (int64_t rank = 0; rank < group.size(); ++rank) {
-    if (const auto failure = static_cast<int>(all[rank][1])) {
-      throw AgreedError(concat(rank == 0 ? "" : concat("rank ", rank, ": "), broadcast_string(group, message, rank)),
-                        failure);
+  return [group, message, gathered = group.start_all_gather(to_device(numbers, at::kCPU))] {
+    std::vector<std::vector<int64_t>> all = by_rank(gathered(), group.size());
+    if (const int64_t signal = std::ranges::max(all)[0]) throw Stopped(static_cast<int>(signal));
+    for (int64_t rank = 0; rank < group.size(); ++rank) {
+      if (const auto failure = static_cast<int>(all[rank][1])) {
+        throw AgreedError(concat(rank == 0 ? "" : concat("rank ", rank, ": "), broadcast_string(group, message, rank)),
+                          failure);
+      }
+      all[rank].erase(all[rank].begin(), all[rank].begin() + 2);
     }
-    all[rank].erase(all[rank].begin(), all[rank].begin() + 2);
-  }
-  return all;
+    return all;
+  };
 }
 
 void run_on_rank0(const Group& group, const std::function<void()>& work) {

@@ -29,6 +29,9 @@ std::vector<int64_t> broadcast_numbers(const Group& group, const std::vector<int
 std::string broadcast_string(const Group& group, std::string text, int64_t root = 0);
 bool all_reduce_or(const Group& group, bool is_so);
 
+// The ranks on this machine that give the same `resource`, this one included.
+int64_t ranks_sharing(const Group& group, const std::string& resource);
+
 enum class Signals : uint8_t { kLeft, kHeeded };
 
 // Runs `work`, which has no collectives. If it fails on any rank, throws the lowest such rank's error as an
@@ -39,6 +42,11 @@ void together(const Group& group, const std::function<void()>& work, Signals sig
 std::vector<std::vector<int64_t>> together(const Group& group, size_t count,
                                            const std::function<std::vector<int64_t>()>& work,
                                            Signals signals = Signals::kLeft);
+
+// The same in two halves: the work is done when this returns, and its outcome is on its way.
+std::function<std::vector<std::vector<int64_t>>()> start_together(const Group& group, size_t count,
+                                                                  const std::function<std::vector<int64_t>()>& work,
+                                                                  Signals signals);
 
 // Runs `work` on rank 0 alone. The others do not count the wait as a stall, so `work` must bound its own.
 void run_on_rank0(const Group& group, const std::function<void()>& work);

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace c10d {
 class Backend;
@@ -23,6 +24,8 @@ struct BackendRequest {
   c10::intrusive_ptr<c10d::Store> store;
   int64_t rank, ranks;
   double timeout_seconds;  // The backend ends the process if a collective takes longer.
+  std::vector<std::vector<int64_t>>
+      groups;  // If the job's ranks are being split: all the parts, one of them this rank's.
 };
 
 // Gives null for a request that is not its own.

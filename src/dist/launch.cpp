@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "base/signals.h"
 #include "dist/agreement.h"
-#include "dist/network.h"
 #include "dist/placement.h"
 #include "dist/rendezvous.h"
 #include "dist/watch.h"
@@ -20,16 +19,10 @@ namespace {
 // While they start there is nothing to save, so a signal need only reach the others if the rendezvous is this soon.
 constexpr unsigned kSecondsToPassASignalOn = 10;
 
-// The ranks on this machine that give the same `resource`, this one included.
-int ranks_sharing(const Group& group, const std::string& resource) {
-  const std::vector<int64_t> own{static_cast<int64_t>(std::hash<std::string>()(host_name() + resource))};
-  return static_cast<int>(std::ranges::count(all_gather_numbers(group, own), own));
-}
-
 // Ranks that may run on the same cores would each start a thread for every one.
 void share_cores(const Group& group) {
   const CoreLimits limits = find_core_limits();
-  const int sharing = ranks_sharing(group, join(limits.cores));
+  const auto sharing = static_cast<int>(ranks_sharing(group, join(limits.cores)));
   set_own_cores(share_of(limits, sharing, ranks_sharing(group, limits.quota.cgroup)));
   if (environment("OMP_NUM_THREADS").empty()) at::set_num_threads(std::max(1, at::get_num_threads() / sharing));
 }

@@ -99,13 +99,6 @@ c10::intrusive_ptr<ProcessGroupGloo::Options> gloo_options(const std::optional<s
   return options;
 }
 
-c10::intrusive_ptr<c10d::Backend> connect_gloo(const Store& store, const Placement& placement,
-                                               const std::vector<std::string>& hosts, double seconds) {
-  const auto silence = silence_output();
-  return c10::make_intrusive<ProcessGroupGloo>(under("gloo", store), placement.rank, placement.ranks,
-                                               gloo_options(own_address(placement.host, hosts), seconds));
-}
-
 }  // namespace
 
 Rendezvous rendezvous(const Placement& placement, const LaunchOptions& options) try {
@@ -118,11 +111,17 @@ Rendezvous rendezvous(const Placement& placement, const LaunchOptions& options) 
   std::vector<std::string> hosts = wait_for_all(*store, placement, seconds);
   const int64_t local_rank =
       placement.local_rank.value_or(std::count(hosts.begin(), hosts.begin() + placement.rank, hosts[placement.rank]));
-  const auto gloo = connect_gloo(store, placement, hosts, seconds);
+  const auto make_gloo = [own = own_address(placement.host, hosts), seconds](Store at, int64_t rank, int64_t ranks) {
+    const auto silence = silence_output();
+    return c10::make_intrusive<ProcessGroupGloo>(std::move(at), rank, ranks, gloo_options(own, seconds));
+  };
+  const auto gloo = make_gloo(under("gloo", store), placement.rank, placement.ranks);
   const Store listening = under(prefix, connect(placement, /*serves=*/false, seconds));
   const auto watch = std::make_shared<Watch>(listening, store, placement.rank, std::move(hosts));
   const auto open_store = [=] { return under(prefix + "/devices", connect(placement, /*serves=*/false, seconds)); };
-  return {Group(std::make_shared<Group::Link>(gloo, watch, options.stall_seconds, local_rank, open_store)), watch};
+  return {Group(std::make_shared<Group::Link>(gloo, watch, options.stall_seconds, local_rank, open_store, make_gloo,
+                                              placement.rank)),
+          watch};
 } catch (const std::exception& error) {
   fail("rank ", placement.rank, " failed in the rendezvous at rank 0's address ", placement.host, ":", placement.port,
        ": ", describe(error));

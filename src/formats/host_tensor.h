@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -39,6 +40,10 @@ struct HostTensor {
   std::vector<int64_t> strides;  // In elements.
   std::string_view bytes;        // From the first element to the last.
   std::shared_ptr<const void> owner;
+
+  // In the place of the bytes, for a tensor that is to be in memory only while it is written to a `torch.save` file.
+  std::function<HostTensor()> fetch;
+  HostTensor fetched() const { return fetch ? fetch() : *this; }
 };
 
 std::vector<int64_t> contiguous_strides(const std::vector<int64_t>& shape);

@@ -20,7 +20,7 @@ Value read_pickle(std::string_view bytes, const std::function<std::string_view(c
 
 struct Pickled {
   std::string bytes;
-  std::vector<std::string_view> storages;  // The key of each is its index.
+  std::vector<HostTensor> storages;  // The key of each is its index.
 };
 
 // Writes what `torch.load(weights_only=True)` accepts.

@@ -64,7 +64,7 @@ class Pickler {
     global("torch", info(tensor.dtype).torch_storage);
     write(std::to_string(out_.storages.size()));
     write("cpu");
-    write(int64_t{std::ssize(tensor.bytes) / info(tensor.dtype).size});
+    write(int64_t{extent_in_bytes(tensor) / info(tensor.dtype).size});
     emit(Opcode::kTuple, Opcode::kPersistentId);
     write(int64_t{0});
     write(tuple_of(tensor.shape));
@@ -72,7 +72,7 @@ class Pickler {
     write(false);
     global("collections", "OrderedDict");
     emit(Opcode::kEmptyTuple, Opcode::kReduce, Opcode::kTuple, Opcode::kReduce);
-    out_.storages.push_back(tensor.bytes);
+    out_.storages.push_back(tensor);
   }
 
  private:

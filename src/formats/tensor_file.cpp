@@ -1,6 +1,5 @@
 #include "formats/tensor_file.h"
 
-#include "formats/pickle.h"
 #include "formats/zip.h"
 
 namespace diptych {
@@ -35,16 +34,21 @@ Value read_tensor_file(const fs::path& path, Verify verify) {
   });
 }
 
-void write_torch_file(const fs::path& path, const Value& value) {
-  const Pickled pickled = write_pickle(value);
-  AtomicFile output(path);
-  ZipWriter zip(output.file());
+void write_torch_archive(File& file, const Pickled& pickled, const std::function<HostTensor()>& next_storage) {
+  ZipWriter zip(file);
   zip.add("archive/data.pkl", pickled.bytes);
   zip.add("archive/byteorder", "little");
   for (size_t key = 0; key < pickled.storages.size(); ++key)
-    zip.add(concat("archive/data/", key), pickled.storages[key]);
+    zip.add(concat("archive/data/", key), next_storage().bytes);
   zip.add("archive/version", "3\n");
   zip.finish();
+}
+
+void write_torch_file(const fs::path& path, const Value& value) {
+  const Pickled pickled = write_pickle(value);
+  AtomicFile output(path);
+  auto next = pickled.storages.begin();
+  write_torch_archive(output.file(), pickled, [&] { return (next++)->fetched(); });
   output.commit();
 }
 

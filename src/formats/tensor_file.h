@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "formats/value.h"
+#include "formats/pickle.h"
 #include "io/file.h"
 
 namespace diptych {
@@ -16,6 +16,9 @@ Value read_tensor_file(const fs::path& path, Verify verify = Verify::kEverything
 
 // Writes `value` as `torch.save` does, atomically.
 void write_torch_file(const fs::path& path, const Value& value);
+
+// The same into an open file, with the bytes of each storage in turn from `next_storage`.
+void write_torch_archive(File& file, const Pickled& pickled, const std::function<HostTensor()>& next_storage);
 
 bool looks_like_safetensors(std::string_view bytes);
 

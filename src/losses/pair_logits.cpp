@@ -38,11 +38,9 @@ PairGradients PairLogits::gradients(const at::Tensor& share,
     add_product(tile.rows.of(dscaled_images), grad, tile.columns.of(texts_));
     add_product(tile.columns.of(dtexts), grad.t(), tile.rows.of(scaled_images_));
   }
-  group_.all_reduce(dtexts);
+  const auto own_dtexts = group_.start_reduce_scatter(dtexts);
   const at::Tensor dlogit_scale = dscaled_images.mul_(share).mul(scaled_images_).sum();
-  return {.images = dscaled_images.mul_(scale_),
-          .texts = group_.own_slice(dtexts).mul_(share),
-          .logit_scale = dlogit_scale};
+  return {.images = dscaled_images.mul_(scale_), .texts = own_dtexts().mul_(share), .logit_scale = dlogit_scale};
 }
 
 }  // namespace diptych

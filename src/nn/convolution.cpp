@@ -44,7 +44,7 @@ at::Tensor Convolution::pointwise(const at::Tensor& x) const {
 
 at::Tensor Convolution::backward(const at::Tensor& dy, const at::Tensor& x, bool wants_dx, const at::Tensor& dx) const {
   if (shape_.side == 1) return pointwise_backward(dy, x, wants_dx, dx);
-  const at::Tensor dweight = weight_.is_trained() ? weight_.grad().sum() : weight_.value().new_zeros(weight_.shape());
+  const at::Tensor dweight = weight_.is_trained() ? weight_.grad().sum() : x.new_zeros(weight_.shape(), at::kFloat);
   const at::Tensor own = ops::convolution_backward(dy, x, weight(), shape_.stride, dweight, wants_dx);
   return dx.defined() ? dx.add_(own) : own;
 }

@@ -17,6 +17,9 @@ class Embedding : public Layer<at::Tensor(std::span<const int32_t>)> {
   Embedding(const Scope& scope, int64_t count, int64_t width, Init init)
       : Layer(scope), table_(declare("weight", {count, width}, init)) {}
 
+  bool is_block() const override { return true; }
+  Parameter& table() const { return table_; }
+
  private:
   at::Tensor forward(std::span<const int32_t> ids) const override { return look_up(table_, ids); }
 

@@ -7,6 +7,7 @@
 namespace diptych {
 
 bool Gradient::claim_if_stale() {
+  TORCH_CHECK(sum_.defined(), "a block's gradient was used outside its backward pass, when other ranks have it");
   TORCH_CHECK(!is_in_flight_, "a gradient of ", sum_.sizes(), " was written after it was finished");
   return std::exchange(is_stale_, false);
 }

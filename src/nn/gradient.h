@@ -9,7 +9,13 @@ namespace diptych {
 // A parameter's gradient, which lies in a flat buffer. Everything that adds to it goes through this class, in place.
 class Gradient {
  public:
-  explicit Gradient(at::Tensor sum) : sum_(std::move(sum)) {}
+  explicit Gradient(at::Tensor sum = {}) : sum_(std::move(sum)) {}
+
+  // Starts again in other memory, or if that is undefined has none.
+  void move_to(at::Tensor sum) {
+    sum_ = std::move(sum);
+    clear();
+  }
 
   // What has been added since `clear`, for reading or for adding more in place.
   const at::Tensor& sum();

@@ -27,6 +27,11 @@ class Matrix {
     packed_.clear();
   }
 
+  void release() {
+    values_.reset();
+    packed_.clear();
+  }
+
   // `count` rows from `first` on, packed on first use. Only for a weight that is not being trained.
   const ops::PackedMatrix& packed(int64_t first, int64_t count) {
     const std::scoped_lock lock(mutex_);

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ops/autograd.h"
+
 namespace diptych {
 
 Module::Module(const Scope& scope)
@@ -51,6 +53,15 @@ void Module::visit(const std::function<void(Module&)>& visitor) {
   for (const auto& member : members_) {
     if (const auto* child = std::get_if<Module*>(&member)) (*child)->visit(visitor);
   }
+}
+
+void Module::hook_backward(const at::Tensor& output) const {
+  for (const Hook& hook : before_backward_) ops::before_backward(output, [this, hook] { hook(*this); });
+}
+
+void Module::hook_backward(const Stream& output) const {
+  hook_backward(output.residual);
+  hook_backward(output.branch);
 }
 
 bool Module::is_trained() const { return std::ranges::any_of(parameters(), &Parameter::is_trained); }

@@ -3,6 +3,7 @@
 #include <list>
 #include <variant>
 
+#include "nn/activation.h"
 #include "nn/parameter.h"
 
 namespace diptych {
@@ -48,7 +49,8 @@ class Module {
     return found;
   }
 
-  // A block's parameters are contiguous in the flat buffers.
+  // A block's parameters are contiguous in the flat buffers, and ranks may divide its matrices. So nothing outside the
+  // block's own forward pass may use those.
   virtual bool is_block() const { return false; }
 
   // Has the descendants keep only each block's input for the backward pass, and compute the rest again there.
@@ -58,6 +60,9 @@ class Module {
   using Hook = std::function<void(const Module&)>;
   void before_forward(Hook hook) { before_.push_back(std::move(hook)); }
   void after_forward(Hook hook) { after_.push_back(std::move(hook)); }
+
+  // This one runs as a backward pass comes to the module, perhaps more than once. Only for a block.
+  void before_backward(Hook hook) { before_backward_.push_back(std::move(hook)); }
   bool has_hooks() const { return !before_.empty() || !after_.empty(); }
 
  protected:
@@ -68,12 +73,15 @@ class Module {
     for (const Hook& hook : before_) hook(*this);
     auto result = forward();
     for (const Hook& hook : after_) hook(*this);
+    if constexpr (requires { hook_backward(result); }) hook_backward(result);
     return result;
   }
 
  private:
   friend class ParameterStore;
   void visit(const std::function<void(Module&)>& visitor);
+  void hook_backward(const at::Tensor& output) const;
+  void hook_backward(const Stream& output) const;
   void list_own(std::vector<Parameter*>& list) const;
   void list_descendants(std::vector<Parameter*>& list) const;
 
@@ -83,7 +91,7 @@ class Module {
   bool recompute_ = false;
   std::vector<std::variant<std::unique_ptr<Parameter>, Module*>> members_;
   std::list<std::pair<std::string, at::Tensor>> buffers_;
-  std::vector<Hook> before_, after_;
+  std::vector<Hook> before_, after_, before_backward_;
 };
 
 // A module that is called like a function. It is its `forward`: autograd makes the backward pass.
@@ -96,11 +104,20 @@ class Layer<Result(Arguments...)> : public Module {
   explicit Layer(const Scope& scope) : Module(scope) {}
 
   Result operator()(Arguments... arguments) const {
-    return with_hooks([&] { return forward(std::forward<Arguments>(arguments)...); });
+    const auto own = [this](Arguments... given) {
+      return with_hooks([&] { return forward(std::forward<Arguments>(given)...); });
+    };
+    return around_ ? around_(own, std::forward<Arguments>(arguments)...) : own(std::forward<Arguments>(arguments)...);
   }
+
+  // This hook is called in the place of the layer, and may call it, with any arguments.
+  using Forward = std::function<Result(Arguments...)>;
+  void around_forward(std::function<Result(const Forward&, Arguments...)> hook) { around_ = std::move(hook); }
 
  private:
   virtual Result forward(Arguments... arguments) const = 0;
+
+  std::function<Result(const Forward&, Arguments...)> around_;
 };
 
 // A child that a config may leave out.

@@ -5,6 +5,7 @@
 namespace diptych {
 
 at::Tensor Parameter::tracked() {
+  TORCH_CHECK(divided_in_ == nullptr, name_, " is divided among ranks, and autograd would keep all of it");
   if (is_trained()) return at::GradMode::is_enabled() ? leaf_ : value_;
   // A loaded value lies wherever its file has it, and on some processors MKL rounds differently by the address.
   constexpr uintptr_t kCacheLine = 64;

@@ -2,15 +2,11 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <set>
 
 #include "base/error.h"
-#include "base/multiples.h"
-#include "ops/autograd.h"
-#include "ops/reductions.h"
 
 namespace diptych {
 namespace {
@@ -73,7 +69,7 @@ StateDict ParameterStore::state() const {
 void ParameterStore::initialize(int64_t seed) {
   // Drawn on the CPU, so that a seed gives the same model on every device.
   const at::Generator generator = at::detail::createCPUGenerator(seed);
-  assign([&](const Parameter& parameter) { return draw(parameter.shape(), parameter.init_, generator); });
+  assign([generator](const Parameter& parameter) { return draw(parameter.shape(), parameter.init_, generator); });
 }
 
 void ParameterStore::add_initial(StateDict& state, const std::string& prefix, int64_t seed) const {
@@ -91,92 +87,21 @@ void ParameterStore::load(const StateDict& state) {
   for (const auto& [name, buffer] : own) shapes.emplace_back(name, buffer.sizes());
   check_matches(shapes, state);
   for (const auto& [name, buffer] : own) buffer.copy_(state.at(name).reshape(buffer.sizes()));
-  assign([&](const Parameter& parameter) { return state.at(parameter.name()).to(at::kFloat).contiguous(); });
+  assign([state](const Parameter& parameter) { return state.at(parameter.name()).to(at::kFloat).contiguous(); });
 }
 
-void ParameterStore::assign(const std::function<at::Tensor(const Parameter&)>& value_of) {
+void ParameterStore::assign(ValueOf value_of) {
+  for (Module* module : model_.modules()) {
+    for (auto& [name, buffer] : module->buffers_) buffer = buffer.to(runtime().device);
+  }
+  if (runtime().defers_weights) {
+    deferred_ = std::move(value_of);
+    return;
+  }
   for (Parameter* parameter : all()) {
     parameter->value_ = value_of(*parameter).to(runtime().device).view(parameter->shape());
     refresh(*parameter);
   }
-  for (Module* module : model_.modules()) {
-    for (auto& [name, buffer] : module->buffers_) buffer = buffer.to(runtime().device);
-  }
-}
-
-// Each block is one stretch, with its vectors first, since optimizers treat them differently from matrices. The
-// vectors outside blocks come before everything, and so are reduced last: a backward pass may never reach some of them.
-std::vector<Parameter*> ParameterStore::in_flat_order() const {
-  std::map<const Parameter*, const Module*> block_of;
-  for (const Module* module : model_.modules()) {
-    if (!module->is_block()) continue;
-    for (const Parameter* parameter : module->parameters()) block_of[parameter] = module;
-  }
-  const auto is_vector = [](const Parameter* parameter) { return parameter->shape().size() < 2; };
-  std::vector<Parameter*> order = trained_;
-  std::ranges::stable_partition(order, [&](const Parameter* one) { return is_vector(one) && !block_of.contains(one); });
-  for (auto first = order.begin(); first != order.end();) {
-    const auto end =
-        std::find_if(first, order.end(), [&](const Parameter* one) { return block_of[one] != block_of[*first]; });
-    std::stable_partition(first, end, is_vector);
-    first = end;
-  }
-  return order;
-}
-
-void ParameterStore::make_trainable(int64_t ranks) {
-  TORCH_CHECK(runtime().precision != Precision::kInt8, "a model in int8 cannot be trained");
-  int64_t size = 0;
-  for (Parameter* parameter : all()) {
-    if (parameter->requires_grad) {
-      trained_.push_back(parameter);
-      size += round_up(parameter->size(), kAlignment);
-    } else {
-      parameter->value_ = parameter->value_.clone();  // It may view a checkpoint that the run will replace.
-    }
-  }
-  size = round_up(size, ranks * kAlignment);
-  flat_values_ = at::zeros(size, at::TensorOptions(runtime().device).dtype(at::kFloat));
-  for (int64_t offset = 0; Parameter* parameter : in_flat_order()) {
-    parameter->value_ =
-        flat_values_.narrow(0, offset, parameter->size()).view(parameter->shape()).copy_(parameter->value_);
-    parameter->leaf_ = ops::leaf(parameter->value_, [parameter](const at::Tensor& grad) {
-      if (grad.defined()) parameter->grad().add(grad);
-      parameter->grad().finish();
-    });
-    offset = extent(*parameter).end;
-  }
-  if (runtime().compute_type() != at::kFloat) flat_rounded_ = flat_values_.to(runtime().compute_type());
-  for (Parameter* parameter : all()) refresh(*parameter);  // Which frees the old values before the gradients come.
-  flat_grads_ = flat_values_.new_zeros(size);
-  for (Parameter* parameter : trained_) parameter->grad_ = std::make_unique<Gradient>(view(flat_grads_, *parameter));
-}
-
-const at::Tensor& ParameterStore::flat_grads() {
-  for (const Parameter* parameter : trained_) parameter->grad().sum();  // Zeroes those that nothing was added to.
-  return flat_grads_;
-}
-
-ParameterStore::Extent ParameterStore::extent(const Parameter& parameter) {
-  const int64_t begin = parameter.value().storage_offset();
-  return {begin, begin + round_up(parameter.size(), kAlignment)};
-}
-
-at::Tensor ParameterStore::view(const at::Tensor& flat, const Parameter& parameter) {
-  return flat.narrow(0, extent(parameter).begin, parameter.size()).view(parameter.shape());
-}
-
-void ParameterStore::clear_grads() {
-  for (const Parameter* parameter : trained_) parameter->grad().clear();
-}
-
-at::Tensor ParameterStore::grad_norm() {
-  static_assert(kAlignment % ops::kNormStep == 0);
-  return ops::norm(flat_grads());
-}
-
-void ParameterStore::values_changed() {
-  if (flat_rounded_.defined()) flat_rounded_.copy_(flat_values_);
 }
 
 // The matrix of a trained parameter views one of the flat buffers, and so follows it.
@@ -187,19 +112,8 @@ void ParameterStore::refresh(Parameter& parameter) const {
   parameter.matrix().assign(is_rounded ? view(flat_rounded_, parameter) : parameter.value());
 }
 
-void ParameterStore::broadcast_values(const Group& group) {
-  if (group.size() == 1) return;
-  group.broadcast(flat_values_);
-  values_changed();
-  for (Parameter* parameter : all()) {
-    if (parameter->is_trained()) continue;
-    group.broadcast(parameter->value());
-    refresh(*parameter);
-  }
-}
-
-void ParameterStore::broadcast_buffers(const Group& group) const {
-  for (const auto& [name, buffer] : buffers()) group.broadcast(buffer);
+void ParameterStore::broadcast_buffers() const {
+  for (const auto& [name, buffer] : buffers()) mesh().world.broadcast(buffer);
 }
 
 }  // namespace diptych

@@ -1,29 +1,39 @@
 #pragma once
 
+#include <list>
 #include <map>
 
-#include "dist/group.h"
-#include "nn/module.h"
+#include "dist/mesh.h"
+#include "formats/host_tensor.h"
+#include "nn/flat_parameter.h"
 
 namespace diptych {
 
 using StateDict = std::map<std::string, at::Tensor>;
 
+// Which ranks keep the matrices of each block. All keep the rest, which is a few percent of a model at most.
+struct Partition {
+  Mesh mesh;
+  std::map<const Module*, int64_t> stages;  // A block that is not named is on the first.
+  bool slices_trained = false;              // Among the replicas.
+  bool slices_frozen = false;
+};
+
 // The memory of a model's parameters. They get values from `initialize` or `load`, and for training move into flat
-// buffers, so that an optimizer is one pass and any share of the work is a slice.
+// buffers, so that an optimizer is one pass. Those start with what every rank keeps, and go on with this rank's part of
+// what ranks divide.
 class ParameterStore {
  public:
-  // Each tensor and each rank's slice starts at a multiple of this many values, which suits cache lines and GPU loads.
-  static constexpr int64_t kAlignment = 64;
-
   explicit ParameterStore(Module& model) : model_(model) {}
 
+  Module& model() const { return model_; }
   const Runtime& runtime() const { return model_.runtime(); }
   std::vector<Parameter*> all() const { return model_.parameters(); }
   const std::vector<Parameter*>& trained() const { return trained_; }  // In the same order.
   StateDict buffers() const;
   StateDict state() const;  // The buffers, and the parameters' values.
 
+  // With the runtime's `defers_weights`, this and `load` give no parameter its value before `make_trainable`.
   void initialize(int64_t seed);
 
   // `state`, with what `initialize` would give those parameters whose names start with `prefix`.
@@ -33,8 +43,8 @@ class ParameterStore {
   // the model's, listing all that are not.
   void load(const StateDict& state);
 
-  // Moves those that require gradients into the flat buffers, which are padded to divide evenly among `ranks`.
-  void make_trainable(int64_t ranks = 1);
+  // Moves those that require gradients into the flat buffers, and gives the ranks the same values. A collective.
+  void make_trainable(Partition partition = Partition());
   bool is_trainable() const { return flat_values_.defined(); }
   const at::Tensor& flat_values() const { return flat_values_; }
   const at::Tensor& flat_grads();
@@ -42,35 +52,54 @@ class ParameterStore {
   // The values in the type of matrix products; undefined in fp32. Who writes both need not call `values_changed`.
   const at::Tensor& flat_rounded() const { return flat_rounded_; }
 
-  // Where a trained parameter lies in the flat buffers, with the zeros that align the next one.
-  struct Extent {
-    int64_t begin, end;
-  };
-  static Extent extent(const Parameter& parameter);
+  const Mesh& mesh() const { return partition_.mesh; }
+  bool is_divided() const { return !divided_.empty(); }
+  std::list<FlatParameter>& divided() { return divided_; }
+  Extent undivided() const { return undivided_; }
 
-  // A trained parameter's part of any buffer that is laid out as the flat ones are.
+  // For a sum over the model, each rank takes this stretch of a flat buffer, and then calls `add_up`.
+  Extent counted() const;
+  void add_up(const at::Tensor& sums) const;
+
+  // These take any buffer that is laid out as the flat ones are. The first is for a parameter that is not divided.
   static at::Tensor view(const at::Tensor& flat, const Parameter& parameter);
+  void copy_own_part(const at::Tensor& flat, const Parameter& parameter, const at::Tensor& whole) const;
+
+  // A frozen parameter gives its own value. One that is divided has to be fetched, by all ranks together.
+  HostTensor to_save(const at::Tensor& flat, const Parameter& parameter) const;
 
   void clear_grads();
   at::Tensor grad_norm();
+  at::Tensor largest(const at::Tensor& flat) const;  // Finite only if every rank's values are.
 
   // To be called after writing to the flat values.
   void values_changed();
 
-  // Gives every rank the values, or the buffers, of rank 0.
-  void broadcast_values(const Group& group);
-  void broadcast_buffers(const Group& group) const;
+  // Gives every rank the buffers of rank 0.
+  void broadcast_buffers() const;
 
  private:
-  std::vector<Parameter*> in_flat_order() const;
-  void assign(const std::function<at::Tensor(const Parameter&)>& value_of);
+  using ValueOf = std::function<at::Tensor(const Parameter&)>;
+  void assign(ValueOf value_of);
   void refresh(Parameter& parameter) const;
+  void divide();
+  std::vector<Parameter*> in_flat_order() const;
+  std::pair<int64_t, int64_t> lay_out();
+  void take_value(Parameter& parameter, const at::Tensor& value);
+  void attach_divided();
+  void broadcast_values();
+  bool keeps(const FlatParameter& flat) const { return flat.stage() == mesh().stages.rank(); }
+  int64_t own_slice(const FlatParameter& flat) const { return mesh().replicas.rank() % flat.slices(); }
+  at::Tensor gather(const at::Tensor& flat, const Parameter& parameter) const;
 
   Module& model_;
+  ValueOf deferred_;
+  Partition partition_;
   std::vector<Parameter*> trained_;
-  at::Tensor flat_values_;
-  at::Tensor flat_rounded_;
-  at::Tensor flat_grads_;
+  std::list<FlatParameter> divided_;
+  Extent undivided_;
+  at::Tensor flat_values_, flat_rounded_, flat_grads_;
+  at::Tensor flat_frozen_;  // This rank's part of the frozen parameters that are divided.
 };
 
 }  // namespace diptych

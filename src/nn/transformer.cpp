@@ -71,7 +71,7 @@ at::Tensor Transformer::forward(const at::Tensor& x, const Sequences& sequences,
   BlockPass across = cross_blocks_.empty() ? BlockPass() : cross_attention(sequences, heads_);
   if (sequences.past != nullptr) sequences.past->resize(2 * blocks_.size());
   Stream stream{.residual = x};
-  for (int64_t i = 0; i < std::ssize(blocks_); ++i) {
+  for (int64_t i = sequences.first_block; i < std::min(sequences.end_block, std::ssize(blocks_)); ++i) {
     own.index = i;
     if (i + 1 == std::ssize(blocks_)) narrow(own, sequences.keep, x.device());
     if (sequences.past != nullptr) {

@@ -28,6 +28,9 @@ struct Sequences {
   // then counts the rows of all calls so far.
   std::vector<at::Tensor>* past = nullptr;
 
+  // A stage of a pipeline runs only these blocks.
+  int64_t first_block = 0, end_block = INT64_MAX;
+
   static Sequences uniform(int64_t count, int64_t length, Keep keep);
 };
 

@@ -85,6 +85,13 @@ at::Tensor leaf(const at::Tensor& value, std::function<void(const at::Tensor&)> 
   return result_of(make_node<LeafNode>(std::move(arrive)), value);
 }
 
+void before_backward(at::TensorList outputs, const std::function<void()>& hook) {
+  for (const at::Tensor& output : outputs) {
+    if (output.defined() && output.requires_grad())
+      output.register_hook([hook](const at::Tensor& /*grad*/) { hook(); });
+  }
+}
+
 at::Tensor writable(at::Tensor x) {
   x = x.variable_data();  // Lets go of the tensor that it may be a view of.
   return x.is_contiguous() && x.storage().use_count() == 1 ? x : x.clone(at::MemoryFormat::Contiguous);

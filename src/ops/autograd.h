@@ -35,6 +35,9 @@ at::Tensor taking_any_gradient(at::Tensor output);
 // sum of what they returned for it. That is undefined if they returned nothing.
 at::Tensor leaf(const at::Tensor& value, std::function<void(const at::Tensor& grad)> arrive);
 
+// Calls `hook` whenever a backward pass is about to go back from one of `outputs`, any of which may be undefined.
+void before_backward(at::TensorList outputs, const std::function<void()>& hook);
+
 // A contiguous tensor that a backward pass may overwrite: `x` itself if nothing else sees its memory, or else a copy.
 at::Tensor writable(at::Tensor x);
 

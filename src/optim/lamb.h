@@ -1,6 +1,5 @@
 #pragma once
 
-#include "dist/group.h"
 #include "nn/store.h"
 
 namespace diptych {
@@ -9,8 +8,7 @@ namespace diptych {
 inline constexpr double kLambNormCap = 65535;
 
 // What LAMB multiplies the direction of each of `parameters` by: the norm of its weights over that of its direction,
-// or 1 if either is 0. Each of `owners` gives its slice of the flat buffers, and gets what one rank alone would.
-at::Tensor trust_ratios(const std::vector<Parameter*>& parameters, const at::Tensor& weights,
-                        const at::Tensor& directions, const Group& owners);
+// or 1 if either is 0. The directions are in the place of the gradients. A collective if the store is divided.
+at::Tensor trust_ratios(const std::vector<Parameter*>& parameters, ParameterStore& store);
 
 }  // namespace diptych

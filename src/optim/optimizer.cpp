@@ -19,22 +19,15 @@ bool decays(const Parameter& parameter, const UpdateRule& rule) {
   return parameter.decay != WeightDecay::kNever;
 }
 
-ParameterStore::Extent own_extent(const at::Tensor& flat, const Group& owners) {
-  const int64_t size = owners.own_slice(flat).size(0);
-  return {owners.rank() * size, (owners.rank() + 1) * size};
-}
-
 int64_t read_step(const Value& step) {
   return step.is<HostTensor>() ? to_tensor(step.as<HostTensor>()).item<int64_t>() : static_cast<int64_t>(step.number());
 }
 
 }  // namespace
 
-Optimizer::Optimizer(ParameterStore& store, const UpdateRule& options, Group owners)
+Optimizer::Optimizer(ParameterStore& store, const UpdateRule& options)
     : store_(store),
-      owners_(std::move(owners)),
       groups_{ParameterGroup{.options = options}, ParameterGroup{.options = options}},
-      owned_(own_extent(store.flat_values(), owners_)),
       moments_(make_moments()),
       steps_(store.flat_values().new_zeros({}, at::kLong)) {
   groups_[0].options.weight_decay = 0;
@@ -43,23 +36,17 @@ Optimizer::Optimizer(ParameterStore& store, const UpdateRule& options, Group own
   };
   std::vector<Parameter*> parameters = store.trained();
   for (Parameter* parameter : parameters) group_of(parameter).parameters.push_back(parameter);
-  std::ranges::sort(parameters, {},
-                    [](const Parameter* parameter) { return ParameterStore::extent(*parameter).begin; });
+  std::ranges::sort(parameters, {}, [](const Parameter* parameter) { return parameter->extent().begin; });
   for (const Parameter* parameter : parameters) {
     ParameterGroup& group = group_of(parameter);
-    const ParameterStore::Extent extent = owned_part(ParameterStore::extent(*parameter));
-    if (extent.begin >= extent.end) continue;
+    const Extent extent = parameter->extent();
+    if (extent.size() == 0) continue;
     if (!group.stretches.empty() && group.stretches.back().end == extent.begin) {
       group.stretches.back().end = extent.end;
     } else {
       group.stretches.push_back(extent);
     }
   }
-}
-
-// Counted from the start of this rank's slice. Ends at or before its beginning if there is none.
-ParameterStore::Extent Optimizer::owned_part(ParameterStore::Extent extent) const {
-  return {std::max(extent.begin, owned_.begin) - owned_.begin, std::min(extent.end, owned_.end) - owned_.begin};
 }
 
 // As in PyTorch's state.
@@ -83,22 +70,18 @@ std::span<const Optimizer::ParameterGroup> Optimizer::saved_groups() const {
 Moments Optimizer::make_moments() const {
   const c10::Device device = store_.flat_values().device();
   const bool on_host = groups_[1].options.moments_on_host && !device.is_cpu();
-  return {std::ssize(moment_names()), owned_.end - owned_.begin, device,
+  return {std::ssize(moment_names()), store_.flat_values().size(0), device,
           on_host ? std::optional(Moments::kPiece) : std::nullopt};
 }
 
 void Optimizer::step(double lr, const at::Tensor& grad_scale) {
-  const Moments::Tensors flats{owners_.own_slice(store_.flat_values()), owners_.own_slice(store_.flat_grads()),
-                               is_sharded() ? at::Tensor() : store_.flat_rounded()};
+  const Moments::Tensors flats{store_.flat_values(), store_.flat_grads(), store_.flat_rounded()};
   for (ParameterGroup& group : groups_) {
     group.options.lr = lr;
     update(group, flats, grad_scale);
   }
   if (is_lamb(groups_[1].options.method)) follow_directions(flats, grad_scale);
   steps_.add_(grad_scale.isfinite().to(at::kLong));
-  if (!is_sharded()) return;
-  owners_.all_gather_in_place(store_.flat_values());
-  store_.values_changed();
 }
 
 // `flats` are this rank's weights, gradients and rounded weights.
@@ -130,10 +113,9 @@ void Optimizer::update(const ParameterGroup& group, const Moments::Tensors& flat
 void Optimizer::follow_directions(const Moments::Tensors& flats, const at::Tensor& grad_scale) {
   const std::vector<Parameter*>& parameters = groups_[1].parameters;
   if (parameters.empty()) return;
-  const at::Tensor ratios =
-      trust_ratios(parameters, flats[0], flats[1], owners_).masked_fill_(grad_scale.isfinite().logical_not(), NAN);
+  const at::Tensor ratios = trust_ratios(parameters, store_).masked_fill_(grad_scale.isfinite().logical_not(), NAN);
   for (int64_t i = 0; i < std::ssize(parameters); ++i) {
-    const auto [begin, end] = owned_part(ParameterStore::extent(*parameters[i]));
+    const auto [begin, end] = parameters[i]->extent();
     if (begin >= end) continue;
     const Moments::Tensors parts = slices(flats, begin, end);
     ops::sgd({.weight = parts[0], .grad = parts[1], .rounded = parts[2]}, {.lr = lr(), .grad_scale = ratios[i]});
@@ -142,14 +124,7 @@ void Optimizer::follow_directions(const Moments::Tensors& flats, const at::Tenso
 
 Value Optimizer::state(bool snapshot) {
   Moments::Tensors wholes = moments_.settled();
-  for (size_t i = 0; i < wholes.size(); ++i) {
-    if (is_sharded()) {
-      wholes[i] = owners_.gather(wholes[i]);
-    } else if (snapshot) {
-      wholes[i] = copy_to_host(wholes[i], snapshots_[i]);
-    }
-  }
-  if (!owners_.is_rank0()) return {};
+  for (size_t i = 0; snapshot && i < wholes.size(); ++i) wholes[i] = copy_to_host(wholes[i], snapshots_[i]);
   const std::vector<const char*> names = moment_names();
   Value::Dict shared;  // What every tensor's entry starts with.
   if (counts_steps_by_tensor()) shared.push_back({"step", to_host(steps_.to(at::kFloat))});
@@ -162,7 +137,7 @@ Value Optimizer::state(bool snapshot) {
       indices.items.emplace_back(index++);
       Value::Dict entry = shared;
       for (size_t i = 0; i < names.size(); ++i) {
-        entry.push_back({std::string(names[i]), to_host(ParameterStore::view(wholes[i], *parameter))});
+        entry.push_back({std::string(names[i]), store_.to_save(wholes[i], *parameter)});
       }
       if (!entry.empty()) entries.push_back({indices.items.back(), std::move(entry)});
     }
@@ -213,17 +188,13 @@ void Optimizer::restore_settings(const std::vector<Value>& saved) {
 }
 
 void Optimizer::restore_moments(const Parameter& parameter, const Value& saved) {
-  const int64_t start = ParameterStore::extent(parameter).begin;
-  const auto [begin, end] = owned_part({start, start + parameter.size()});
   const std::vector<const char*> names = moment_names();
   for (size_t i = 0; i < names.size(); ++i) {
     const at::Tensor moment = to_tensor(saved.at(names[i]).as<HostTensor>());
     if (!moment.sizes().equals(parameter.shape())) {
       fail("its ", names[i], " for ", parameter.name(), " is ", moment.sizes());
     }
-    if (begin >= end) continue;
-    const at::Tensor own = moment.flatten().narrow(0, owned_.begin + begin - start, end - begin);
-    moments_.settled()[i].slice(0, begin, end).copy_(own.to(at::kFloat));
+    store_.copy_own_part(moments_.settled()[i], parameter, moment);
   }
 }
 

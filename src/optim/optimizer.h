@@ -3,7 +3,6 @@
 #include <array>
 #include <span>
 
-#include "dist/group.h"
 #include "formats/value.h"
 #include "nn/store.h"
 #include "optim/moments.h"
@@ -15,8 +14,8 @@ namespace diptych {
 // LAMB leaves to Adam, and the rest.
 class Optimizer {
  public:
-  // Each of `owners` keeps the moments of one slice of the store, and updates that slice for them all.
-  Optimizer(ParameterStore& store, const UpdateRule& options, Group owners = {});
+  // It keeps the moments of what this rank keeps of the store.
+  Optimizer(ParameterStore& store, const UpdateRule& options);
 
   // The gradients are multiplied by `grad_scale`, a scalar on the device. Unless that is finite, no step is taken.
   // LAMB overwrites the gradients.
@@ -25,11 +24,11 @@ class Optimizer {
   // The rate of the last step, or the peak before the first.
   double lr() const { return groups_[1].options.lr; }
 
-  // What `state_dict()` gives in PyTorch, on the first of the owners, who must all call this. Unless it is a
-  // `snapshot`, the tensors may view the live state; a snapshot lasts until the next.
-  Value state(bool snapshot);
+  int64_t moments() const { return std::ssize(moment_names()); }  // For each weight.
 
-  bool is_sharded() const { return owners_.size() > 1; }
+  // What `state_dict()` gives in PyTorch. Unless it is a `snapshot`, the tensors may view the live state; a snapshot
+  // lasts until the next.
+  Value state(bool snapshot);
 
   // As in PyTorch, the settings come from `state` too. Warns where they differ from those it was made with, and
   // fails if the method does.
@@ -39,9 +38,8 @@ class Optimizer {
   struct ParameterGroup {
     UpdateRule options;
     std::vector<Parameter*> parameters;
-    std::vector<ParameterStore::Extent> stretches;  // Neighbouring parameters, joined, as far as this rank owns them.
+    std::vector<Extent> stretches;  // Neighbouring parameters, joined.
   };
-  ParameterStore::Extent owned_part(ParameterStore::Extent extent) const;
   std::vector<const char*> moment_names() const;
   bool counts_steps_by_tensor() const;
   std::span<const ParameterGroup> saved_groups() const;
@@ -52,10 +50,8 @@ class Optimizer {
   void restore_moments(const Parameter& parameter, const Value& saved);
 
   ParameterStore& store_;
-  Group owners_;
   std::array<ParameterGroup, 2> groups_;
-  ParameterStore::Extent owned_;         // This rank's slice.
-  Moments moments_;                      // Of that slice.
+  Moments moments_;
   std::array<at::Tensor, 2> snapshots_;  // Kept, since new ones would fall into the holes of the heap and grow it.
   at::Tensor steps_;                     // Those that were taken, which only the device knows at once.
 };

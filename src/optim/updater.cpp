@@ -6,22 +6,18 @@
 #include <cmath>
 
 #include "device/transfer.h"
-#include "ops/reductions.h"
 
 namespace diptych {
 
-Updater::Updater(ParameterStore& store, const UpdateRule& options, std::optional<double> max_norm, Group owners)
-    : store_(store),
-      max_norm_(max_norm),
-      optimizer_(store, options, std::move(owners)),
-      one_(store.flat_values().new_ones({})) {
+Updater::Updater(ParameterStore& store, const UpdateRule& options, std::optional<double> max_norm)
+    : store_(store), max_norm_(max_norm), optimizer_(store, options), one_(store.flat_values().new_ones({})) {
   if (options.method == Method::kTimmLamb) max_norm_ = std::min(max_norm.value_or(INFINITY), kTimmLambMaxNorm);
   if (store.runtime().precision == Precision::kFloat16) scaler_.emplace(store.runtime().device);
 }
 
 // The loss and the gradients are the same on every rank, and so is what is decided from them.
 void Updater::update(const at::Tensor& loss, double lr) {
-  const at::Tensor size = max_norm_ ? store_.grad_norm() : ops::largest_magnitude(store_.flat_grads());
+  const at::Tensor size = max_norm_ ? store_.grad_norm() : store_.largest(store_.flat_grads());
   records_.push_back(at::stack({loss, size, loss_scale()}));
   const at::Tensor has_loss = loss.isfinite();
   const at::Tensor is_taken = has_loss.logical_and(size.isfinite());

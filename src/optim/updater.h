@@ -16,7 +16,7 @@ class Updater {
     kLossNotFinite,
   };
 
-  Updater(ParameterStore& store, const UpdateRule& options, std::optional<double> max_norm = {}, Group owners = {});
+  Updater(ParameterStore& store, const UpdateRule& options, std::optional<double> max_norm = {});
 
   // What the loss is to be multiplied by before the backward pass.
   const at::Tensor& loss_scale() const { return scaler_ ? scaler_->scale() : one_; }

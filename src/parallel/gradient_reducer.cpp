@@ -5,13 +5,18 @@
 
 namespace diptych {
 
-GradientReducer::GradientReducer(ParameterStore& store, Group group, int64_t bucket_values) : group_(std::move(group)) {
+GradientReducer::GradientReducer(ParameterStore& store, Extent stretch, Group group, at::ScalarType type,
+                                 int64_t bucket_values)
+    : group_(std::move(group)), type_(type) {
   if (group_.size() == 1) return;
   std::vector<Parameter*> backwards = store.trained();
-  const auto offset = [](const Parameter* parameter) { return ParameterStore::extent(*parameter).begin; };
+  const auto offset = [](const Parameter* parameter) { return parameter->extent().begin; };
+  std::erase_if(backwards, [&](const Parameter* one) {
+    return one->extent().size() == 0 || offset(one) < stretch.begin || offset(one) >= stretch.end;
+  });
   std::ranges::sort(backwards, std::greater(), offset);
   const at::Tensor& grads = store.flat_grads();
-  int64_t end = grads.size(0);
+  int64_t end = stretch.end;
   Bucket bucket;
   for (Parameter* parameter : backwards) {
     bucket.parameters.push_back(parameter);
@@ -49,7 +54,8 @@ void GradientReducer::send_next() {
     parameter->grad().on_finish(nullptr);
     parameter->grad().set_in_flight(true);
   }
-  sent_.push_back(group_.start_all_reduce(bucket.grads));
+  const at::Tensor sum = bucket.grads.to(type_);
+  sent_.emplace_back([&bucket, sum, wait = group_.start_all_reduce(sum)] { wait(), bucket.grads.copy_(sum); });
 }
 
 }  // namespace diptych

@@ -13,7 +13,9 @@ class GradientReducer {
   // 25 MB, as in PyTorch: a 100 Gbit/s link takes 2 ms for it, far more than it takes to start.
   static constexpr int64_t kBucketValues = 25 << 18;
 
-  GradientReducer(ParameterStore& store, Group group, int64_t bucket_values = kBucketValues);
+  // For the gradients in a `stretch` of the flat buffer, which travel as `type`.
+  GradientReducer(ParameterStore& store, Extent stretch, Group group, at::ScalarType type = at::kFloat,
+                  int64_t bucket_values = kBucketValues);
 
   // To be called before the update's last backward pass through each parameter.
   void start();
@@ -32,6 +34,7 @@ class GradientReducer {
   void send_next();
 
   Group group_;
+  at::ScalarType type_;
   std::vector<Bucket> buckets_;
   std::vector<std::function<void()>> sent_;
 };

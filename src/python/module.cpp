@@ -21,9 +21,10 @@ namespace py = pybind11;
 std::shared_ptr<c10d::Backend> make_backend_in_python(const BackendRequest& request) {
   const py::gil_scoped_acquire gil;
   try {
-    const py::object backend = py::module_::import("diptych._program")
-                                   .attr("make_backend")(request.name, request.device.str(), request.store,
-                                                         request.rank, request.ranks, request.timeout_seconds);
+    const py::object backend =
+        py::module_::import("diptych._program")
+            .attr("make_backend")(request.name, request.device.str(), request.store, request.rank, request.ranks,
+                                  request.timeout_seconds, request.groups);
     const auto held = c10::intrusive_ptr<c10d::Backend>::reclaim_copy(backend.cast<c10d::Backend*>());
     return {held.get(), [held](c10d::Backend* /*same*/) {}};  // Python shuts it down.
   } catch (const py::error_already_set& error) {

@@ -38,6 +38,8 @@ class Tokenizer {
   explicit Tokenizer(int64_t context_length, std::shared_ptr<const SentencePieces> pieces = nullptr)
       : context_length_(context_length), pieces_(std::move(pieces)) {}
 
+  int64_t context_length() const { return context_length_; }
+
   // The caption and the end token, after a start token for CLIP, cut to the context length and not padded.
   std::vector<int32_t> encode(std::string_view caption) const;
   PackedTokens encode(std::span<const std::string> captions) const;

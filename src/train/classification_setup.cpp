@@ -40,12 +40,12 @@ class ClassificationSetup : public Setup {
   ClassificationSetup(Group group, const SetupOptions& options, const ClassifyOptions& classify,
                       const std::optional<ResumedFile>& checkpoint)
       : Setup(std::move(group), options), classify_(classify) {
-    std::optional<LabelledData> data;
-    if (options.has_training_data()) data.emplace(on_rank(options.data, group_.rank()));
     resolved_ = resolve_classifier(options.model, classify.model, checkpoint);
     start_from(resolved_.name, resolved_.weight_files);
     const ClassifierConfig& config = resolved_.config;
     check_model_flags();
+    std::optional<LabelledData> data;
+    if (options.has_training_data()) data.emplace(on_rank(options.data, group_.rank()));
     if (data) {
       choose_classes(resolved_, data->class_names(), classify, options.data.table.encoding, checkpoint.has_value());
       source_ = data->open(config.classes, config.preprocess.size);
@@ -77,13 +77,15 @@ class ClassificationSetup : public Setup {
 
   Json evaluate(int64_t /*epoch*/) override { return (*validator_)(*model_); }
 
+  // Ranks agree before each fetch, which would empty a pipeline.
   Feeding feeding() const override {
-    return {
-        .loader = model_->feeding(options_.loader), .batches_at_once = 1, .classes = resolved_.config.classes.count};
+    return {.loader = model_->feeding(options_.loader),
+            .batches_at_once = options_.parallel.stages > 1 ? options_.accum_freq : 1,
+            .classes = resolved_.config.classes.count};
   }
 
-  std::unique_ptr<Task> make_task() override {
-    return std::make_unique<ClassificationTask>(*model_, validator_.get(), options_, classify_, group_);
+  std::unique_ptr<Task> make_task(Parallelism& parallelism) override {
+    return std::make_unique<ClassificationTask>(*model_, parallelism, validator_.get(), options_, classify_);
   }
 
  private:
@@ -92,6 +94,7 @@ class ClassificationSetup : public Setup {
     if (!outline.transformer && (classify_.drop.attention > 0 || classify_.drop.activation > 0)) {
       fail_usage("--attention-dropout and --activation-dropout are for ViTs, and ", resolved_.name, " is a ResNet");
     }
+    check_pipeline(outline.transformer);
     remark_on_batch_norm(options_, outline.has_batch_norm, group_.size());
   }
 

@@ -7,18 +7,16 @@
 #include "device/transfer.h"
 #include "image/draws.h"
 #include "losses/cross_entropy.h"
-#include "ops/autograd.h"
 
 namespace diptych {
 
-ClassificationTask::ClassificationTask(Classifier& model, const Validator* validator, const SetupOptions& options,
-                                       const ClassifyOptions& classify, const Group& group)
+ClassificationTask::ClassificationTask(Classifier& model, Parallelism& parallelism, const Validator* validator,
+                                       const SetupOptions& options, const ClassifyOptions& classify)
     : model_(model),
+      parallelism_(parallelism),
       validator_(validator),
       options_(options),
       classify_(classify),
-      group_(group),
-      reducer_(model.store(), group),
       buffers_(model.store()) {}
 
 void ClassificationTask::start_step(int64_t step) {
@@ -30,11 +28,11 @@ void ClassificationTask::start_step(int64_t step) {
 }
 
 StepOutput ClassificationTask::forward_backward(std::span<const Batch> batches, const at::Tensor& loss_weight) {
-  const int64_t samples = options_.loader.batch_size * options_.accum_freq * group_.size();
+  const int64_t samples = options_.loader.batch_size * options_.accum_freq * parallelism_.replicas().size();
   for (const Batch& batch : batches) add_batch(batch, loss_weight.div(samples));
   if (batches_done_ < options_.accum_freq) return {};
-  reducer_.finish();
-  group_.all_reduce(totals_);
+  parallelism_.replicas().all_reduce(totals_);
+  parallelism_.from_last_stage(totals_);
   const at::Tensor means = totals_.div(samples);
   return {.losses = {{"loss", means[0]}}, .accuracy = means[1]};
 }
@@ -48,8 +46,7 @@ void ClassificationTask::add_batch(const Batch& batch, const at::Tensor& weight)
                                           {.statistics = Statistics::kBatch, .dropout = dropout_for(batch)});
   const CrossEntropy loss = cross_entropy(logits, mixed(targets), classify_.label_smoothing);
   totals_ = is_first ? loss.totals : totals_.add(loss.totals);
-  if (batches_done_ == options_.accum_freq) reducer_.start();
-  ops::backpropagate(logits, loss.gradient.mul(weight));
+  parallelism_.backward({{logits, loss.gradient.mul(weight)}}, /*is_last=*/batches_done_ == options_.accum_freq);
 }
 
 Dropout ClassificationTask::dropout_for(const Batch& batch) const {
@@ -82,10 +79,10 @@ bool ClassificationTask::has_evaluation(int64_t epoch, bool is_last) const {
   return validator_ != nullptr && is_due(options_.eval_frequency.validation, epoch, is_last);
 }
 
-// Every rank scores the model that is saved: the one with rank 0's running statistics.
 Json ClassificationTask::evaluate(int64_t /*epoch*/, bool /*is_last*/) {
-  model_.store().broadcast_buffers(group_);
-  return (*validator_)(model_);
+  Json metrics;
+  parallelism_.evaluating([&] { metrics = (*validator_)(model_); });
+  return metrics;
 }
 
 }  // namespace diptych

@@ -2,7 +2,7 @@
 
 #include "eval/accuracy.h"
 #include "nn/settled_buffers.h"
-#include "parallel/gradient_reducer.h"
+#include "parallel/parallelism.h"
 #include "train/options.h"
 #include "train/task.h"
 
@@ -13,8 +13,8 @@ namespace diptych {
 class ClassificationTask : public Task {
  public:
   // `validator` may be null.
-  ClassificationTask(Classifier& model, const Validator* validator, const SetupOptions& options,
-                     const ClassifyOptions& classify, const Group& group);
+  ClassificationTask(Classifier& model, Parallelism& parallelism, const Validator* validator,
+                     const SetupOptions& options, const ClassifyOptions& classify);
 
   ParameterStore& parameters() override { return model_.store(); }
   void start_step(int64_t step) override;
@@ -31,11 +31,10 @@ class ClassificationTask : public Task {
   at::Tensor mixed(const at::Tensor& samples) const;
 
   Classifier& model_;
+  Parallelism& parallelism_;
   const Validator* validator_;
   const SetupOptions& options_;
   const ClassifyOptions& classify_;
-  Group group_;
-  GradientReducer reducer_;
   SettledBuffers buffers_;
 
   int64_t step_ = 0;

@@ -17,12 +17,12 @@ class ContrastiveSetup : public Setup {
                    const std::optional<ResumedFile>& checkpoint)
       : Setup(std::move(group), options),
         contrastive_(std::move(contrastive)),
-        resolved_(resolve_model(options.model, checkpoint)),
-        evaluator_(options.eval, options.loader, group_) {
+        resolved_(resolve_model(options.model, checkpoint)) {
     start_from(resolved_.description.name, resolved_.weight_files);
+    if (options.has_training_data()) check_model_flags();
+    evaluator_ = std::make_unique<Evaluator>(options.eval, options.loader, group_);
     if (!options.has_training_data()) return;
     source_ = open_pairs(on_rank(options.data, group_.rank()));
-    check_model_flags();
     if (contrastive_.has_teacher()) find_teacher();
     if (checkpoint) return;
     if (!has_weights() && takes_sigmoid_loss(config().init_logit_bias.has_value())) start_scale_as_siglip();
@@ -36,7 +36,7 @@ class ContrastiveSetup : public Setup {
     return resolved_.description.model_cfg.dump() +
            (resolved_teacher_ ? resolved_teacher_->description.model_cfg.dump() : "");
   }
-  int64_t digest_of_data(const std::string& metric) const override { return evaluator_.digest_of_data(metric); }
+  int64_t digest_of_data(const std::string& metric) const override { return evaluator_->digest_of_data(metric); }
 
   // open_clip goes by the name, which for its own models differs from the family only in coca_base.
   bool is_vit_clip() const override { return config().image_outline().takes_vit_betas && model_name() != "coca_base"; }
@@ -45,7 +45,9 @@ class ContrastiveSetup : public Setup {
     model_ = load_clip(resolved_, runtime, options_.seed);
     prepare(*model_);
     model_->freeze(contrastive_.frozen);
-    if (resolved_teacher_) teacher_ = load_clip(*resolved_teacher_, runtime);
+    Runtime whole = runtime;
+    whole.defers_weights = false;
+    if (resolved_teacher_) teacher_ = load_clip(*resolved_teacher_, whole);
     if (source_) choose_loss(runtime);
     return model_->store();
   }
@@ -54,20 +56,20 @@ class ContrastiveSetup : public Setup {
     if (sigmoid_loss_) params["siglip"] = "True";
   }
 
-  Json evaluate(int64_t epoch) override { return evaluator_.everything(*model_, epoch); }
+  Json evaluate(int64_t epoch) override { return evaluator_->everything(*model_, epoch); }
 
   Feeding feeding() const override {
     return {.loader = model_->feeding(options_.loader), .batches_at_once = options_.accum_freq};
   }
 
-  std::unique_ptr<Task> make_task() override {
+  std::unique_ptr<Task> make_task(Parallelism& parallelism) override {
     const Objective objective{.sigmoid = sigmoid_loss_,
                               .contrastive_weight = config().decoder ? contrastive_.contrastive_weight : 1,
                               .caption_weight = contrastive_.caption_weight,
                               .teacher = teacher_.get(),
                               .freeze_statistics = contrastive_.freeze_statistics,
                               .seed = options_.seed};
-    return std::make_unique<ContrastiveTask>(*model_, evaluator_, options_.eval_frequency, group_, objective);
+    return std::make_unique<ContrastiveTask>(*model_, parallelism, *evaluator_, options_.eval_frequency, objective);
   }
 
  private:
@@ -103,6 +105,10 @@ class ContrastiveSetup : public Setup {
       fail_usage("--keep-best val_generative_loss is for a CoCa, and ", model_name(), " has no decoder");
     if (given.freeze_statistics && !has_batch_norm)
       log::info("--lock-image-freeze-bn-stats is not needed: a ViT has no BatchNorm");
+    if (options_.parallel.stages > 1 && (config().decoder || given.has_teacher()))
+      fail_usage("a pipeline cannot train ", given.has_teacher() ? "with a teacher" : "a CoCa", ". Use --fsdp.");
+    check_pipeline(config().image_outline().transformer);
+    check_pipeline(config().text.transformer);
     if (!given.freeze_statistics) remark_on_batch_norm(options_, has_batch_norm, group_.size());
   }
 
@@ -129,7 +135,7 @@ class ContrastiveSetup : public Setup {
 
   const ContrastiveOptions contrastive_;
   ResolvedModel resolved_;
-  Evaluator evaluator_;
+  std::unique_ptr<Evaluator> evaluator_;
   std::optional<ResolvedModel> resolved_teacher_;
   std::unique_ptr<Clip> model_;
   std::unique_ptr<Clip> teacher_;

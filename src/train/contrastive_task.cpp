@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "dist/agreement.h"
+#include "device/transfer.h"
 #include "losses/contrastive.h"
 #include "losses/next_token.h"
 #include "losses/sigmoid.h"
@@ -28,14 +28,14 @@ PairLogits logits_of(const Clip& model, std::span<const Batch> batches, const Gr
 
 }  // namespace
 
-ContrastiveTask::ContrastiveTask(Clip& model, const Evaluator& evaluator, EvalFrequency frequency, const Group& group,
-                                 const Objective& objective)
+ContrastiveTask::ContrastiveTask(Clip& model, Parallelism& parallelism, const Evaluator& evaluator,
+                                 EvalFrequency frequency, const Objective& objective)
     : model_(model),
+      parallelism_(parallelism),
       evaluator_(evaluator),
       frequency_(frequency),
-      group_(group),
+      group_(parallelism.replicas()),
       objective_(objective),
-      reducer_(model.store(), group),
       buffers_(model.store()),
       needs_images_again_(model.decoder() != nullptr || model.image_encoder().is_trained()),
       needs_texts_again_(model.decoder() != nullptr || model.text_encoder().is_trained()) {}
@@ -48,7 +48,7 @@ StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, con
   Pair pair;
   for (const Batch& batch : batches) {
     const at::AutoGradMode keep_activations(&batch == &batches.back());
-    pair = {run_images(batch, Statistics::kBatch), model_.run_texts(batch.tokens)};
+    pair = run(batch, Statistics::kBatch);
     images.push_back(pair.images.embeddings.detach());
     texts.push_back(pair.texts.embeddings.detach());
   }
@@ -56,31 +56,34 @@ StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, con
   StepOutput output{.logit_scale = model_.logit_scale().value().exp()};
   const PairGradients grads =
       contrast({at::cat(images), at::cat(texts), model_.logit_scale().value(), group_}, batches, loss_weight, output);
-  model_.logit_scale().grad().add(grads.logit_scale);
-  if (grads.logit_bias.defined()) model_.logit_bias()->grad().add(grads.logit_bias);
+  if (parallelism_.has_outputs()) {
+    model_.logit_scale().grad().add(grads.logit_scale);
+    if (grads.logit_bias.defined()) model_.logit_bias()->grad().add(grads.logit_bias);
+  }
 
   const TextDecoder* decoder = model_.decoder();
-  const double token_share = decoder != nullptr ? share_of_a_token(batches) : 0;
+  const at::Tensor token_share = decoder != nullptr ? share_of_a_token(batches) : at::Tensor();
   if (decoder != nullptr) output.losses.emplace_back("caption_loss", loss_weight.new_zeros({}));
   for (int64_t i = std::ssize(batches) - 1, size = batches[0].size(); i >= 0; --i) {
-    if (&batches[i] != &batches.back()) pair = run_again(batches[i]);
-    // Autograd starts with what ran last: the texts, whose large table then travels while the images compute.
+    if (&batches[i] != &batches.back()) pair = run(batches[i], Statistics::kBatchAgain);
     std::vector<ops::Start> starts{{pair.images.embeddings, grads.images.narrow(0, i * size, size)},
                                    {pair.texts.embeddings, grads.texts.narrow(0, i * size, size)}};
-    if (i == 0) reducer_.start();
     if (decoder != nullptr) {
       const auto [hidden, labels] = model_.decode(pair.images, pair.texts, batches[i].tokens);
       const NextTokenLoss loss = next_token_loss(hidden, decoder->projection(), labels, loss_weight.mul(token_share));
-      decoder->projection().grad().finish();
-      output.losses.back().second.add_(loss.losses.sum(), token_share);
-      starts.emplace_back(hidden, loss.dhidden);
+      output.losses.back().second.addcmul_(loss.losses.sum(), token_share);
+      // The projection has its gradient already, and is named so that autograd reports it finished.
+      const auto pass_on = [](const at::Tensor& grad) { return ops::Tensors{grad}; };
+      starts.emplace_back(ops::with_backward(hidden, {hidden, decoder->projection().leaf()}, pass_on), loss.dhidden);
     }
-    ops::backpropagate(starts);
+    parallelism_.backward(std::move(starts), /*is_last=*/i == 0);
   }
-  reducer_.finish();
   if (decoder != nullptr) group_.all_reduce(output.losses.back().second);
   at::Tensor total;
-  for (const auto& [name, part] : output.losses) total = total.defined() ? total.add(part) : part;
+  for (const auto& [name, part] : output.losses) {
+    parallelism_.from_last_stage(part);
+    total = total.defined() ? total.add(part) : part;
+  }
   output.losses.emplace_back("loss", total);
   return output;
 }
@@ -97,9 +100,16 @@ Encoded ContrastiveTask::run_images(const Batch& batch, Statistics statistics) c
   return model_.run_images(batch, pass);
 }
 
-ContrastiveTask::Pair ContrastiveTask::run_again(const Batch& batch) const {
-  return {needs_images_again_ ? run_images(batch, Statistics::kBatchAgain) : Encoded(),
-          needs_texts_again_ ? model_.run_texts(batch.tokens) : Encoded()};
+// Autograd starts with what ran last. If that is the texts, their large table's gradient travels while the images
+// compute. If they run first, a table that has to be gathered is whole only while there are no activations.
+ContrastiveTask::Pair ContrastiveTask::run(const Batch& batch, Statistics statistics) const {
+  const bool is_again = statistics == Statistics::kBatchAgain, texts_first = parallelism_.frees_blocks();
+  const auto run_texts = [&] { return !is_again || needs_texts_again_ ? model_.run_texts(batch.tokens) : Encoded(); };
+  Pair pair;
+  if (texts_first) pair.texts = run_texts();
+  if (!is_again || needs_images_again_) pair.images = run_images(batch, statistics);
+  if (!texts_first) pair.texts = run_texts();
+  return pair;
 }
 
 // The losses on the pairs: adds each to `output`, and returns the gradients of their sum.
@@ -120,12 +130,13 @@ PairGradients ContrastiveTask::contrast(const PairLogits& logits, std::span<cons
 }
 
 // The captioning loss is the mean over the tokens of the whole step.
-double ContrastiveTask::share_of_a_token(std::span<const Batch> batches) const {
-  int64_t own = 0, all = 0;
+at::Tensor ContrastiveTask::share_of_a_token(std::span<const Batch> batches) const {
+  int64_t own = 0;
   for (const Batch& batch : batches)
     own += std::ssize(batch.tokens.ids) - std::ranges::count(batch.tokens.ids, 0) - batch.size();
-  for (const std::vector<int64_t>& count : all_gather_numbers(group_, {own})) all += count[0];
-  return objective_.caption_weight / static_cast<double>(all);
+  const at::Tensor all = to_device(std::vector{own}, model_.runtime().device, at::kInt)[0];
+  group_.all_reduce(all);
+  return all.to(at::kFloat).reciprocal_().mul_(objective_.caption_weight);
 }
 
 void ContrastiveTask::after_update() {
@@ -145,10 +156,11 @@ bool ContrastiveTask::has_evaluation(int64_t epoch, bool is_last) const {
 }
 
 Json ContrastiveTask::evaluate(int64_t epoch, bool is_last) {
-  model_.store().broadcast_buffers(group_);  // The model that is saved has rank 0's running statistics.
   Json metrics = Json::object();
-  if (is_due(frequency_.zero_shot, epoch, is_last)) metrics.update(evaluator_.zero_shot(model_));
-  if (is_due(frequency_.validation, epoch, is_last)) metrics.update(evaluator_.retrieval(model_, epoch));
+  parallelism_.evaluating([&] {
+    if (is_due(frequency_.zero_shot, epoch, is_last)) metrics.update(evaluator_.zero_shot(model_));
+    if (is_due(frequency_.validation, epoch, is_last)) metrics.update(evaluator_.retrieval(model_, epoch));
+  });
   return metrics;
 }
 

@@ -3,7 +3,7 @@
 #include "eval/evaluator.h"
 #include "losses/pair_logits.h"
 #include "nn/settled_buffers.h"
-#include "parallel/gradient_reducer.h"
+#include "parallel/parallelism.h"
 #include "train/options.h"
 #include "train/task.h"
 
@@ -21,7 +21,7 @@ struct Objective {
 
 class ContrastiveTask : public Task {
  public:
-  ContrastiveTask(Clip& model, const Evaluator& evaluator, EvalFrequency frequency, const Group& group = {},
+  ContrastiveTask(Clip& model, Parallelism& parallelism, const Evaluator& evaluator, EvalFrequency frequency = {},
                   const Objective& objective = {});
 
   ParameterStore& parameters() override { return model_.store(); }
@@ -38,17 +38,17 @@ class ContrastiveTask : public Task {
     Encoded images, texts;
   };
   Encoded run_images(const Batch& batch, Statistics statistics) const;
-  Pair run_again(const Batch& batch) const;
+  Pair run(const Batch& batch, Statistics statistics) const;
   PairGradients contrast(const PairLogits& logits, std::span<const Batch> batches, const at::Tensor& weight,
                          StepOutput& output) const;
-  double share_of_a_token(std::span<const Batch> batches) const;
+  at::Tensor share_of_a_token(std::span<const Batch> batches) const;
 
   Clip& model_;
+  Parallelism& parallelism_;
   const Evaluator& evaluator_;
   EvalFrequency frequency_;
-  Group group_;
+  Group group_;  // The replicas.
   Objective objective_;
-  GradientReducer reducer_;
   SettledBuffers buffers_;
   bool needs_images_again_, needs_texts_again_;  // For a backward pass.
   int64_t step_ = 0;

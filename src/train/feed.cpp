@@ -1,5 +1,7 @@
 #include "train/feed.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/log.h"
 #include "base/signals.h"
 #include "data/labelled.h"
@@ -15,36 +17,80 @@ constexpr size_t kFaultsRemembered = 10'000;
 enum Number : uint8_t { kSave, kBad, kWindow, kOffset, kNumbers };
 
 // Ranks that are neighbours share a lane. Each takes one run of it for a step.
-Loader open_loader(const Group& group, const TrainingData& data, const RunPosition& start, int64_t steps) {
+std::unique_ptr<Loader> open_loader(const Group& group, const TrainingData& data, const RunPosition& start,
+                                    int64_t steps) {
   const int64_t readers = group.size() / start.data.deal.lanes;
   const int64_t run = data.epoch.samples_per_step / group.size();
   LoaderOptions loader = data.feeding.loader;
   loader.share = {.index = group.rank() % readers, .readers = readers, .run = run};
   const Shuffle shuffle{data.options.seed, start.epoch, start.data.lanes.at(group.rank() / readers), start.data.deal};
-  return {data.source, loader,
-          EpochPlan{.shuffle = shuffle,
-                    .augment = data.options.augment,
-                    .first_sample = start.samples + group.rank() * run,
-                    .batches = steps * data.options.accum_freq,
-                    .ranks = group.size(),
-                    .version = data.options.loader_version}};
+  return std::make_unique<Loader>(data.source, loader,
+                                  EpochPlan{.shuffle = shuffle,
+                                            .augment = data.options.augment,
+                                            .first_sample = start.samples + group.rank() * run,
+                                            .batches = steps * data.options.accum_freq,
+                                            .ranks = group.size(),
+                                            .version = data.options.loader_version});
+}
+
+// Gives the later stages the batches of the first, with black images: they need only the images' size.
+void pass_down_the_stages(std::vector<Batch>& batches, const Group& stages, const Batch& blank) {
+  Json sent = Json::array();
+  for (const Batch& batch : batches)
+    sent.push_back({batch.first_sample, batch.labels, batch.tokens.ids, batch.tokens.offsets});
+  const std::string text = broadcast_string(stages, sent.dump());
+  if (stages.is_rank0()) return;
+  for (const Json& given : Json::parse(text)) {
+    Batch& batch = batches.emplace_back(blank);
+    given[0].get_to(batch.first_sample);
+    given[1].get_to(batch.labels);
+    given[2].get_to(batch.tokens.ids);
+    given[3].get_to(batch.tokens.offsets);
+  }
 }
 
 }  // namespace
 
-Feed::Feed(const Group& group, const TrainingData& data, const RunPosition& start, int64_t steps)
-    : group_(group), data_(data), position_(start), loader_(open_loader(group, data, start, steps)) {}
+Batch blank_batch(const LoaderOptions& loader, int64_t size) {
+  const Size image = loader.preprocess.size;
+  Batch batch{.image_size = image,
+              .pixels = loader.allocate(size * image.height * image.width * 3),
+              .labels = std::vector<int64_t>(size),
+              .names = std::vector<std::string>(size)};
+  std::ranges::fill(batch.pixels.bytes, 0);
+  const std::vector<int32_t> caption =
+      loader.tokenizer.encode(join(std::vector<std::string>(loader.tokenizer.context_length(), "a"), " "));
+  while (batch.tokens.size() < size) batch.tokens.push_back(caption);
+  return batch;
+}
+
+Feed::Feed(const Mesh& mesh, const TrainingData& data, const RunPosition& start, int64_t steps)
+    : mesh_(mesh),
+      group_(mesh.world),
+      data_(data),
+      batches_in_all_(steps * data.options.accum_freq),
+      position_(start),
+      loader_(mesh.stages.is_rank0() ? open_loader(mesh.replicas, data, start, steps) : nullptr),
+      blank_(loader_ ? Batch() : blank_batch(data.feeding.loader, data.feeding.loader.batch_size)) {}
+
+Feed::Proposal Feed::propose(const std::function<bool()>& wants_save, Signals signals) {
+  Proposal proposal;
+  const auto own_numbers = [&]() -> std::vector<int64_t> {
+    if (!loader_) return {wants_save() ? 1 : 0};
+    const std::vector<Batch>& batches = proposal.batches = fetch(signals);
+    int64_t bad = 0;
+    for (const Batch& batch : batches) bad += std::ssize(batch.faults);
+    return {wants_save() ? 1 : 0, bad, batches.back().end.window, batches.back().end.offset};
+  };
+  proposal.agreed = start_together(group_, kNumbers, own_numbers, signals);
+  return proposal;
+}
 
 Feed::MicroBatches Feed::next(const std::function<bool()>& wants_save, Signals signals) {
-  MicroBatches input{.is_first = batches_given_ % data_.options.accum_freq == 0};
-  const auto own_numbers = [&]() -> std::vector<int64_t> {
-    input.batches = fetch(signals);
-    int64_t bad = 0;
-    for (const Batch& batch : input.batches) bad += std::ssize(batch.faults);
-    return {wants_save() ? 1 : 0, bad, input.batches.back().end.window, input.batches.back().end.offset};
-  };
-  const std::vector<std::vector<int64_t>> ranks = together(group_, kNumbers, own_numbers, signals);
-
+  Proposal proposal = ahead_ ? *std::exchange(ahead_, std::nullopt) : propose(wants_save, signals);
+  const std::vector<std::vector<int64_t>> ranks = proposal.agreed();
+  MicroBatches input{.batches = std::move(proposal.batches),
+                     .is_first = batches_given_ % data_.options.accum_freq == 0};
   batches_given_ += data_.feeding.batches_at_once;
   input.is_last = batches_given_ % data_.options.accum_freq == 0;
   if (input.is_last) take_step(ranks);
@@ -57,17 +103,21 @@ Feed::MicroBatches Feed::next(const std::function<bool()>& wants_save, Signals s
   position_.bad_in_run += bad;
   if (bad > 0) check_budget(name_faults(input.batches));
   input.after = position_;
+  if (mesh_.stages.size() > 1) pass_down_the_stages(input.batches, mesh_.stages, blank_);
+  if (data_.options.looks_ahead && batches_given_ < batches_in_all_)
+    ahead_ = propose([&] { return wants_save() && !(input.is_first && input.save_first); }, signals);
   return input;
 }
 
 void Feed::take_step(const std::vector<std::vector<int64_t>>& ranks) {
-  const int64_t readers = group_.size() / position_.data.deal.lanes;
-  for (int64_t rank = 0; rank < group_.size(); ++rank) {
+  const int64_t readers = mesh_.replicas.size() / position_.data.deal.lanes;
+  for (int64_t replica = 0; replica < mesh_.replicas.size(); ++replica) {
+    const int64_t rank = mesh_.rank_of(replica, 0);
     const Position reached{ranks[rank][kWindow], ranks[rank][kOffset]};
-    Position& lane = position_.data.lanes[rank / readers];
-    if (rank % readers == 0) lane = reached;
+    Position& lane = position_.data.lanes[replica / readers];
+    if (replica % readers == 0) lane = reached;
     if (lane == reached) continue;
-    throw AgreedError(concat("ranks ", rank - rank % readers, " and ", rank,
+    throw AgreedError(concat("ranks ", mesh_.rank_of(replica - replica % readers, 0), " and ", rank,
                              " read the same shards, and have got different samples from them. A shard may have failed "
                              "on one alone; a resume puts them in step again."),
                       1);
@@ -82,7 +132,7 @@ std::vector<Batch> Feed::fetch(Signals signals) {
   };
   std::vector<Batch> batches;
   while (std::ssize(batches) < data_.feeding.batches_at_once) {
-    std::optional<Batch> batch = loader_.next(gives_up);
+    std::optional<Batch> batch = loader_->next(gives_up);
     if (!batch) fail("the training data ran out");
     if (data_.feeding.classes > 0) check_labels(batch->labels, batch->names, data_.feeding.classes);
     batches.push_back(std::move(*batch));

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "dist/agreement.h"
+#include "dist/mesh.h"
 #include "train/checkpoints/checkpoint.h"
 #include "train/task.h"
 
@@ -27,6 +28,10 @@ struct FeedOptions {
   int64_t accum_freq = 1;
   double max_bad_fraction = 0;
   int64_t loader_version = kLoaderVersion;
+
+  // Agree on each step during the one before it, so that no rank's host waits for another. A signal then takes a step
+  // longer, which is too long on a CPU.
+  bool looks_ahead = false;
 };
 
 struct TrainingData {
@@ -37,9 +42,12 @@ struct TrainingData {
   Fingerprint fingerprint;
 };
 
+// Black images, the longest captions and the first class: a batch that takes as much memory as any of its size.
+Batch blank_batch(const LoaderOptions& loader, int64_t size);
+
 // This rank's batches for the rest of an epoch. Before each step, or each micro-batch, the ranks exchange a few
 // numbers, and that is where they agree to stop: for a signal, for an error of any one's data, or for too many bad
-// samples.
+// samples. Only the first stage of a pipeline reads; the others get its captions and labels.
 class Feed {
  public:
   // As many of a step's micro-batches as the task takes at once.
@@ -51,22 +59,30 @@ class Feed {
     bool save_first = false;
   };
 
-  Feed(const Group& group, const TrainingData& data, const RunPosition& start, int64_t steps);
+  Feed(const Mesh& mesh, const TrainingData& data, const RunPosition& start, int64_t steps);
 
   // `wants_save` is asked on every rank, and may fail. Throws Stopped or AgreedError on all of them.
   MicroBatches next(const std::function<bool()>& wants_save, Signals signals);
 
  private:
+  struct Proposal {
+    std::vector<Batch> batches;
+    std::function<std::vector<std::vector<int64_t>>()> agreed;  // Waits for every rank's numbers.
+  };
+  Proposal propose(const std::function<bool()>& wants_save, Signals signals);
   std::vector<Batch> fetch(Signals signals);
   void take_step(const std::vector<std::vector<int64_t>>& ranks);
   std::string name_faults(const std::vector<Batch>& batches);
   void check_budget(const std::string& last_fault) const;
 
-  Group group_;
+  Mesh mesh_;
+  Group group_;  // All ranks.
   const TrainingData& data_;
-  int64_t batches_given_ = 0;
+  int64_t batches_given_ = 0, batches_in_all_;
   RunPosition position_;
-  Loader loader_;
+  std::unique_ptr<Loader> loader_;
+  Batch blank_;  // For a rank that has no loader.
+  std::optional<Proposal> ahead_;
   std::set<std::string> named_;  // A lost shard is the fault of many samples.
 };
 

@@ -10,6 +10,7 @@
 #include "nn/drop_rates.h"
 #include "optim/rule.h"
 #include "optim/schedule.h"
+#include "parallel/options.h"
 #include "pretrained/request.h"
 
 namespace diptych {
@@ -29,6 +30,7 @@ struct ClassifyOptions {
   bool mixup = false;
   double mixup_alpha = 0.5;
   int64_t mixup_group = 8;
+  std::optional<int64_t> ipus_per_replica;
 };
 
 struct ContrastiveOptions {
@@ -47,7 +49,6 @@ struct OptimizerOptions {
   std::optional<double> lr, beta1, beta2, eps, weight_decay, momentum;  // See `update_rule` for their defaults.
   std::optional<double> grad_clip_norm;
   std::optional<int64_t> global_batch;  // Decides `accum_freq`.
-  bool sharded = false;
   bool moments_on_host = false;
 };
 
@@ -98,6 +99,7 @@ struct RunOptions {
   bool resume_is_blank = false;  // As from a script's `--resume $(ls -t ...)` before there is a checkpoint.
   SaveOptions save;
   bool evaluate_first = false;
+  bool is_dry_run = false;
   int64_t log_every_n_steps = 100;
   bool tensorboard = false;
   WandbOptions wandb;
@@ -122,6 +124,7 @@ struct SetupOptions {
   PairsSpec data;
   LoaderOptions loader;
   int64_t accum_freq = 1;
+  ParallelOptions parallel;
   EvalSets eval;
   EvalFrequency eval_frequency;
   std::string best_metric;  // By which best.pt is chosen. Empty for none; "auto" until the options are settled.
@@ -146,6 +149,7 @@ struct TrainOptions : SetupOptions {
   ScheduleOptions schedule;
   RunOptions run;
   double max_bad_fraction = 0.01;
+  bool finds_batch_size = false;  // `loader.batch_size` is then for `train` to set.
   Params params;
   std::vector<std::string> remarks;  // On the flags, to be logged once for all ranks.
 };

@@ -16,7 +16,7 @@ void Recovery::guard(const std::function<void()>& loop) try {
   saver_.go_on_alone();
   // An accelerator may have an update queued behind an all-reduce that will now never end, or end with garbage.
   const bool is_sound = !is_updating_ && (run_.is_on_cpu() || run_.group.size() == 1);
-  if (run_.group.is_rank0()) try_to_save(error, is_sound && !run_.updater.optimizer().is_sharded());
+  if (run_.group.is_rank0()) try_to_save(error, is_sound && !run_.task.parameters().is_divided());
   throw;
 }
 
@@ -69,7 +69,7 @@ bool Recovery::finish_interrupted_epoch() {
 Feed::MicroBatches Recovery::fetch() {
   const auto wants_save = [this] { return saver_.is_overdue(); };
   try {
-    if (!is_in_doubt()) return run_.feed->next(wants_save, Signals::kHeeded);
+    return run_.feed->next(wants_save, is_in_doubt() ? Signals::kLeft : Signals::kHeeded);
   } catch (const Stopped&) {
     judge_updates();
     if (!is_in_doubt()) throw;

@@ -9,7 +9,7 @@ namespace diptych {
 
 RunFolder::RunFolder(RunOptions options) : options_(std::move(options)) {
   const fs::path root = fs::path(options_.logs) / options_.name;
-  const bool is_named = options_.keeps_logs() && !options_.name.empty();
+  const bool is_named = options_.keeps_logs() && !options_.name.empty() && !options_.is_dry_run;
   if (is_named && !options_.remote.folder.empty()) {
     remote_ = std::make_unique<RemoteSync>(options_.remote, root, options_.name);
   }

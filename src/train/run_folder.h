@@ -12,6 +12,7 @@ class RunFolder {
   RunFolder() = default;
 
   // Locks the folder if there is one yet, so that no other job saves into it after its newest checkpoint was chosen.
+  // A dry run only looks for that checkpoint, and not in the remote copy.
   explicit RunFolder(RunOptions options);
 
   const ResumeFile& resume_file() const { return resume_file_; }

@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "device/transfer.h"
-#include "ops/reductions.h"
 
 namespace diptych {
 namespace {
@@ -23,16 +22,17 @@ Schedule make_schedule(const ScheduleOptions& options, double peak, const EpochS
 
 }  // namespace
 
-RunState::RunState(const Group& group, Task& task, const TrainingData& data, const UpdateRule& rule,
-                   const OptimizerOptions& optimizer, const ScheduleOptions& options)
-    : group(group),
+RunState::RunState(Task& task, const TrainingData& data, const UpdateRule& rule, const OptimizerOptions& optimizer,
+                   const ScheduleOptions& options)
+    : mesh(task.parameters().mesh()),
+      group(mesh.world),
       task(task),
       data(data),
       schedule(make_schedule(options, rule.lr, data.epoch)),
       skips_schedule(options.skip),
       last_step(data.epoch.device_iterations *
                 std::min(schedule.total_steps, options.stop_after_steps.value_or(INT64_MAX))),
-      updater(task.parameters(), rule, optimizer.grad_clip_norm, optimizer.sharded ? group : Group()) {
+      updater(task.parameters(), rule, optimizer.grad_clip_norm) {
   if (!skips_schedule && schedule.warmup_steps > schedule.total_steps) {
     log::warning("The warm-up (", schedule.warmup_steps, " steps) is longer than the run (", schedule.total_steps,
                  "), so the rate never reaches --lr. Lower --warmup.");
@@ -66,7 +66,7 @@ void RunState::restore(const TrainingState& state) {
   if (state.seed != data.options.seed) {
     fail("it stopped in mid-epoch, and the rest of that epoch needs its --seed ", state.seed.value_or(0));
   }
-  position.data = data.source.adapt(position.data, group.size(), data.options.seed, position.epoch);
+  position.data = data.source.adapt(position.data, mesh.replicas.size(), data.options.seed, position.epoch);
 }
 
 Value RunState::checkpoint(const std::string& run_name, const std::string& run_id, bool snapshot) {
@@ -74,13 +74,12 @@ Value RunState::checkpoint(const std::string& run_name, const std::string& run_i
   const ParameterStore& parameters = task.parameters();
   const at::Tensor& live = parameters.flat_values();
   // The loss shows an update that went wrong only one step later, which is too late if a save comes between.
-  if (!std::isfinite(ops::largest_magnitude(live).item<double>())) {
+  if (!std::isfinite(parameters.largest(live).item<double>())) {
     throw AgreedError(concat("the weights are not finite after step ", scheduler_step(),
                              ". No checkpoint was overwritten. Try a lower --lr."),
                       1);
   }
-  Value optimizer = updater.optimizer().state(snapshot && group.is_rank0());
-  if (!group.is_rank0()) return {};
+  if (!group.is_rank0() && !parameters.is_divided()) return {};
   const std::optional<GradScaler>& scaler = updater.scaler();
   return make_checkpoint(run_name, parameters, task.describe(),
                          {.position = position,
@@ -90,12 +89,15 @@ Value RunState::checkpoint(const std::string& run_name, const std::string& run_i
                           .precision = parameters.runtime().precision,
                           .settings = {.lr = schedule.peak,
                                        .warmup_steps = schedule.warmup_steps,
-                                       .loader_version = data.options.loader_version},
+                                       .loader_version = data.options.loader_version,
+                                       .batch_size = data.feeding.loader.batch_size,
+                                       .stages = mesh.stages.size(),
+                                       .batch_chosen_for = batch_chosen_for},
                           .training_data = data.fingerprint,
                           .run_id = run_id,
                           .results_before = results_before,
                           .score = score,
-                          .optimizer = std::move(optimizer),
+                          .optimizer = updater.optimizer().state(snapshot),
                           .scaler = scaler ? scaler->state() : Value()},
                          snapshot ? copy_to_host(live, host_weights) : live);
 }

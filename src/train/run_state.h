@@ -8,14 +8,24 @@ namespace diptych {
 
 // A run in progress: what its steps change, and its checkpoints hold.
 struct RunState {
-  // The task's parameters are trainable, and the same on every rank.
-  RunState(const Group& group, Task& task, const TrainingData& data, const UpdateRule& rule,
-           const OptimizerOptions& optimizer, const ScheduleOptions& options);
+  // The task's parameters are trainable.
+  RunState(Task& task, const TrainingData& data, const UpdateRule& rule, const OptimizerOptions& optimizer,
+           const ScheduleOptions& options);
 
   void restore(const TrainingState& state);  // Not a collective.
   Value checkpoint(const std::string& run_name, const std::string& run_id, bool snapshot);
-  void open_feed() { feed = std::make_unique<Feed>(group, data, position, steps_left()); }
+  void open_feed() { feed = std::make_unique<Feed>(mesh, data, position, steps_left()); }
   void close_epoch();
+
+  // The micro-batches of a step go through the task between these two.
+  void start_step() {
+    task.parameters().clear_grads();
+    task.start_step(step());
+  }
+  void update(const StepOutput& output, double lr) {
+    updater.update(output.loss(), lr);
+    task.after_update();
+  }
 
   int64_t step_at(const RunPosition& at) const {
     return at.epoch * data.epoch.steps + at.samples / data.epoch.samples_per_step;
@@ -30,7 +40,8 @@ struct RunState {
   bool is_on_cpu() const { return task.parameters().runtime().device.is_cpu(); }
   std::string steps_of(int64_t all) const { return concat(scheduler_step(), " of ", data.epoch.scheduler_steps(all)); }
 
-  const Group group;
+  const Mesh mesh;
+  const Group group;  // All ranks.
   Task& task;
   const TrainingData data;
   const Schedule schedule;  // In scheduler steps.
@@ -39,6 +50,7 @@ struct RunState {
   const int64_t last_step;
   Updater updater;
   RunPosition position;
+  std::string batch_chosen_for;           // As in RunSettings.
   std::optional<int64_t> results_before;  // As in TrainingState.
   std::optional<Score> score;             // While the best state is being saved.
   at::Tensor host_weights;                // The snapshot of each save in turn.

@@ -19,7 +19,8 @@ void divide_global_batch(TrainOptions& options, int64_t ranks) {
   const int64_t round = options.loader.batch_size * ranks;
   if (*whole % round != 0) {
     fail_usage("--global-batch-size ", *whole, " is not a multiple of --batch-size ", options.loader.batch_size,
-               " times ", ranks, ranks == 1 ? " rank" : " ranks", ". Change either.");
+               " times ", ranks, options.parallel.stages > 1 ? " replica" : " rank", ranks == 1 ? "" : "s",
+               ". Change either.");
   }
   options.accum_freq = *whole / round;
   options.params["accum_freq"] = std::to_string(options.accum_freq);
@@ -121,10 +122,44 @@ void check_options(const TrainOptions& options) {
 
 }  // namespace
 
-TrainOptions settled_options(const TrainOptions& given, int64_t ranks) {
+// Graphcore's flags describe its machines, and a job that is not laid out as they are runs without a pipeline.
+void settle_stages(TrainOptions& options, int64_t ranks) {
+  ParallelOptions& parallel = options.parallel;
+  const std::optional<int64_t> ipus = options.classify.ipus_per_replica;
+  const auto lists = std::ssize(parallel.blocks_per_stage);
+  if (parallel.stages == 1 && ranks > 1) parallel.stages = ipus.value_or(std::max<int64_t>(1, lists));
+  if (parallel.stages == 1 && ranks == 1 && (ipus > 1 || lists > 1)) {
+    log::info("--ipus-per-replica and --layers-per-ipu are not needed: one rank runs the whole model");
+    parallel.blocks_per_stage.clear();
+  }
+  if (ranks % parallel.stages != 0) {
+    fail_usage("a pipeline of ", parallel.stages, " stages needs a multiple of that many ranks, and there ",
+               ranks == 1 ? "is " : "are ", ranks);
+  }
+  if (!parallel.blocks_per_stage.empty() && lists != parallel.stages)
+    fail_usage("--layers-per-ipu has ", counted(lists, "number"), ", and there are ",
+               counted(parallel.stages, "stage"));
+  if (parallel.keeps_after_forward && !parallel.fsdp)
+    log::warning("--fsdp-no-reshard-after-forward has no effect without --fsdp");
+  options.params["pipeline_stages"] = std::to_string(parallel.stages);
+}
+
+std::string ways_to_save_memory(const TrainOptions& options, int64_t ranks) {
+  std::vector<std::string> flags;
+  if (!options.grad_checkpointing) flags.emplace_back("--grad-checkpointing");
+  if (!options.parallel.fsdp) flags.emplace_back(ranks > 1 ? "--fsdp" : "more ranks with --fsdp");
+  return concat(options.finds_batch_size
+                    ? "Give a smaller --batch-size"
+                    : "Lower --batch-size and raise --accum-freq, or give --batch-size auto with --global-batch-size",
+                flags.empty() ? "." : concat(". Less memory is also needed with ", join(flags, ", or "), "."));
+}
+
+TrainOptions settled_options(const TrainOptions& given, int64_t all_ranks) {
   TrainOptions options = given;
+  settle_stages(options, all_ranks);
+  const int64_t ranks = all_ranks / options.parallel.stages;
+  divide_global_batch(options, ranks);
   if (options.task == TaskKind::kClassify) {
-    divide_global_batch(options, ranks);
     locate_labelled_data(options, ranks);
     check_classify_options(options);
   } else if (options.model.sigmoid_loss && options.contrastive.has_teacher()) {
@@ -132,6 +167,8 @@ TrainOptions settled_options(const TrainOptions& given, int64_t ranks) {
   }
   check_options(options);
   settle_evaluations(options);
+  if (options.run.is_dry_run && !options.has_training_data())
+    fail_usage("--dry-run is for training. Give --train-data.");
   return options;
 }
 

@@ -10,6 +10,12 @@ namespace diptych {
 // `given`, with the settings that follow from others. Fails on those that cannot go together.
 TrainOptions settled_options(const TrainOptions& given, int64_t ranks);
 
+// The part of that which decides `parallel.stages`.
+void settle_stages(TrainOptions& options, int64_t ranks);
+
+// For the message after running out of memory.
+std::string ways_to_save_memory(const TrainOptions& options, int64_t ranks);
+
 // Those that all ranks must agree on, one a line. Paths may differ from machine to machine, and only rank 0's name and
 // checkpoint count.
 std::string shared_flags(const Params& params);

@@ -2,6 +2,7 @@
 
 #include "dist/group.h"
 #include "nn/batch_norm.h"
+#include "parallel/parallelism.h"
 #include "train/options.h"
 #include "train/task.h"
 
@@ -25,7 +26,7 @@ class Setup {
   virtual void record_choices(Params& /*params*/) const {}
   virtual Json evaluate(int64_t epoch) = 0;
   virtual Feeding feeding() const = 0;
-  virtual std::unique_ptr<Task> make_task() = 0;  // Once the parameters are trainable.
+  virtual std::unique_ptr<Task> make_task(Parallelism& parallelism) = 0;
 
  protected:
   Setup(Group group, const SetupOptions& options) : group_(std::move(group)), options_(options) {}
@@ -34,6 +35,14 @@ class Setup {
     model_name_ = model_name;
     weight_files_ = weights;
     has_weights_ = !weights.empty();
+  }
+
+  // Fails unless the pipeline that was asked for, if any, can run an encoder with these blocks.
+  void check_pipeline(const std::optional<TransformerConfig>& transformer) const {
+    const ParallelOptions& parallel = options_.parallel;
+    if (parallel.stages == 1 || !options_.has_training_data()) return;
+    if (!transformer) fail_usage("a pipeline is for transformers, and ", model_name_, " is a ResNet. Use --fsdp.");
+    stage_starts(transformer->layers, parallel.stages, parallel.blocks_per_stage);
   }
 
   // Applies the options that any model takes.

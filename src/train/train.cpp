@@ -1,11 +1,17 @@
 #include "train/train.h"
 
+#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
 #include "base/signals.h"
+#include "device/devices.h"
 #include "dist/launch.h"
 #include "dist/shared_file.h"
+#include "io/cores.h"
+#include "parallel/parallelism.h"
+#include "train/batch_size.h"
+#include "train/dry_run.h"
 #include "train/outputs.h"
 #include "train/settings.h"
 #include "train/setup.h"
@@ -15,7 +21,7 @@ namespace diptych {
 namespace {
 
 EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& source, int64_t loader_version) {
-  const int64_t per_step = options.loader.batch_size * options.accum_freq * group.size();
+  const int64_t per_step = options.loader.batch_size * options.accum_freq * group.size() / options.parallel.stages;
   const int64_t device_iterations = options.schedule.device_iterations;
   const int64_t per_scheduler_step = per_step * device_iterations;
   const auto over_ranks = [&](int64_t count, const auto& work) { return spread(group, count, work); };
@@ -25,7 +31,7 @@ EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& 
     fail("the training data has ", counted(samples, "sample"), ", and one step takes ", per_scheduler_step,
          ". Lower --batch-size.");
   });
-  if (loader_version >= 2) source.share_among(group.size(), over_ranks);
+  if (loader_version >= 2) source.share_among(group.size() / options.parallel.stages, over_ranks);
   const int64_t steps = samples / per_scheduler_step * device_iterations;
   return {.steps = steps,
           .samples_per_step = per_step,
@@ -36,19 +42,51 @@ EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& 
           .device_iterations = device_iterations};
 }
 
+// What a run shares with the trials that come before it.
+struct Job {
+  // Only the first call counts, since it takes the folder's lock and may fetch the remote copy.
+  RunFolder& open_folder(const TrainOptions& options) {
+    check_same(group, shared_flags(options.params));
+    if (!std::exchange(has_folder, true)) run_on_rank0(group, [&] { folder = RunFolder(options.run); });
+    return folder;
+  }
+
+  Group group;
+  RunFolder folder;
+  bool has_folder = false;
+  std::optional<Mesh> mesh;
+};
+
 // One rank's part in a run. Everything that the user named is opened before the run's folder is made, so a mistake
 // leaves nothing behind.
 class Run {
  public:
-  Run(Group group, TrainOptions options, Report report)
-      : group_(std::move(group)), options_(std::move(options)), report_(std::move(report)) {}
+  Run(Job& job, TrainOptions options, Report report)
+      : group_(job.group),
+        mesh_(job.mesh),
+        options_(std::move(options)),
+        report_(std::move(report)),
+        folder_(job.open_folder(options_)) {}
+
+  // The one that the checkpoint records, if it was chosen for the same conditions. Writes nothing.
+  int64_t choose_batch_size(const std::vector<int64_t>& sizes, int64_t samples_per_replica) {
+    open_inputs();
+    const RunSettings& had = resumed_.settings;
+    if (had.batch_chosen_for == conditions_of_batch() && std::ranges::count(sizes, had.batch_size) > 0)
+      return had.batch_size;
+    prepare_training();
+    return largest_batch_that_fits(*state_, sizes, samples_per_replica);
+  }
+
+  std::string rehearse() {
+    open_inputs();
+    prepare_training();
+    return dry_run(*state_, options_.run, !options_.best_metric.empty());
+  }
 
   void go() {
-    check_same(group_, shared_flags(options_.params));
-    run_on_rank0(group_, [this] {
-      folder_ = RunFolder(options_.run);
-      if (options_.run.wandb.wanted) wandb_ = std::make_unique<Wandb>(options_.run.wandb);
-    });
+    if (options_.run.wandb.wanted)
+      run_on_rank0(group_, [this] { wandb_ = std::make_unique<Wandb>(options_.run.wandb); });
     open_inputs();
     run_on_rank0(group_, [this] { open_outputs(); });
     together(group_, [this] {
@@ -92,6 +130,8 @@ class Run {
     together(group_, set_up, Signals::kHeeded);
     connect_devices(group_, runtime.device, options_.launch.backend);
     if (trains()) shape_ = epoch_shape(group_, options_, *setup_->training_data(), resumed_.settings.loader_version);
+    if (!mesh_) mesh_.emplace(group_, trains() ? options_.parallel.stages : 1);
+    runtime.defers_weights = trains() && options_.parallel.divides();
     together(group_, [&] { parameters_ = &setup_->load(runtime); }, Signals::kHeeded);
     check_same(group_, concat("an epoch of ", shape_.samples, " samples\nthe model ", setup_->model_settings()));
     if (trains() && setup_->has_weights() && !resumed_.has_optimizer())
@@ -101,6 +141,17 @@ class Run {
     params_["workers"] = std::to_string(setup_->feeding().loader.workers.value_or(0));
     setup_->record_choices(params_);
     if (trains()) run_on_rank0(group_, [this] { identify_data(); });
+  }
+
+  // Whatever decides the batch that fits, and may change on a resume.
+  std::string conditions_of_batch() const {
+    const c10::Device device = parameters_->runtime().device;
+    const int64_t memory = device.is_cpu() ? 0 : memory_of(device).value_or(DeviceMemory()).total;
+    std::string conditions = concat(broadcast_numbers(group_, {memory >> 30})[0], " GiB");
+    for (const char* key : {"world_size", "pipeline_stages", "shard_optimizer", "fsdp", "fsdp_no_reshard_after_forward",
+                            "fsdp_offload_cpu", "grad_checkpointing", "precision"})
+      conditions += concat(", ", key, " ", params_.at(key));
+    return conditions;
   }
 
   void identify_data() {
@@ -119,6 +170,8 @@ class Run {
     run_id_ = continues ? resumed_.run_id : folder_.name();
     if (wandb_) wandb_->start(folder_.name(), run_id_, params_);
     if (group_.size() > 1) log::info("Running on ", group_.size(), " ranks");
+    if (const int64_t stages = options_.parallel.stages; stages > 1 && trains())
+      log::info(describe_pipeline(stages, options_.accum_freq));
     if (checkpoint_) log::info("=> resuming checkpoint '", resumed_name(), "' (epoch ", resumed_.position.epoch, ")");
   }
 
@@ -137,20 +190,28 @@ class Run {
     });
   }
 
-  void train() {
-    ParameterStore& parameters = *parameters_;
-    parameters.make_trainable(group_.size());
-    parameters.broadcast_values(group_);  // A seed gives other last bits on another kind of processor.
-    task_ = setup_->make_task();
-    const FeedOptions feed{options_.augment, options_.seed, options_.accum_freq, options_.max_bad_fraction,
-                           resumed_.settings.loader_version};
+  void prepare_training() {
+    parallelism_ = std::make_unique<Parallelism>(*parameters_, mesh_.value_or(Mesh()), options_.parallel);
+    task_ = setup_->make_task(*parallelism_);
+    const FeedOptions feed{options_.augment,
+                           options_.seed,
+                           options_.accum_freq,
+                           options_.max_bad_fraction,
+                           resumed_.settings.loader_version,
+                           group_.size() > 1 && !parameters_->runtime().device.is_cpu()};
     const TrainingData data{*setup_->training_data(), feed, setup_->feeding(), shape_, fingerprint_};
-    state_ = std::make_unique<RunState>(group_, *task_, data, rule_, choices_.optimizer, choices_.schedule);
-    Saver saver(group_, folder_, options_.run, shape_.device_iterations, options_.launch.stall_seconds,
-                [this](bool snapshot) { return state_->checkpoint(folder_.name(), run_id_, snapshot); });
+    state_ = std::make_unique<RunState>(*task_, data, rule_, choices_.optimizer, choices_.schedule);
+    if (options_.finds_batch_size) state_->batch_chosen_for = conditions_of_batch();
     // The state is given up, which unmaps the file.
     const auto restore = [this] { state_->restore(std::exchange(resumed_, {})); };
     together(group_, [&] { checkpoint_ ? in_context("cannot resume " + resumed_name(), restore) : void(); });
+  }
+
+  void train() {
+    prepare_training();
+    Saver saver(group_, folder_, options_.run, shape_.device_iterations, options_.launch.stall_seconds,
+                parameters_->is_divided(),
+                [this](bool snapshot) { return state_->checkpoint(folder_.name(), run_id_, snapshot); });
     const Criterion best{options_.best_metric, options_.loader.batch_size, scored_data_};
     Trainer(*state_, saver, folder_, *reporter_, best).run(options_.run.evaluate_first);
   }
@@ -170,9 +231,10 @@ class Run {
   }
 
   Group group_;
+  std::optional<Mesh>& mesh_;
   const TrainOptions options_;
   Report report_;
-  RunFolder folder_;
+  RunFolder& folder_;
   std::unique_ptr<Wandb> wandb_;
   std::optional<fs::path> checkpoint_;
   TrainingState resumed_;
@@ -186,19 +248,71 @@ class Run {
   Params params_;
   std::string run_id_;
   std::unique_ptr<Reporter> reporter_;
+  std::unique_ptr<Parallelism> parallelism_;
   std::unique_ptr<Task> task_;
   std::unique_ptr<RunState> state_;  // Outlives `wind_up`: a loader that is hung cannot be ended.
 };
+
+// Graphcore's flags change the number of replicas, and so may change the global batch of a run that began without them.
+void keep_replicas_of_resumed_run(Job& job, TrainOptions& options) {
+  if (options.run.resume.empty() || (!options.classify.ipus_per_replica && options.parallel.blocks_per_stage.empty()))
+    return;
+  bool had_no_pipeline = false;
+  const RunFolder& folder = job.open_folder(options);
+  run_on_rank0(job.group, [&] {
+    const std::optional<TrainingState> state = state_in(folder.resume_file().path);
+    had_no_pipeline = state && state->has_optimizer() && state->settings.stages < 2;
+  });
+  if (!all_reduce_or(job.group, had_no_pipeline) || options.parallel.stages > 1) return;
+  options.classify.ipus_per_replica.reset();
+  options.parallel.blocks_per_stage.clear();
+  options.remarks.emplace_back("The run had no pipeline, and goes on without. --pipeline-stages gives it one.");
+}
+
+// A trial of the same job decides, with as many micro-batches as a step ever holds at once.
+TrainOptions with_batch_size(Job& job, TrainOptions options) {
+  const Group& group = job.group;
+  std::vector<int64_t> sizes;
+  TrainOptions trial = options;
+  int64_t replicas = 0;
+  together(group, [&] {
+    const log::Quiet quiet;
+    settle_stages(trial, group.size());
+    replicas = group.size() / trial.parallel.stages;
+    sizes = possible_batch_sizes(trial, replicas);
+    trial.loader.batch_size = sizes[0];
+    trial.accum_freq = std::max<int64_t>(2, trial.parallel.stages);
+    trial.optimizer.global_batch.reset();
+    trial = settled_options(trial, group.size());
+    if (!trial.has_training_data()) fail_usage("--batch-size auto is for training. Give a number.");
+  });
+  const int64_t own = options.optimizer.global_batch.value_or(0) / replicas;
+  Run run(job, trial, nullptr);
+  const log::Quiet quiet;
+  options.loader.batch_size = sizes.size() == 1 ? sizes[0] : run.choose_batch_size(sizes, own);
+  options.params["batch_size"] = std::to_string(options.loader.batch_size);
+  options.remarks.push_back(concat("--batch-size auto takes ", options.loader.batch_size, ", with --accum-freq ",
+                                   own / options.loader.batch_size));
+  return options;
+}
 
 }  // namespace
 
 void train(const TrainOptions& options, const Report& report) {
   handle_stop_signals();
   run_on_ranks(options.launch, [&](const Group& group) {
-    for (const std::string& remark : options.remarks) log::info(remark);
-    TrainOptions settled;
-    together(group, [&] { settled = settled_options(options, group.size()); }, Signals::kHeeded);
-    Run(group, std::move(settled), report).go();
+    memory_advice() = ways_to_save_memory(options, group.size());
+    TrainOptions settled = options;
+    Job job{group};
+    keep_replicas_of_resumed_run(job, settled);
+    if (options.finds_batch_size) settled = with_batch_size(job, settled);
+    for (const std::string& remark : settled.remarks) log::info(remark);
+    together(group, [&] { settled = settled_options(settled, group.size()); }, Signals::kHeeded);
+    set_own_cores(own_cores() * settled.parallel.stages);  // Only the first stage decodes.
+    Run run(job, std::move(settled), report);
+    if (!options.run.is_dry_run) return run.go();
+    const std::string findings = run.rehearse();
+    if (group.is_rank0()) std::cout << findings << std::flush;
   });
 }
 

@@ -30,7 +30,7 @@ void Trainer::train_all(bool evaluate_first) {
 
 void Trainer::train_epoch() {
   reporter_.start_epoch(run_.position.epoch);
-  if (run_.position.samples == 0) run_.position.data = run_.data.source.start(run_.group.size());
+  if (run_.position.samples == 0) run_.position.data = run_.data.source.start(run_.mesh.replicas.size());
   run_.open_feed();
   Progress progress(concat("Epoch ", run_.position.epoch), run_.schedule.total_steps, "steps", run_.scheduler_step());
   while (run_.steps_left() > 0) {
@@ -50,7 +50,6 @@ void Trainer::train_epoch() {
 }
 
 StepReport Trainer::train_step() {
-  Task& task = run_.task;
   Updater& updater = run_.updater;
   const double lr = run_.skips_schedule ? updater.optimizer().lr() : run_.schedule.at(run_.scheduler_step());
   StepReport report{.epoch = run_.position.epoch, .index = run_.steps_into_epoch(), .lr = lr};
@@ -61,14 +60,12 @@ StepReport Trainer::train_step() {
     report.data_seconds += waiting.seconds();
     if (input.is_first) {
       recovery_.save_in_passing({}, input.save_first);
-      task.parameters().clear_grads();
-      task.start_step(run_.step());
+      run_.start_step();
     }
-    report.output = task.forward_backward(input.batches, updater.loss_scale());
+    report.output = run_.task.forward_backward(input.batches, updater.loss_scale());
   }
   recovery_.begin_update();
-  updater.update(report.output.loss(), lr);
-  task.after_update();
+  run_.update(report.output, lr);
   recovery_.end_update(std::exchange(run_.position, std::move(input.after)));
   return report;
 }

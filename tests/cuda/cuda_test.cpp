@@ -28,7 +28,7 @@ Steps train_three_steps(Precision precision) {
   description.preprocess.size = description.config.image_size;
   const std::unique_ptr<Clip> model = load_clip({.description = description}, {.precision = precision}, /*seed=*/0);
   ParameterStore& store = model->store();
-  store.make_trainable();
+  Parallelism alone(store);
   Batch batch{.image_size = {16, 16}, .pixels = PixelBuffer::allocate(size_t{5} * 16 * 16 * 3), .names = {5, ""}};
   Random random(Draw::kAugmentation, {});
   for (uint8_t& value : batch.pixels.bytes) value = random.below(256);
@@ -37,7 +37,7 @@ Steps train_three_steps(Precision precision) {
   }
 
   const Evaluator no_evaluation({}, {});
-  ContrastiveTask task(*model, no_evaluation, {});
+  ContrastiveTask task(*model, alone, no_evaluation);
   Updater updater(store, {.eps = 1e-3});
   if (auto& scaler = updater.scaler()) scaler->restore(Value::Dict{{"scale", 64.0}, {"_growth_tracker", int64_t{0}}});
   Steps steps{.update = store.flat_values().neg()};

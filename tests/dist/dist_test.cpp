@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "dist/agreement.h"
+#include "dist/mesh.h"
 #include "models/clip/clip.h"
 #include "ops/autograd.h"
 #include "parallel/gradient_reducer.h"
@@ -19,15 +20,34 @@ TEST(Placement, TheFirstHostOfASlurmList) {
   EXPECT_EQ(first_host("login-1,gpu[1-2]"), "login-1");
 }
 
-TEST(Group, SlicesLargerThanOnePieceArriveWhole) {
+// The larger slices are more than a reduce-scatter receives before it is waited for.
+TEST(Group, GathersAndScattersSlices) {
   on_ranks(3, [](const Group& group) {
-    const at::Tensor expected = at::arange(3 * 6'000'000, at::kInt);
-    const at::Tensor rows = expected.new_zeros(expected.sizes());
-    group.own_slice(rows).copy_(group.own_slice(expected));
-    const at::Tensor collected = group.gather(group.own_slice(rows));
-    EXPECT_TRUE(group.is_rank0() ? collected.equal(expected) : !collected.defined());
-    group.all_gather_in_place(rows);
-    EXPECT_TRUE(rows.equal(expected));
+    for (const int64_t size : {5, 6'000'000}) {
+      const at::Tensor expected = at::arange(3 * size, at::kInt).remainder(1001).to(at::kFloat);
+      const at::Tensor rows = expected.new_zeros(expected.sizes());
+      group.own_slice(rows).copy_(group.own_slice(expected));
+      group.take_traffic();
+      const Group::Wait gathered = group.start_all_gather_in_place(rows);
+      const auto first = group.start_reduce_scatter(expected.mul(1 + group.rank()));
+      const auto second = group.start_reduce_scatter(expected.clone());
+      EXPECT_TRUE(second().equal(group.own_slice(expected).mul(3)));
+      EXPECT_TRUE(first().equal(group.own_slice(expected).mul(6)));
+      gathered();
+      EXPECT_TRUE(rows.equal(expected));
+      const Sent sent = group.take_traffic().at("reduce-scatter");
+      EXPECT_EQ(std::pair(sent.calls, sent.bytes), std::pair(2L, 2L * 2 * size * 4));
+    }
+  });
+}
+
+TEST(Mesh, StagesAreNeighboursAndReplicasAreNot) {
+  on_ranks(6, [](const Group& group) {
+    const Mesh mesh(group, 3);
+    const std::string own = std::to_string(group.rank());
+    EXPECT_EQ(all_gather_string(mesh.stages, own), group.rank() < 3 ? "012" : "345");
+    EXPECT_EQ(all_gather_string(mesh.replicas, own), concat(group.rank() % 3, group.rank() % 3 + 3));
+    EXPECT_EQ(mesh.rank_of(mesh.replicas.rank(), mesh.stages.rank()), group.rank());
   });
 }
 
@@ -55,8 +75,8 @@ TEST(GradientReducer, SendsEachTowerWhileItsBackwardPassRuns) {
   on_ranks(2, [&](const Group& group) {
     const std::unique_ptr<Clip> model = load_clip({.description = description}, {}, /*seed=*/0);
     ParameterStore& store = model->store();
-    store.make_trainable(group.size());
-    GradientReducer sum(store, group, /*bucket_values=*/1);
+    store.make_trainable();
+    GradientReducer sum(store, store.undivided(), group, at::kFloat, /*bucket_values=*/1);
     Batch batch{.image_size = {8, 8}, .pixels = PixelBuffer::allocate(size_t{8} * 8 * 3), .names = {"a"}};
     std::ranges::fill(batch.pixels.bytes, 90 * group.rank());
     batch.tokens.push_back(model->tokenizer().encode(concat("rank ", group.rank())));

@@ -204,7 +204,7 @@ TEST(ResNet, RanksThatShareStatisticsActAsOne) {
     Model model(kBottleneck, problem.state);
     sync_statistics(model.root, group);
     model.net.set_recompute(group.is_rank0());  // Which must add no collective.
-    GradientReducer sum(model.store, group, /*bucket_values=*/2000);
+    GradientReducer sum(model.store, model.store.undivided(), group, at::kFloat, /*bucket_values=*/2000);
     sum.start();
     const at::Tensor features = model.step(group.own_slice(problem.pixels), group.own_slice(problem.grad),
                                            problem.drop_paths(std::span(problem.keys).subspan(2 * group.rank(), 2)));

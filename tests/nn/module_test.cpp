@@ -138,7 +138,7 @@ TEST_P(EachFamily, ABlocksParametersAreContiguous) {
     if (!module->is_block()) continue;
     int64_t first = INT64_MAX, last = 0, total = 0;
     for (const Parameter* parameter : module->parameters()) {
-      const auto [begin, end] = ParameterStore::extent(*parameter);
+      const auto [begin, end] = parameter->extent();
       first = std::min(first, begin);
       last = std::max(last, end);
       total += end - begin;

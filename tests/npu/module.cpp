@@ -14,9 +14,14 @@ using Work = c10::intrusive_ptr<c10d::Work>;
 // Results reach the device only when they are waited for.
 class Pending : public c10d::Work {
  public:
-  at::Tensor stage(const at::Tensor& tensor) {
+  static at::Tensor read(const at::Tensor& tensor) {
     TORCH_CHECK(tensor.is_privateuseone(), "HCCL was given a tensor on ", tensor.device());
-    return staged_.emplace_back(on_host(tensor), on_host(tensor).clone()).second;
+    return on_host(tensor).clone();
+  }
+
+  at::Tensor stage(const at::Tensor& tensor) {
+    const at::Tensor copy = read(tensor);
+    return staged_.emplace_back(on_host(tensor), copy).second;
   }
 
   std::vector<at::Tensor> stage(const std::vector<at::Tensor>& tensors) {
@@ -61,12 +66,24 @@ class Hccl : public c10d::Backend {
     });
   }
 
-  Work allgather(std::vector<std::vector<at::Tensor>>& all, std::vector<at::Tensor>& own,
-                 const c10d::AllgatherOptions& options) override {
-    return start("allgather", [&](Pending& work) {
-      std::vector<at::Tensor> input = work.stage(own);
-      std::vector<std::vector<at::Tensor>> output{work.stage(all.at(0))};
-      return gloo_->allgather(output, input, options);
+  Work send(std::vector<at::Tensor>& tensors, int to, int tag) override {
+    return start("send", [&](Pending& /*work*/) {
+      std::vector<at::Tensor> staged{Pending::read(tensors.at(0))};
+      return gloo_->send(staged, to, tag);
+    });
+  }
+
+  Work recv(std::vector<at::Tensor>& tensors, int from, int tag) override {
+    return start("recv", [&](Pending& work) {
+      std::vector<at::Tensor> staged = work.stage(tensors);
+      return gloo_->recv(staged, from, tag);
+    });
+  }
+
+  Work _reduce_scatter_base(at::Tensor& own, at::Tensor& all, const c10d::ReduceScatterOptions& options) override {
+    return start("reduce_scatter_base", [&](Pending& work) {
+      at::Tensor input = Pending::read(all), output = work.stage(own);
+      return gloo_->_reduce_scatter_base(output, input, options);
     });
   }
 

@@ -14,7 +14,7 @@ TEST(Lamb, NormsKeepTheirDigitsOverTenMillionValues) {
   store.initialize(0);
   store.make_trainable();
   weight->grad().sum().fill_(0.7);
-  const at::Tensor ratios = trust_ratios({weight}, store.flat_values(), store.flat_grads(), {});
+  const at::Tensor ratios = trust_ratios({weight}, store);
   EXPECT_NEAR(ratios.item<double>() * 7, 1, 1e-6);
 }
 

@@ -19,7 +19,7 @@ std::string scan_shard(ShardParser& parser, const std::function<void()>& on_samp
   std::string entries;
   int64_t samples = 0;
   for (uint64_t end = 0; const std::optional<Sample> sample = parser.next(); ++samples) {
-    const Extent extent = parser.extent();
+    const TarExtent extent = parser.extent();
     for (const uint64_t number : {extent.offset - end, extent.size, uint64_t{held_bytes(*sample)}})
       entries += protobuf::varint(number);
     end = extent.offset + extent.size;
@@ -35,7 +35,7 @@ std::string scan_shard(ShardParser& parser, const std::function<void()>& on_samp
 // Part of a tar file, made a whole archive by an end marker.
 class ExtentStream : public ByteStream {
  public:
-  ExtentStream(const std::string& address, const Extent& extent) : file_(open_stream(address)), left_(extent.size) {
+  ExtentStream(const std::string& address, const TarExtent& extent) : file_(open_stream(address)), left_(extent.size) {
     if (file_->skip(extent.offset) != extent.offset) fail("the file is truncated");
   }
 
@@ -105,7 +105,7 @@ size_t held_bytes(const Sample& sample) {
   return sample.caption.size() + (bytes != nullptr ? bytes->size() : 0);
 }
 
-Sample read_sample_at(const std::string& address, const Extent& extent, Annotation annotation) {
+Sample read_sample_at(const std::string& address, const TarExtent& extent, Annotation annotation) {
   const auto open = [&] {
     return std::make_unique<TarReader>(std::make_unique<ExtentStream>(address, extent), extent.size);
   };

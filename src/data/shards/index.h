@@ -9,7 +9,7 @@ namespace diptych {
 class ShardIndex {
  public:
   struct Entry {
-    Extent extent;
+    TarExtent extent;
     uint64_t held_bytes = 0;  // See `held_bytes`.
   };
 
@@ -42,6 +42,6 @@ inline constexpr uint32_t kShardIndexVersion = 1;
 size_t held_bytes(const Sample& sample);
 
 // Reads nothing of the file but `extent`. Fails unless a sample lies there.
-Sample read_sample_at(const std::string& address, const Extent& extent, Annotation annotation);
+Sample read_sample_at(const std::string& address, const TarExtent& extent, Annotation annotation);
 
 }  // namespace diptych

@@ -9,7 +9,7 @@ namespace diptych {
 enum class Annotation : uint8_t { kNone, kCaption, kLabel };
 
 // A run of bytes in a tar archive.
-struct Extent {
+struct TarExtent {
   uint64_t offset = 0;
   uint64_t size = 0;
 };
@@ -24,7 +24,7 @@ class ShardParser {
   std::optional<Sample> next();
 
   // Of the last sample: all its members, with their headers.
-  Extent extent() const { return extent_; }
+  TarExtent extent() const { return extent_; }
   bool reads_plain_file() const { return tar_->reads_plain_file(); }
 
   // Says which samples were left out; empty if there were none.
@@ -43,7 +43,7 @@ class ShardParser {
   Annotation annotation_;
   std::unique_ptr<TarReader> tar_;
   std::optional<Member> member_;  // The next one; its bytes are still to be read.
-  Extent extent_;
+  TarExtent extent_;
   int64_t complete_ = 0;
   int64_t incomplete_ = 0;
   std::string first_incomplete_;

@@ -89,6 +89,11 @@ void parse_own_entry(const Value& own, TrainingState& state) {
     state.settings.lr = schedule->at("lr").number();
     state.settings.warmup_steps = count_at(*schedule, "warmup");
   }
+  if (const Value* split = own.find("split")) {
+    state.settings.batch_size = count_at(*split, "batch_size");
+    state.settings.batch_chosen_for = split->at("chosen_for").as<std::string>();
+    state.settings.stages = count_at(*split, "stages");
+  }
   const Value* loss = own.find("loss");
   state.settings.sigmoid_loss =
       loss != nullptr ? loss->as<std::string>() == "sigmoid" : has_trained_its_logit_bias(state.optimizer);
@@ -116,10 +121,8 @@ TrainingState parse(const Value& checkpoint) {
 Value make_checkpoint(const std::string& run_name, const ParameterStore& parameters, Value::Dict description,
                       const TrainingState& state, const at::Tensor& values) {
   Value::Dict weights;
-  for (const Parameter* parameter : parameters.all()) {
-    const at::Tensor value = parameter->is_trained() ? ParameterStore::view(values, *parameter) : parameter->value();
-    weights.push_back({parameter->name(), to_host(value)});
-  }
+  for (const Parameter* parameter : parameters.all())
+    weights.push_back({parameter->name(), parameters.to_save(values, *parameter)});
   for (const auto& [name, buffer] : parameters.buffers()) weights.push_back({name, to_host(buffer.clone())});
 
   const auto add = [&](const char* key, Value value) { description.push_back({key, std::move(value)}); };
@@ -132,6 +135,9 @@ Value make_checkpoint(const std::string& run_name, const ParameterStore& paramet
     add("score", Value::Dict{{"measure", score->measure}, {"value", score->value}, {"data", score->data.value_or(0)}});
   const RunSettings& settings = state.settings;
   add("schedule", Value::Dict{{"lr", settings.lr.value_or(0)}, {"warmup", settings.warmup_steps.value_or(0)}});
+  add("split",
+      Value::Dict{
+          {"batch_size", settings.batch_size}, {"chosen_for", settings.batch_chosen_for}, {"stages", settings.stages}});
   if (const auto& data = state.training_data)
     add("training_data", Value::Dict{{"digest", data->digest}, {"probes", store_counts(data->probes)}});
 

@@ -35,6 +35,8 @@ struct RunSettings {
   std::optional<int64_t> warmup_steps;
   std::optional<bool> sigmoid_loss;
   int64_t loader_version = kLoaderVersion;
+  int64_t batch_size = 0, stages = 0;  // 0 if they were not recorded.
+  std::string batch_chosen_for;        // By --batch-size auto: the layout and the memory. Otherwise empty.
 };
 
 // All of a checkpoint but the model.

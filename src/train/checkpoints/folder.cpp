@@ -9,8 +9,8 @@
 namespace diptych {
 namespace {
 
-void save(const fs::path& path, const Value& checkpoint) {
-  write_torch_file(path, checkpoint);
+void save(const fs::path& path, const CheckpointFolder::Write& write) {
+  write(path);
   log::info("Saved ", path.string());
 }
 
@@ -75,12 +75,12 @@ CheckpointFolder::Newest CheckpointFolder::newest_whole(const fs::path& known_wh
 }
 
 // The old one becomes `previous` only once the new is whole, so a failure or a kill leaves two good states.
-void CheckpointFolder::save_latest(const Value& checkpoint) const {
+void CheckpointFolder::save_latest(const Write& write) const {
   const fs::path held = folder_ / ".held.partial";
   const bool replaces = fs::exists(latest());
   if (replaces) duplicate_file(latest(), held);
   try {
-    save(latest(), checkpoint);
+    save(latest(), write);
   } catch (const Error&) {
     fs::remove(held);
     throw;
@@ -88,10 +88,10 @@ void CheckpointFolder::save_latest(const Value& checkpoint) const {
   if (replaces) keep_as_previous(held);
 }
 
-void CheckpointFolder::save_best(const Value& checkpoint) const { save(best(), checkpoint); }
+void CheckpointFolder::save_best(const Write& write) const { save(best(), write); }
 
-void CheckpointFolder::save_numbered(int64_t epoch, const Value& checkpoint, bool delete_previous) const {
-  save(numbered(epoch), checkpoint);
+void CheckpointFolder::save_numbered(int64_t epoch, const Write& write, bool delete_previous) const {
+  save(numbered(epoch), write);
   const std::map<int64_t, fs::path> files = numbered_files();
   const auto saved = files.find(epoch);
   if (!delete_previous || saved == files.begin()) return;

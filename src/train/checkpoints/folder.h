@@ -41,9 +41,11 @@ class CheckpointFolder {
   // Reads each in full until one matches its checksums. The file that is `known_whole` is not read again.
   Newest newest_whole(const fs::path& known_whole = {}) const;
 
-  void save_latest(const Value& checkpoint) const;
-  void save_best(const Value& checkpoint) const;
-  void save_numbered(int64_t epoch, const Value& checkpoint, bool delete_previous) const;
+  // Makes a checkpoint appear at a path, atomically.
+  using Write = std::function<void(const fs::path&)>;
+  void save_latest(const Write& write) const;
+  void save_best(const Write& write) const;
+  void save_numbered(int64_t epoch, const Write& write, bool delete_previous) const;
 
   // Moves those that are damaged or further on than `position` out of the way, so that the newest is that of the new
   // history. `resumed` then takes the place of a latest one, which job scripts look for by name.

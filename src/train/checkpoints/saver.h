@@ -11,7 +11,8 @@ namespace diptych {
 // Decides which files a state goes to, and has rank 0 write them on a thread. Every rank calls it alike.
 class Saver {
  public:
-  // On rank 0, the checkpoint; a `snapshot` is one that training may go on beside. Called on every rank.
+  // Called on every rank. Gives the checkpoint on rank 0, or everywhere if ranks divide the model and must fetch it
+  // together. A `snapshot` is one that training may go on beside.
   using MakeCheckpoint = std::function<Value(bool snapshot)>;
 
   struct Request {
@@ -25,7 +26,7 @@ class Saver {
   };
 
   Saver(Group group, const RunFolder& folder, const RunOptions& options, int64_t device_iterations,
-        double stall_seconds, MakeCheckpoint make);
+        double stall_seconds, bool is_divided, MakeCheckpoint make);
 
   // What the options ask for at the end of an epoch. A latest one that is there must not go stale, since job scripts
   // resume from it by name.
@@ -52,12 +53,15 @@ class Saver {
   void go_on_alone() { group_ = {}; }
 
  private:
+  CheckpointFolder::Write prepare(const Request& request) const;
+
   Group group_;
   const RunFolder& folder_;
   SaveOptions options_;
   int64_t device_iterations_;
   bool keeps_logs_;
   double seconds_to_write_;
+  bool is_divided_;
   MakeCheckpoint make_;
   std::optional<int64_t> saved_step_;
   std::optional<int64_t> latest_step_;
