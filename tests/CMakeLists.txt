@@ -25,7 +25,7 @@ if(DIPTYCH_FUZZ)
 endif()
 
 if(DIPTYCH_WITH_TORCH)
-  diptych_sources(torch_test_sources ops nn dist models optim losses eval)
+  diptych_sources(torch_test_sources device ops nn dist models optim losses eval)
   diptych_test_program(torch_tests "diptych;GTest::gtest_main" ${torch_test_sources} support/seed.cpp)
   diptych_test_program(probe diptych program/probe.cpp)
   add_subdirectory(npu)

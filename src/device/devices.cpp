@@ -3,9 +3,6 @@
 #include <ATen/DeviceAccelerator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <malloc.h>
-
-#include <climits>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -106,11 +103,6 @@ std::optional<DeviceMemory> memory_of(c10::Device device) {
 
 void synchronize(c10::Device device) {
   if (!device.is_cpu()) c10::impl::VirtualGuardImpl(device.type()).synchronizeDevice(device.index());
-}
-
-void keep_freed_memory() {
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, INT_MAX);
 }
 
 }  // namespace diptych

@@ -219,8 +219,4 @@ at::Tensor ParameterStore::largest(const at::Tensor& flat) const {
   return size;
 }
 
-void ParameterStore::values_changed() {
-  if (flat_rounded_.defined()) flat_rounded_.copy_(flat_values_);
-}
-
 }  // namespace diptych

@@ -49,7 +49,7 @@ class ParameterStore {
   const at::Tensor& flat_values() const { return flat_values_; }
   const at::Tensor& flat_grads();
 
-  // The values in the type of matrix products; undefined in fp32. Who writes both need not call `values_changed`.
+  // The values in the type of matrix products; undefined in fp32. An update writes both.
   const at::Tensor& flat_rounded() const { return flat_rounded_; }
 
   const Mesh& mesh() const { return partition_.mesh; }
@@ -71,9 +71,6 @@ class ParameterStore {
   void clear_grads();
   at::Tensor grad_norm();
   at::Tensor largest(const at::Tensor& flat) const;  // Finite only if every rank's values are.
-
-  // To be called after writing to the flat values.
-  void values_changed();
 
   // Gives every rank the buffers of rank 0.
   void broadcast_buffers() const;

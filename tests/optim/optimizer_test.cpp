@@ -84,7 +84,7 @@ struct Job {
   void take_over(const StateDict& weights, const Value& state) {
     for (const auto& parameter : store.all())
       store.copy_own_part(store.flat_values(), *parameter, weights.at(parameter->name()));
-    store.values_changed();
+    store.flat_rounded().copy_(store.flat_values());
     optimizer.restore(state);
   }
 

@@ -25,8 +25,8 @@ from safetensors.torch import save_file
 
 # xdist hands these files out first, so that no worker is left alone with a long one at the end.
 LONGEST_FIRST = """
-    interruptions npu s3 scale training_options families install ranks published accelerator launchers eval
-    training demo limits python process devices checkpoints coverage wandb tutorial trained_weights
+    parallel interruptions npu s3 scale training_options families install ranks published accelerator launchers eval
+    dry_run training demo limits python process devices checkpoints coverage wandb tutorial trained_weights
 """.split()
 
 

@@ -43,7 +43,7 @@ ssize_t serve() {
 // The program's own destructors have run. Those of its libraries take 0.15 s, most of it to unregister LibTorch's
 // operators, so they run only after a failure that has left threads behind, which they might crash.
 void leave(int status, void* /*unused*/) {
-  struct stat tasks {};
+  struct stat tasks{};
   if (status != 0 && (stat("/proc/self/task", &tasks) != 0 || tasks.st_nlink > 3)) return;  // Two, and one per thread.
   std::fflush(nullptr);
   _exit(status);

@@ -116,9 +116,10 @@ def test_format_version_2(job, tmp_path):
     assert list(saved) == ["epoch", "name", "state_dict", "optimizer", "diptych"] and saved["epoch"] == 1
     own = saved["diptych"]
     model = ["format_version", "model", "model_cfg", "preprocess_cfg", "loss", "precision"]
-    assert list(own) == [*model, "step", "data", "run_id", "results_before", "schedule", "training_data"]
+    assert list(own) == [*model, "step", "data", "run_id", "results_before", "schedule", "split", "training_data"]
     assert (own["format_version"], own["model_cfg"], own["step"], own["loss"]) == (2, TINY, 5, "softmax")
     assert (own["run_id"], own["results_before"], list(own["schedule"])) == ("run", None, ["lr", "warmup"])
+    assert own["split"] == {"batch_size": 4, "chosen_for": "", "stages": 1}
     place = {"samples": 4, "window": 0, "offset": 4, "other_lanes": [], "pass": 0, "shards_read": []}
     bad = {"bad_in_epoch": 0, "bad_samples": 0}
     assert own["data"] == {"seed": 9, "epoch_samples": 16, **place, **bad, "loader_version": 2}

@@ -35,7 +35,7 @@ def test_a_dry_run_writes_nothing_and_foretells_the_run(train, shards, tmp_path)
 
 
 def test_what_each_layout_sends(train, tiny, pairs):
-    """In bytes of the model. Its table of tokens is most of it, and a backward pass does not gather that."""
+    """In bytes of the model. Its table of tokens is most of it, which only the three forward passes gather."""
     model = 4e-6 * sum(parameter.numel() for parameter in tiny.peer.parameters())
 
     def sent(*flags):
@@ -46,7 +46,7 @@ def test_what_each_layout_sends(train, tiny, pairs):
     assert sent() == {"all-reduce": 2, "all-gather": 0, "reduce-scatter": 0}
     assert sent("--grad-reduce-dtype", "bf16") == {"all-reduce": 1, "all-gather": 0, "reduce-scatter": 0}
     assert sent("--shard-optimizer") == {"all-reduce": 0, "all-gather": 1, "reduce-scatter": 1}
-    assert sent("--fsdp") == {"all-reduce": 0, "all-gather": 3.1, "reduce-scatter": 2}
+    assert sent("--fsdp") == {"all-reduce": 0, "all-gather": 3, "reduce-scatter": 2}
 
 
 @pytest.fixture

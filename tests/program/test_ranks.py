@@ -41,7 +41,8 @@ def test_every_split_gives_the_same_gradients_and_update(source, train, flawed, 
     expected, whole = outcome("1x16", "--batch-size 16")
     assert (whole["diptych"]["step"], whole["diptych"]["data"]["bad_samples"]) == (10, 5)
     assert float(torch.cat([g.flatten() for g in expected.values()]).norm()) == pytest.approx(0.1, rel=1e-3)  # Clipped.
-    for name, flags in SPLITS.items():
+    sharded = {name + "-sharded": flags + " --shard-optimizer" for name, flags in SPLITS.items()}
+    for name, flags in (SPLITS | sharded).items():
         gradients, saved = outcome(name, flags)
         errors = {key: relative_error(gradients[key], expected[key]) for key in expected}
         update = update_error(saved["state_dict"], whole["state_dict"], load_file(tiny.weights))
@@ -49,8 +50,6 @@ def test_every_split_gives_the_same_gradients_and_update(source, train, flawed, 
         assert "logit_scale" in errors and max(errors.values()) < 1e-4 and update < 1e-3
         assert losses(tmp_path / name) == pytest.approx(losses(tmp_path / "1x16"), abs=1e-4)
         assert saved["diptych"]["data"] == whole["diptych"]["data"]
-        outcome(name + "-sharded", flags + " --shard-optimizer")
-        assert_same_state(tmp_path / (name + "-sharded"), tmp_path / name, 1)
 
 
 @pytest.mark.parametrize("source", ["table", "shards"])
