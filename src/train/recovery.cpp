@@ -37,6 +37,10 @@ void Recovery::try_to_save(const std::exception& cause, bool has_state) try {
   saver_.wait();
 } catch (const AgreedError& error) {
   if (std::string_view(error.what()) != cause.what()) log::warning("The last steps were not saved: ", error.what());
+} catch (const std::bad_alloc&) {
+  if (run_.group.size() > 1) throw;
+  log::warning("The last steps were not saved, for lack of memory");
+  saver_.wait();
 } catch (const c10::Error& error) {
   if (run_.group.size() > 1) throw;
   log::warning("The last steps were not saved, since the device has failed: ", describe(error));

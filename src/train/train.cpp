@@ -219,7 +219,9 @@ class Run {
   // After a failure or a signal, that is what the job ends with, whatever happens here.
   void wind_up(const Group& group, int status) {
     run_on_rank0(group, [&] {
-      std::future<void> uploads = std::async(std::launch::async, [this] { folder_.finish_uploads(); });
+      // Deferred where memory has run out, and there is none for a thread.
+      std::future<void> uploads =
+          std::async(std::launch::async | std::launch::deferred, [this] { folder_.finish_uploads(); });
       if (wandb_) wandb_->finish(status);
       try {
         uploads.get();

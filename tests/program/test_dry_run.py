@@ -2,10 +2,13 @@
 
 import json
 import re
+import resource
+import signal
+from pathlib import Path
 
 import pytest
 from helpers import PROGRAM, TINY, checkpoint, error_of, run
-from jobs import assert_same_state
+from jobs import Job, assert_same_state
 
 
 def number(pattern, text):
@@ -67,6 +70,18 @@ def test_the_batch_that_fits_is_found_and_kept(hungry, tmp_path):
     assert size in [8, 12, 16, 24] and f"\nbatch_size: {size}\n" in (tmp_path / "run/params.txt").read_text()
     assert f"auto takes {size}, with --accum-freq {48 // size}" in run(*job).stderr
     assert checkpoint(tmp_path / "run", 1)["diptych"]["step"] == 2
+
+
+def test_a_run_with_no_memory_for_a_thread_still_saves(train, tmp_path):
+    job = (*train, "--dataset-type", "synthetic", "--train-num-samples", 10**5)
+    with Job(*job, "--log-every-n-steps", 1) as running:
+        for _ in range(5):
+            running.await_line("Train Epoch")
+        used = number(r"VmData:\s*(\d+)", Path(f"/proc/{running.process.pid}/status").read_text())
+        resource.prlimit(running.process.pid, resource.RLIMIT_DATA, (int(used + 1024) << 10,) * 2)
+        running.signal(signal.SIGTERM)
+        running.end(143)
+    assert checkpoint(tmp_path / "run", "latest")["diptych"]["step"] >= 5
 
 
 def test_with_room_for_all_the_batch_is_a_replicas_whole_share(train, pairs, tmp_path):

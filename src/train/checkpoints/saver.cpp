@@ -55,6 +55,17 @@ void save_step_folders(const fs::path& folder, const std::vector<int64_t>& numbe
   }
 }
 
+// Detached, since a hung disk must not keep the process from ending. A run that is out of memory may get no thread, and
+// still has to save.
+void start_writing(std::packaged_task<void()> write, const std::shared_ptr<void>& hold) {
+  const auto task = std::make_shared<std::packaged_task<void()>>(std::move(write));
+  try {
+    std::thread([task, hold] { (*task)(); }).detach();
+  } catch (const std::system_error&) {
+    (*task)();
+  }
+}
+
 }  // namespace
 
 Saver::Saver(Group group, const RunFolder& folder, const RunOptions& options, int64_t device_iterations,
@@ -135,8 +146,7 @@ void Saver::save(Request request) {
       if (request.best) files.save_best(written);
     });
     writing_ = write.get_future();
-    // Detached, since a hung disk must not keep the process from ending.
-    std::thread([write = std::move(write), hold = group_.put_off_exit()]() mutable { write(); }).detach();
+    start_writing(std::move(write), group_.put_off_exit());
   }
   if (!request.in_background) wait();
 }
