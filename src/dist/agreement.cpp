@@ -97,8 +97,9 @@ std::function<std::vector<std::vector<int64_t>>()> start_together(const Group& g
 }
 
 void run_on_rank0(const Group& group, const std::function<void()>& work) {
-  std::future<void> done = std::async(std::launch::async, group.is_rank0() ? work : [] {});
-  while (all_reduce_or(group, done.wait_for(std::chrono::seconds(1)) != std::future_status::ready)) {
+  // Deferred only if no thread can be started, as in a run that saves after its memory has run out.
+  std::future<void> done = std::async(std::launch::async | std::launch::deferred, group.is_rank0() ? work : [] {});
+  while (all_reduce_or(group, done.wait_for(std::chrono::seconds(1)) == std::future_status::timeout)) {
   }
   together(group, [&] { done.get(); });
 }

@@ -55,7 +55,7 @@ def test_what_each_layout_sends(train, tiny, pairs):
 @pytest.fixture
 def hungry(tmp_path):
     """A sample takes about 25 MB."""
-    vision = {"image_size": 128, "patch_size": 4, "width": 64, "head_width": 64, "layers": 8}
+    vision = {"image_size": 48, "patch_size": 4, "width": 64, "head_width": 64, "layers": 56}
     (tmp_path / "hungry.json").write_text(json.dumps(TINY | {"vision_cfg": vision}))
     data = ("--dataset-type", "synthetic", "--train-num-samples", 96, "--epochs", 1, "--workers", 1, "--threads", 1)
     return "train", "--model", tmp_path / "hungry.json", *data, "--logs", tmp_path, "--global-batch-size", 48

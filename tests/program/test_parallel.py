@@ -160,7 +160,8 @@ def test_gradients_in_bf16_are_rounded_and_no_more(layout, classifier, tmp_path)
 @pytest.mark.parametrize("layout", ["fsdp 2", "2 stages x 2"])
 def test_the_npu_runs_both(layout, npu, small, data, tmp_path):
     one = one_rank(tmp_path, ("train", *small.flags, *data), load_file(small.weights))
-    npu.run(*one.job, *LAYOUTS[layout].split(), "--logs", tmp_path, "--name", "npu")
+    flags = (*LAYOUTS[layout].split(), "--no-set-device-rank")  # The stand-in has only two devices.
+    npu.run(*one.job, *flags, "--logs", tmp_path, "--name", "npu")
     assert_same_run(tmp_path / "npu", one)
     used = ["reduce_scatter_base", "allgather_base"] if "fsdp" in layout else ["send", "recv"]
     assert all(counts[f"hccl: {name}"] >= 6 for counts in npu.counts() for name in used)
