@@ -167,8 +167,8 @@ traffic:
   data:
     calls: {regexp: 'in a step: (\S+) calls'}
     sent: {regexp: 'in a step: .* (\S+) MB'}
-    memory: {regexp: 'Memory of rank 0: (\S+) GB'}
-  output: [[calls, calls], [MB sent, sent], [peak GB, memory]]
+    memory: {regexp: 'Memory of rank 0: (\S+) MB'}
+  output: [[calls, calls], [MB sent, sent], [peak MB, memory]]
 
 # ---- Jobs that prepare.py writes, and that worker.cpp and peer.py repeat ----
 

@@ -54,9 +54,9 @@ std::string memory_lines(const RunState& run) {
   std::string lines;
   for (int64_t rank = 0;
        const std::vector<int64_t>& peaks : all_gather_numbers(run.group, {peak_memory(), on_device})) {
-    lines += concat("Memory of rank ", rank++, ": ", in_bytes(static_cast<double>(peaks[0])));
+    lines += concat("Memory of rank ", rank++, ": ", peaks[0] / 1'000'000, " MB");
     if (!device.is_cpu())
-      lines += concat(", and on its device ", peaks[1] > 0 ? in_bytes(static_cast<double>(peaks[1])) : "unknown");
+      lines += concat(", and on its device ", peaks[1] > 0 ? concat(peaks[1] / 1'000'000, " MB") : "unknown");
     lines += "\n";
   }
   return lines;

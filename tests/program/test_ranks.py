@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from helpers import assert_same_weights, checkpoint, error_of, relative_error, results, run, scalars, update_error
-from jobs import AUGMENT, assert_same_state, free_port, jpeg, losses, ranks, write_data
+from jobs import AUGMENT, free_port, jpeg, losses, ranks, write_data
 from safetensors.torch import load_file
 
 SPLITS = {
