@@ -4,7 +4,6 @@ project(diptych VERSION 0.1.0 LANGUAGES C CXX)
 option(DIPTYCH_TESTS "Define the test programs, which the `tests` target builds" OFF)
 set(DIPTYCH_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for wherever LibTorch and nvcc allow")
 option(DIPTYCH_WITH_TORCH "Build the parts that use LibTorch, and so the program" ON)
-option(DIPTYCH_UNITY "Compile each folder as one source, which is faster unless one file has changed" ON)
 option(DIPTYCH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(DIPTYCH_FUZZ "Define the `fuzzer` target, which needs Clang" OFF)
 

@@ -52,12 +52,17 @@ def check(clang_tidy: str, entry: dict[str, str]) -> bool:
     return True
 
 
-def sources_of(entry: dict[str, str]) -> list[dict[str, str]]:
-    """Those that a unity source includes. Checked alone, each must also include what it uses."""
+def joined(entry: dict[str, str]) -> dict[str, str]:
+    """A unity source with its files pasted in, since some checks see only the main file. The #undef makes
+    readability-duplicate-include start afresh."""
     if "/Unity/" not in entry["file"]:
-        return [entry]
-    included = re.findall(r'^#include "(.+)"', Path(entry["file"]).read_text(), re.MULTILINE)
-    return [entry | {"file": source} for source in included]
+        return entry
+    unity = Path(entry["file"])
+    sources = re.findall(r'^#include "(.+)"', unity.read_text(), re.MULTILINE)
+    parts = [f'#undef NEXT_FILE\n#line 1 "{os.path.relpath(file, ROOT)}"\n{Path(file).read_text()}' for file in sources]
+    pasted = unity.with_suffix(".tidy.cpp")
+    pasted.write_text("".join(parts))
+    return entry | {"file": str(pasted)}
 
 
 def main() -> None:
@@ -68,12 +73,12 @@ def main() -> None:
     args = parser.parse_args()
 
     entries = json.loads((args.build / "compile_commands.json").read_text())
-    entries = [source for entry in entries for source in sources_of(entry)]
-    entries = [entry for entry in entries if args.build.resolve() not in Path(entry["file"]).parents]
+    build = args.build.resolve()
+    entries = [joined(one) for one in entries if "/Unity/" in one["file"] or build not in Path(one["file"]).parents]
     CACHE.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(args.jobs) as pool:
         passed = list(pool.map(lambda entry: check(args.clang_tidy, entry), entries))
-    print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} sources are clean")
     sys.exit(0 if passed and all(passed) else 1)
 
 

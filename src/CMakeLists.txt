@@ -9,7 +9,7 @@ endfunction()
 # Compiles the sources of each folder as one, since most of a source's time goes on the templates of its headers.
 # A source that includes itself once for each of Highway's instruction sets stays apart.
 function(diptych_unite target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${DIPTYCH_UNITY} UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source ${sources})
     file(STRINGS "${source}" includes_itself REGEX "hwy/foreach_target")

@@ -14,6 +14,10 @@ add_custom_target(tests)
 diptych_sources(core_test_sources base io text image formats kernels data bench report)
 diptych_test_program(core_tests "diptych_core;GTest::gtest_main;JPEG::JPEG" ${core_test_sources} support/files.cpp
   fuzz/parsers.cpp fuzz/parsers_test.cpp)
+diptych_unite(core_tests)
+# GCC takes a united source for a header, where a fixture in an anonymous namespace would be a mistake.
+set(united_fixtures "$<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>")
+target_compile_options(core_tests PRIVATE ${united_fixtures})
 # Only one source knows the path, so that checkouts in different folders share the other objects.
 set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS DIPTYCH_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
@@ -27,6 +31,8 @@ endif()
 if(DIPTYCH_WITH_TORCH)
   diptych_sources(torch_test_sources device ops nn dist models optim losses eval)
   diptych_test_program(torch_tests "diptych;GTest::gtest_main" ${torch_test_sources} support/seed.cpp)
+  diptych_unite(torch_tests)
+  target_compile_options(torch_tests PRIVATE ${united_fixtures})
   diptych_test_program(probe diptych program/probe.cpp)
   add_subdirectory(npu)
   if(NOT DIPTYCH_CUDA)

@@ -111,9 +111,10 @@ Rendezvous rendezvous(const Placement& placement, const LaunchOptions& options) 
   std::vector<std::string> hosts = wait_for_all(*store, placement, seconds);
   const int64_t local_rank =
       placement.local_rank.value_or(std::count(hosts.begin(), hosts.begin() + placement.rank, hosts[placement.rank]));
-  const auto make_gloo = [own = own_address(placement.host, hosts), seconds](Store at, int64_t rank, int64_t ranks) {
+  const auto make_gloo = [own = own_address(placement.host, hosts), seconds](const Store& at, int64_t rank,
+                                                                             int64_t ranks) {
     const auto silence = silence_output();
-    return c10::make_intrusive<ProcessGroupGloo>(std::move(at), rank, ranks, gloo_options(own, seconds));
+    return c10::make_intrusive<ProcessGroupGloo>(at, rank, ranks, gloo_options(own, seconds));
   };
   const auto gloo = make_gloo(under("gloo", store), placement.rank, placement.ranks);
   const Store listening = under(prefix, connect(placement, /*serves=*/false, seconds));

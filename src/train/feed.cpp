@@ -87,7 +87,8 @@ Feed::Proposal Feed::propose(const std::function<bool()>& wants_save, Signals si
 }
 
 Feed::MicroBatches Feed::next(const std::function<bool()>& wants_save, Signals signals) {
-  Proposal proposal = ahead_ ? *std::exchange(ahead_, std::nullopt) : propose(wants_save, signals);
+  Proposal proposal = ahead_ ? std::move(*ahead_) : propose(wants_save, signals);
+  ahead_.reset();
   const std::vector<std::vector<int64_t>> ranks = proposal.agreed();
   MicroBatches input{.batches = std::move(proposal.batches),
                      .is_first = batches_given_ % data_.options.accum_freq == 0};

@@ -26,7 +26,7 @@ class Ops : public OnEachInstructionSet {
 };
 
 constexpr std::array kTypes{at::kFloat, at::kDouble};
-constexpr std::array<std::pair<int64_t, int64_t>, 7> kShapes{
+constexpr std::array<std::pair<int64_t, int64_t>, 7> kRowsAndWidths{
     {{1, 1}, {3, 7}, {2, 16}, {33, 17}, {5, 63}, {67, 768}, {130, 1001}}};
 
 at::Tensor reference_attention(const ops::Qkv& x, const ops::AttentionLayout& layout) {
@@ -70,7 +70,7 @@ void check_attention(const ops::AttentionLayout& layout, int64_t head_width) {
 }  // namespace
 
 TEST_P(Ops, AddLayerNorm) {
-  for (const auto& [rows, width] : kShapes) {
+  for (const auto& [rows, width] : kRowsAndWidths) {
     for (const bool fused : {false, true}) {
       // An offset, which a one-pass variance would not survive.
       const at::Tensor x = random_floats({rows, width}).add(8), branch = random_floats({rows, width});
@@ -97,7 +97,7 @@ TEST_P(Ops, AddLayerNorm) {
 }
 
 TEST_P(Ops, BiasGelu) {
-  for (const auto& [rows, width] : kShapes) {
+  for (const auto& [rows, width] : kRowsAndWidths) {
     for (const auto& [form, scale] : {std::pair{Gelu::kExact, 1.0},
                                       {Gelu::kQuick, 1.0},
                                       {Gelu::kTanh, 1.0},
