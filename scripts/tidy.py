@@ -35,6 +35,13 @@ def clang_flags(command: str) -> list[str]:
     return [*words[: words.index("-o")], *toolchain, f"-isystem{prefix / 'include'}"]
 
 
+def true_place(place: re.Match[str]) -> str:
+    """The file and line that a line of a joined source came from. clang-tidy itself ignores #line."""
+    lines = Path(place[1]).read_text().split("\n")[: int(place[2])]
+    start = max(number for number, line in enumerate(lines, 1) if line.startswith("#line 1 "))
+    return f"{shlex.split(lines[start - 1])[2]}:{len(lines) - start}"
+
+
 def check(clang_tidy: str, entry: dict[str, str]) -> bool:
     source = Path(entry["file"])
     flags = clang_flags(entry["command"])
@@ -46,7 +53,7 @@ def check(clang_tidy: str, entry: dict[str, str]) -> bool:
         return True
     result = subprocess.run([clang_tidy, "--quiet", source, "--", *flags], capture_output=True, text=True)
     if result.returncode != 0:
-        print(result.stdout or result.stderr, flush=True)
+        print(re.sub(r"(\S+\.tidy\.cpp):(\d+)", true_place, result.stdout or result.stderr), flush=True)
         return False
     passed.touch()
     return True
