@@ -116,17 +116,15 @@ resnet:
 
 fsdp:
   <<: *row
-  description: Training ViT-B-16 with --fsdp, batch $BATCH on each of $RANKS ranks
+  description: Training ViT-B-16 with --fsdp, batch $BATCH on each of $RANKS ranks, against {form}
   env: {BATCH: 2, RANKS: 4}
   setup: $PYTHON $SCRIPTS/prepare_ranks.py fsdp ViT-B-16 $RANKS $BATCH $FEW_ROUNDS
   cmd: >-
     $DIPTYCH train --device cpu --workers 1 --log-every-n-steps 1 --logs none --fsdp
     --model ViT-B-16 --train-data training.tsv --batch-size $BATCH --nproc $RANKS
+  parameters: [[form], [fsdp], [fsdp-no-reshard]]  # One at a time, since the ranks of both would need over 24 GB.
   baseline:
-    FSDP2: $PYTHON $SCRIPTS/ranks_peer.py fsdp --model ViT-B-16 --train-data training.tsv --batch-size $BATCH --nproc $RANKS
-    FSDP2, no reshard: >-
-      $PYTHON $SCRIPTS/ranks_peer.py fsdp-no-reshard
-      --model ViT-B-16 --train-data training.tsv --batch-size $BATCH --nproc $RANKS
+    FSDP2: $PYTHON $SCRIPTS/ranks_peer.py {form} --model ViT-B-16 --train-data training.tsv --batch-size $BATCH --nproc $RANKS
   turns: {until: 'Train Epoch|Step: ', items: "$BATCH * $RANKS"}
   warmup: 2
   repeats: $FEW_ROUNDS
