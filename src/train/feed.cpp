@@ -1,10 +1,9 @@
 #include "train/feed.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/log.h"
 #include "base/signals.h"
 #include "data/labelled.h"
+#include "device/transfer.h"
 
 namespace diptych {
 namespace {
@@ -33,20 +32,45 @@ std::unique_ptr<Loader> open_loader(const Group& group, const TrainingData& data
                                             .version = data.options.loader_version});
 }
 
-// Gives the later stages the batches of the first, with black images: they need only the images' size.
-void pass_down_the_stages(std::vector<Batch>& batches, const Group& stages, const Batch& blank) {
-  Json sent = Json::array();
-  for (const Batch& batch : batches)
-    sent.push_back({batch.first_sample, batch.labels, batch.tokens.ids, batch.tokens.offsets});
-  const std::string text = broadcast_string(stages, sent.dump());
-  if (stages.is_rank0()) return;
-  for (const Json& given : Json::parse(text)) {
-    Batch& batch = batches.emplace_back(blank);
-    given[0].get_to(batch.first_sample);
-    given[1].get_to(batch.labels);
-    given[2].get_to(batch.tokens.ids);
-    given[3].get_to(batch.tokens.offsets);
+// Starts sending the first stage's captions and labels to the others, as a sum with their zeros. Every stage must know
+// the size beforehand, so that is of the longest captions. The wait gives the numbers that `with_black_images` reads.
+std::function<std::vector<int64_t>()> start_passing_down(const std::vector<Batch>& batches, const Feeding& feeding,
+                                                         const Group& stages) {
+  std::vector<int64_t> numbers;
+  const auto append = [&](const auto& list) {
+    numbers.push_back(std::ssize(list));
+    numbers.insert(numbers.end(), list.begin(), list.end());
+  };
+  for (const Batch& batch : batches) {
+    numbers.push_back(batch.first_sample);
+    append(batch.labels);
+    append(batch.tokens.ids);
+    append(batch.tokens.offsets);
   }
+  const int64_t for_a_sample = feeding.loader.tokenizer.context_length() + 2;  // With its label and its offset.
+  const int64_t room = feeding.batches_at_once * (5 + feeding.loader.batch_size * for_a_sample);
+  TORCH_CHECK(std::ssize(numbers) <= room, "captions are longer than the context");
+  numbers.resize(room);
+  const at::Tensor sum = to_device(numbers, at::kCPU);
+  return [sum, wait = stages.start_all_reduce(sum)] { return wait(), to_vector<int64_t>(sum); };
+}
+
+// The later stages need only the size of the images.
+std::vector<Batch> with_black_images(const std::vector<int64_t>& numbers, const Batch& blank, int64_t count) {
+  auto next = numbers.begin();
+  const auto take = [&](auto& list) {
+    const int64_t size = *next++;
+    list.assign(next, next + size);
+    next += size;
+  };
+  std::vector<Batch> batches(count, blank);
+  for (Batch& batch : batches) {
+    batch.first_sample = *next++;
+    take(batch.labels);
+    take(batch.tokens.ids);
+    take(batch.tokens.offsets);
+  }
+  return batches;
 }
 
 }  // namespace
@@ -83,12 +107,14 @@ Feed::Proposal Feed::propose(const std::function<bool()>& wants_save, Signals si
     return {wants_save() ? 1 : 0, bad, batches.back().end.window, batches.back().end.offset};
   };
   proposal.agreed = start_together(group_, kNumbers, own_numbers, signals);
+  if (mesh_.stages.size() > 1) proposal.passed_down = start_passing_down(proposal.batches, data_.feeding, mesh_.stages);
   return proposal;
 }
 
 Feed::MicroBatches Feed::next(const std::function<bool()>& wants_save, Signals signals) {
   Proposal proposal = ahead_ ? std::move(*ahead_) : propose(wants_save, signals);
   ahead_.reset();
+  const std::vector<int64_t> passed = proposal.passed_down ? proposal.passed_down() : std::vector<int64_t>();
   const std::vector<std::vector<int64_t>> ranks = proposal.agreed();
   MicroBatches input{.batches = std::move(proposal.batches),
                      .is_first = batches_given_ % data_.options.accum_freq == 0};
@@ -104,7 +130,7 @@ Feed::MicroBatches Feed::next(const std::function<bool()>& wants_save, Signals s
   position_.bad_in_run += bad;
   if (bad > 0) check_budget(name_faults(input.batches));
   input.after = position_;
-  if (mesh_.stages.size() > 1) pass_down_the_stages(input.batches, mesh_.stages, blank_);
+  if (!loader_) input.batches = with_black_images(passed, blank_, data_.feeding.batches_at_once);
   if (data_.options.looks_ahead && batches_given_ < batches_in_all_)
     ahead_ = propose([&] { return wants_save() && !(input.is_first && input.save_first); }, signals);
   return input;

@@ -68,6 +68,7 @@ class Feed {
   struct Proposal {
     std::vector<Batch> batches;
     std::function<std::vector<std::vector<int64_t>>()> agreed;  // Waits for every rank's numbers.
+    std::function<std::vector<int64_t>()> passed_down;          // Empty without a pipeline.
   };
   Proposal propose(const std::function<bool()>& wants_save, Signals signals);
   std::vector<Batch> fetch(Signals signals);
