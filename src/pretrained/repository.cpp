@@ -62,9 +62,8 @@ StoredConfig read_config_file(const fs::path& path) {
   return in_context(path.string(), [&]() -> StoredConfig {
     if (describes_classifier(json)) return {.classifier = parse_classifier_config(json, {})};
     if (json.contains("model_type")) {
-      check_transformers_config(json);
-      if (json.at("model_type") != "siglip") return {.model_cfg = model_cfg_from_transformers(json)};
-      return {model_cfg_from_siglip(json), preprocess_cfg_from_transformers(Json::object(), json)};
+      auto [model_cfg, preprocess_cfg] = open_clip_config_from_transformers(json);
+      return {std::move(model_cfg), std::move(preprocess_cfg)};
     }
     if (!json.contains("model_cfg")) return {.model_cfg = json};
     return {.model_cfg = json.at("model_cfg"), .preprocess_cfg = json.value("preprocess_cfg", Json::object())};
@@ -100,6 +99,12 @@ StoredConfig Repository::config(bool with_processor) {
     config.preprocess_cfg =
         in_context(processor->file, [&] { return preprocess_cfg_from_transformers(processor->settings, json); });
   return config;
+}
+
+Json Repository::transformers_config() {
+  const std::optional<fs::path> path = find(kConfigNames[1]);
+  if (!path) fail_missing(kConfigNames[1]);
+  return read_json(*path);
 }
 
 std::optional<fs::path> Repository::find_config() {

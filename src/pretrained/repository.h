@@ -43,6 +43,7 @@ class Repository {
   // Each fails if there is none.
   TokenizerFiles tokenizer_files();
   StoredConfig config(bool with_processor = true);
+  Json transformers_config();  // Its `config.json`, as it is.
   std::vector<fs::path> weight_files();
 
   // After `config`. Fails if Transformers' tokenizer would give other ids than diptych's, and it `is_needed`.

@@ -54,29 +54,6 @@ Json timm_config_from_transformers(const Json& config, const Json& preprocessor_
           {"pretrained_cfg", pixels}};
 }
 
-}  // namespace
-
-Json tower_settings(const Json& config, const std::string& key, const Json& defaults) {
-  Json settings{{"num_hidden_layers", 12}, {"hidden_act", "quick_gelu"}, {"layer_norm_eps", 1e-5}};
-  settings.update(defaults);
-  const Json old = config.value(key + "_dict", Json());
-  if (const Json given = old.is_object() ? old : config.value(key, Json()); given.is_object()) settings.update(given);
-  return settings;
-}
-
-void check_transformers_config(const Json& config) {
-  for (const char* key : {"quantization_config", "transformers_weights"}) {
-    if (!config.value(key, Json()).empty()) fail(key, " is not supported");
-  }
-  const Json classes = config.value("auto_map", Json());
-  for (const auto& entry : classes.items()) {
-    if (entry.key().starts_with("AutoModel")) fail("auto_map names code of the model's own, which is never run");
-  }
-  const Json problem = config.value("problem_type", Json());
-  if (!problem.is_null() && problem != "single_label_classification")
-    fail("problem_type = ", problem.dump(), " is not supported");
-}
-
 Json model_cfg_from_transformers(const Json& config) {
   if (config.at("model_type") != "clip")
     fail("this is a ", config.at("model_type").dump(), " model, not a CLIPModel or a SiglipModel");
@@ -143,6 +120,35 @@ Json model_cfg_from_siglip(const Json& config) {
             {"timm_pool", "map"},
             {"timm_proj", "none"}}},
           {"text_cfg", own_text}};
+}
+
+}  // namespace
+
+Json tower_settings(const Json& config, const std::string& key, const Json& defaults) {
+  Json settings{{"num_hidden_layers", 12}, {"hidden_act", "quick_gelu"}, {"layer_norm_eps", 1e-5}};
+  settings.update(defaults);
+  const Json old = config.value(key + "_dict", Json());
+  if (const Json given = old.is_object() ? old : config.value(key, Json()); given.is_object()) settings.update(given);
+  return settings;
+}
+
+void check_transformers_config(const Json& config) {
+  for (const char* key : {"quantization_config", "transformers_weights"}) {
+    if (!config.value(key, Json()).empty()) fail(key, " is not supported");
+  }
+  const Json classes = config.value("auto_map", Json());
+  for (const auto& entry : classes.items()) {
+    if (entry.key().starts_with("AutoModel")) fail("auto_map names code of the model's own, which is never run");
+  }
+  const Json problem = config.value("problem_type", Json());
+  if (!problem.is_null() && problem != "single_label_classification")
+    fail("problem_type = ", problem.dump(), " is not supported");
+}
+
+std::pair<Json, Json> open_clip_config_from_transformers(const Json& config) {
+  check_transformers_config(config);
+  if (config.at("model_type") != "siglip") return {model_cfg_from_transformers(config), Json::object()};
+  return {model_cfg_from_siglip(config), preprocess_cfg_from_transformers(Json::object(), config)};
 }
 
 bool describes_classifier(const Json& config) {

@@ -11,8 +11,8 @@ void check_transformers_config(const Json& config);
 // A saved config leaves out what equals the `defaults`. Where an old one has `<key>_dict`, only that counts.
 Json tower_settings(const Json& config, const std::string& key, const Json& defaults);
 
-Json model_cfg_from_transformers(const Json& config);
-Json model_cfg_from_siglip(const Json& config);
+// The `model_cfg`, and the `preprocess_cfg` for a model without a processor.
+std::pair<Json, Json> open_clip_config_from_transformers(const Json& config);
 
 // Whether this is the `config.json` of a timm model or of a Hugging Face ViT.
 bool describes_classifier(const Json& config);

@@ -16,6 +16,13 @@ struct Cleaning {
   bool drop_punctuation = false;  // ASCII's.
 };
 
+// What open_clip's `tokenizer_kwargs` ask of a tokenizer that Transformers has saved.
+struct TokenizerOptions {
+  Cleaning cleaning;
+  bool strips_separator = false;  // Each separator becomes id 0.
+  std::string language;           // NLLB's code for that of the texts. Empty for the tokenizer's own.
+};
+
 // Its words, with one space between them.
 std::string clean_caption(std::string_view caption, const Cleaning& cleaning);
 

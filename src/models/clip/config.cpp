@@ -35,7 +35,11 @@ void parse_tokenizer(Fields& fields, ClipConfig& config) {
     }
   }
   const int level = arguments.take_choice("clean", kCleaningLevels, 0);
-  config.cleaning = {.lower = level > 0, .split_at_underscores = level > 1, .drop_punctuation = level > 1};
+  config.tokenizer_options = {{.lower = level > 0, .split_at_underscores = level > 1, .drop_punctuation = level > 1}};
+  if (!config.tokenizer.empty()) {
+    config.tokenizer_options.strips_separator = arguments.take("strip_sep_token", false);
+    config.tokenizer_options.language = arguments.take<std::string>("language", "");
+  }
   arguments.expect_no_more();
 }
 

@@ -14,7 +14,7 @@ struct ClipConfig {
   double patch_dropout = 0;
   TextConfig text;
   std::string tokenizer;                     // A repository, a folder, or kOwnTokenizer. Empty for CLIP's.
-  Cleaning cleaning;                         // For such a tokenizer.
+  TokenizerOptions tokenizer_options;        // For such a tokenizer.
   std::optional<TransformerConfig> decoder;  // CoCa's.
   bool custom_text = false;                  // The text tower's names then start with `text.`.
   double init_logit_scale = 0;

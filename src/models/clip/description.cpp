@@ -6,7 +6,7 @@ Tokenizer make_tokenizer(const ModelDescription& description) {
   const ClipConfig& config = description.config;
   if (!description.tokenizer_files) return Tokenizer(config.text.context_length);
   return in_context("the tokenizer of " + description.name, [&] {
-    auto pieces = std::make_shared<SentencePieces>(*description.tokenizer_files, config.cleaning);
+    auto pieces = std::make_shared<SentencePieces>(*description.tokenizer_files, config.tokenizer_options.cleaning);
     if (pieces->highest_id() >= config.text.vocab_size)
       fail("its ids go up to ", pieces->highest_id(), ", and text_cfg.vocab_size is ", config.text.vocab_size);
     if (description.checks_tokenizer) pieces->check_is_followed(config.text.vocab_size);
