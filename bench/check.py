@@ -88,6 +88,11 @@ def rounded(tolerance: str) -> None:
     print_work(own)
 
 
+def training_with_dropout() -> None:
+    """Each program drops other values. prepare.py has compared the losses without dropout."""
+    require_fused_operators(Path("stderr").read_text())
+
+
 def training() -> None:
     """With the same seed, these two have the same weights and batches. prepare.py has compared diptych's losses."""
     require_fused_operators(Path("stderr").read_text())

@@ -54,6 +54,20 @@ train-siglip:
   description: Training ViT-B-16-SigLIP, batch $BATCH
   env: {NET: "local-dir:$CACHE/ViT-B-16-SigLIP", BATCH: 8, LENGTH: natural, FLAGS: --siglip}
 
+train-family:
+  <<: *training
+  description: Training {model}, batch {batch}
+  env: {NET: "{model}", BATCH: "{batch}", LENGTH: natural, FLAGS: ""}
+  parameters: [[model, batch], [convnext_tiny, 16], [MobileCLIP2-S0, 16], [PE-Core-T-16-384, 16]]
+  repeats: $FEW_ROUNDS
+
+train-xlm-r:
+  <<: *training
+  description: Training xlm-roberta-base-ViT-B-32, batch $BATCH
+  env: {NET: "local-dir:$CACHE/xlm-roberta-base-ViT-B-32", BATCH: 32, LENGTH: natural, FLAGS: ""}
+  check: $PYTHON $SCRIPTS/check.py training_with_dropout
+  repeats: $FEW_ROUNDS
+
 train-locked:
   <<: *training
   description: Training $NET with --lock-image, batch $BATCH
@@ -220,6 +234,22 @@ photos-of:
   setup: $PYTHON $SCRIPTS/prepare.py photos {batch} {batch}
   repeats: $FEW_ROUNDS
   output: [[photos/s, throughput]]
+
+photos-family:
+  <<: *embedding
+  description: Embedding photos with {model}, batch 8
+  env: {MODEL: "{model}"}
+  parameters: {model: "convnext_tiny,MobileCLIP2-S0,PE-Core-T-16-384"}
+  setup: $PYTHON $SCRIPTS/prepare.py photos 8 24
+  output: [[photos/s, throughput]]
+
+captions-xlm-r:
+  <<: *embedding
+  description: Embedding captions with XLM-R, batch 64
+  env: {MODEL: "local-dir:$CACHE/xlm-roberta-base-ViT-B-32"}
+  setup: $PYTHON $SCRIPTS/prepare.py captions natural
+  repeats: $FEW_ROUNDS
+  output: [[captions/s, throughput]]
 
 int8: &int8
   <<: *job

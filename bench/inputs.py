@@ -43,11 +43,26 @@ def write_folder(model: str) -> None:
     """For `local-dir:PATH/NAME`, a model of open_clip's with its tokenizer, so that no program asks the Hub."""
     folder = Path(model.removeprefix("local-dir:"))
     folder.mkdir(exist_ok=True)
-    for name in ["tokenizer.json", "tokenizer_config.json"]:
+    names_class = ["config.json"] if "hf_model_name" in config_of(model)["text_cfg"] else []
+    for name in ["tokenizer.json", "tokenizer_config.json", *names_class]:
         shutil.copyfile(hf_hub_download(config_of(model)["text_cfg"]["hf_tokenizer_name"], name), folder / name)
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config_of(model)}))
     if not (folder / "open_clip_model.safetensors").exists():
         (folder / "open_clip_model.safetensors").symlink_to(random_weights(model))
+
+
+def without_dropout(model: str) -> str:
+    """For a text tower from Transformers, a copy of the model in which two programs give the same losses."""
+    name = config_of(model)["text_cfg"].get("hf_model_name")
+    if not name:
+        return model
+    folder = Path(shutil.copytree(model.removeprefix("local-dir:"), Path(model).name, symlinks=True)).resolve()
+    own = json.loads(Path(hf_hub_download(name, "config.json")).read_text())
+    (folder / "config.json").write_text(json.dumps(own | {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}))
+    config = config_of(model)
+    config["text_cfg"]["hf_model_name"] = str(folder)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    return f"local-dir:{folder}"
 
 
 def random_weights(model: str) -> Path:
@@ -55,7 +70,9 @@ def random_weights(model: str) -> Path:
     path = CACHE / f"{Path(model).name}.safetensors"
     if not path.exists():
         torch.manual_seed(0)
-        save_file(open_clip.create_model(Path(model).name).state_dict(), path.with_suffix(".partial"))
+        save_file(
+            open_clip.create_model(Path(model).name, pretrained_text=False).state_dict(), path.with_suffix(".partial")
+        )
         path.with_suffix(".partial").rename(path)
     return path
 

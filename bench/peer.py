@@ -19,6 +19,7 @@ from shards import training_batches
 def embedding(job: Job, kind: str, inputs: Callable[[Any], torch.Tensor]) -> Work:
     """Inputs are all prepared before the model starts, so that the two never fight for the cores."""
     model, _, transform = open_clip.create_model_and_transforms(job["model"], job["weights"])
+    timm.utils.reparameterize_model(model.eval(), inplace=True)  # Folds MobileCLIP's branches.
     example = inputs(transform)[: job["batch_size"]]
     stem = Path(job["weights"]).with_suffix("")
     encode = make_encoder(sys.argv[1], Tower(model, kind).eval(), example, stem, job["precision"])

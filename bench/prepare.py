@@ -22,6 +22,7 @@ from inputs import (
     random_weights,
     some_captions,
     some_photos,
+    without_dropout,
     write_folder,
     write_table,
 )
@@ -88,7 +89,7 @@ def training(model: str, batch_size: int, length: str, rounds: int, *flags: str)
         write_folder(model)
     rows = (rounds + 6) * batch_size  # With the warm-up and some to spare, so that the loaders stay at work.
     texts = (long_captions if length == "full" else some_captions)(rows)
-    check_losses(model, texts[:4], flags)
+    check_losses(without_dropout(model), texts[:4], flags)
     table = write_table("training.tsv", some_photos(rows), texts)
     locked = "--lock-image" in flags
     step = do_once(**model_job("forward_backward", model, table=table, batch_size=batch_size, lock_image=locked))
@@ -108,6 +109,8 @@ def classifier() -> None:
 
 
 def captions(length: str) -> None:
+    if MODEL.startswith("local-dir:"):
+        write_folder(MODEL)
     texts = long_captions(64) if length == "full" else some_captions(512)
     write_jobs(model_job("embed_texts", texts=texts, batch_size=64, items=len(texts)), texts=texts[:64], items=64)
 

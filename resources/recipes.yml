@@ -39,6 +39,19 @@ shared:
     <<: *pixels
     dataset_path: ./data/imagenet1k
     epochs: 0
+  contrastive: &contrastive
+    precision: auto
+    batch_size: 256
+    save_frequency: 1
+    zeroshot_frequency: 1
+  clipa: &clipa
+    <<: *contrastive
+    model: ViT-B-16
+    force_context_length: 16
+    aug_cfg: {scale: [0.4, 1]}
+    beta1: 0.9
+    beta2: 0.95
+    wd: 0.2
 
 recipes:
   b16_cifar10:
@@ -104,6 +117,53 @@ recipes:
   b16_in1k_pretrain_lamb_valid:
     <<: *validation
     pretrained: ./output/ckpt-in1k-pretrain/step_11399
+
+  clipa_b16:
+    <<: *clipa
+    name: clipa_b16
+    force_image_size: 112
+    global_batch_size: 65536
+    epochs: 6
+    warmup: 782
+    lr: 2.048e-3
+
+  clipa_b16_finetune:
+    <<: *clipa
+    name: clipa_b16_finetune
+    pretrained: ./logs/clipa_b16/checkpoints/epoch_6.pt
+    force_image_size: 224
+    global_batch_size: 8192
+    epochs: 1
+    train_num_samples: 131072000
+    warmup: 3072
+    lr: 2.56e-5
+
+  b32_laion:
+    <<: *contrastive
+    model: ViT-B-32
+    global_batch_size: 32768
+    epochs: 32
+    warmup: 2000
+    lr: 5.0e-4
+    wd: 0.2
+
+  b32_cc3m:
+    <<: *contrastive
+    model: ViT-B-32
+    global_batch_size: 256
+    epochs: 10
+    warmup: 2000
+    lr: 5.0e-4
+    wd: 0.2
+
+  rn50_cc3m:
+    <<: *contrastive
+    model: RN50
+    batch_size: 128
+    epochs: 30
+    warmup: 10000
+    lr: 1.0e-3
+    wd: 0.1
 
   finetune:
     precision: auto

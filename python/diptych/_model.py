@@ -48,8 +48,10 @@ class Model:
 
     Both methods give one float32 row of unit length for each input."""
 
-    def __init__(self, model: AnyPath, pretrained: AnyPath, device: str | None, precision: str | None) -> None:
-        self._embedder = native().load(os.fsencode(model), os.fsencode(pretrained), device, precision)
+    def __init__(
+        self, model: AnyPath, pretrained: AnyPath, device: str | None, precision: str | None, language: str
+    ) -> None:
+        self._embedder = native().load(os.fsencode(model), os.fsencode(pretrained), device, precision, language)
 
     def encode_images(self, images: Iterable[AnyImage]) -> NDArray[np.float32]:
         """Each is a path, the bytes of an image file, a PIL image, or an array of grey, RGB or RGBA bytes."""
@@ -72,7 +74,12 @@ class Model:
 
 
 def load(
-    model: AnyPath = "", pretrained: AnyPath = "", *, device: str | None = None, precision: str | None = None
+    model: AnyPath = "",
+    pretrained: AnyPath = "",
+    *,
+    device: str | None = None,
+    precision: str | None = None,
+    language: str = "",
 ) -> Model:
     """Takes what the flags of the same names take, with the same defaults. Failures raise RuntimeError."""
-    return Model(model, pretrained, device, precision)
+    return Model(model, pretrained, device, precision, language)

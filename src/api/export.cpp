@@ -4,6 +4,7 @@
 #include "formats/tensor_file.h"
 #include "io/new_folder.h"
 #include "models/families.h"
+#include "models/text/hub_config.h"
 #include "models/vit/weight_names.h"
 #include "pretrained/load.h"
 #include "pretrained/origin.h"
@@ -39,9 +40,11 @@ StateDict starting_state(const ModelDescription& model, const ExportOptions& opt
 
 bool open_clip_can_build(const ModelDescription& model) {
   const Json& vision = model.model_cfg.at("vision_cfg");
-  const std::optional<TimmModel> named =
-      timm_model(vision.value("timm_model_name", Json()).is_string() ? vision.at("timm_model_name") : "");
-  if (named) return !vision.contains("timm_model_args") && named->preprocess.size == model.config.image_size;
+  const std::string name = vision.value("timm_model_name", Json()).is_string() ? vision.at("timm_model_name") : "";
+  if (const std::optional<TimmModel> named = timm_model(name.substr(0, name.find('.')))) {
+    const bool takes_any_size = model.config.image_outline().positions.empty();
+    return !vision.contains("timm_model_args") && (takes_any_size || named->preprocess.size == model.config.image_size);
+  }
   return !model.config.image_outline().has_batch_norm || !vision.value("image_size", Json()).is_array();
 }
 
@@ -54,13 +57,21 @@ Folder clip_folder(const ExportOptions& options) {
       if (start.is_floating_point()) state[name] = start.lerp(state.at(name), *share);
     }
   }
+  if (options.format == ExportFormat::kTransformers && is_siglip(description.config))
+    return {siglip_model_files(description), "model.safetensors", to_transformers_siglip(state)};
   if (options.format == ExportFormat::kTransformers)
     return {clip_model_files(description.config, description.preprocess), "model.safetensors", to_transformers(state)};
 
   if (!open_clip_can_build(description))
     log::warning("Only diptych loads it: open_clip has no config for this image tower");
   Files files = description.tokenizer_files ? *description.tokenizer_files : Files();
-  const Json config{{"model_cfg", description.model_cfg}, {"preprocess_cfg", preprocess_json(description.preprocess)}};
+  Json config{{"model_cfg", description.model_cfg}, {"preprocess_cfg", preprocess_json(description.preprocess)}};
+  // open_clip fails on a key of `text_cfg` that it does not know, and passes over one at the top.
+  if (Json& text = config["model_cfg"]["text_cfg"]; text.contains(kHubConfigKey)) {
+    const Json own = text[kHubConfigKey];
+    text.erase(kHubConfigKey);
+    config[kHubConfigKey] = own;
+  }
   files["open_clip_config.json"] = config.dump(2) + "\n";
   return {files, "open_clip_model.safetensors", state};
 }

@@ -66,8 +66,9 @@ Faults for_each_image_batch(const std::vector<std::unique_ptr<Source>>& sources,
 }
 
 Image picture_in(const Batch& batch, int64_t i) {
-  Image picture(batch.image_size.width, batch.image_size.height, ColorModel::kRgb);
-  std::ranges::copy(batch.pixels.bytes.subspan(i * picture.pixels.size(), picture.pixels.size()),
+  const Size size = batch.own_sizes.empty() ? batch.image_size : batch.own_sizes[i];
+  Image picture(size.width, size.height, ColorModel::kRgb);
+  std::ranges::copy(batch.pixels.bytes.subspan(i * batch.pixels.bytes.size() / batch.size(), picture.pixels.size()),
                     picture.pixels.begin());
   return picture;
 }

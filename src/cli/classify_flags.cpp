@@ -45,7 +45,8 @@ void add_regularisation_flags(Flags& flags, ClassifyOptions& classify) {
   flags.add_boolean("--mixup", classify.mixup, "Blend each sample with another");
   flags.add("--mixup-alpha", classify.mixup_alpha, "The blend is drawn from Beta(alpha, alpha)", {1e-3, 1e3});
   flags.add("--mixup-group", classify.mixup_group, "Samples are paired within groups of this many", {2, kSamples.most});
-  flags.add("--dropout", classify.drop.hidden, "Of a ViT's embeddings and branches, or of a ResNet's features", kRate);
+  flags.add("--dropout", classify.drop.hidden,
+            "Of a ViT's embeddings and branches, or of a convolutional network's features", kRate);
   flags.add("--activation-dropout", classify.drop.activation, "After a ViT's GELU", kRate);
   flags.add("--attention-dropout", classify.drop.attention, "Of the attention's weights", kRate);
   flags.add("--drop-path", classify.drop.path, "Of the last block's branches; it rises from 0 with depth", kRate);

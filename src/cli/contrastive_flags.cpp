@@ -29,8 +29,10 @@ void add_freezing_flags(Flags& flags, ContrastiveOptions& own, Words& remarks) {
     if (!own.freeze_statistics) remarks.emplace_back("--lock-image-freeze-bn-stats has no effect without --lock-image");
   };
   flags.add_custom("--lock-image-freeze-bn-stats", Flags::Arity::kNone, freeze, "False",
-                   "A frozen ResNet uses its running statistics, and leaves them as they are");
+                   "A frozen tower's BatchNorm uses its running statistics, and leaves them as they are");
   add_lock_flags(flags, "text", "layers", own.frozen.text, remarks);
+  flags.add_switch("--lock-text-freeze-layer-norm", own.frozen.freezes_text_norms,
+                   "Freeze the norms of a BERT's or a RoBERTa's frozen layers too");
 }
 
 void add_loss_flags(Flags& flags, ContrastiveOptions& own, ModelRequest& model) {
@@ -53,6 +55,13 @@ void add_contrastive_flags(Flags& flags, ContrastiveOptions& own, ModelRequest& 
   flags.add("--force-patch-dropout", model.patch_dropout, "The share of each image's patches that training leaves out",
             {0, 0.999});
   flags.add_switch("--force-custom-text", model.custom_text, "Name the text tower's weights text.*");
+  const auto start_image = [&model](const Words& words) {
+    const std::string source = join(words);
+    if (ascii_lower(source) != "false") model.pretrained_image = ascii_lower(source) == "true" ? "" : source;
+  };
+  flags.add_custom(
+      "--pretrained-image", Flags::Arity::kAtMostOne, start_image, "False",
+      "Start a timm image tower from timm's weights for it, or from those of hf-hub:REPO, a folder or a file");
   add_freezing_flags(flags, own, remarks);
   add_loss_flags(flags, own, model);
 }

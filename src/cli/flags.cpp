@@ -246,7 +246,7 @@ std::map<std::string, std::string> Flags::values() const {
       value = flag.unset;
     } else if (flag.show_given) {
       value = flag.show_given();
-    } else if (flag.arity == Arity::kNone) {
+    } else if (flag.arity == Arity::kNone || (flag.arity == Arity::kAtMostOne && join(*flag.given).empty())) {
       value = "True";
     } else {
       const bool is_list = flag.arity == Arity::kOneOrMore || flag.arity == Arity::kAny;

@@ -23,10 +23,9 @@ constexpr std::array<Inert, 4> kNotNeeded{{
 }};
 
 // With or without these, open_clip computes or writes something else.
-constexpr std::array<Inert, 5> kDifferent{{
+constexpr std::array<Inert, 4> kDifferent{{
     {"--local-loss", "the loss that is logged is that of the global batch, and not rank 0's"},
     {"--gather-with-grad", "the gradient is that of the global batch even without it"},
-    {"--lock-text-freeze-layer-norm", "a frozen block's norms do not train, even without it"},
     {"--log-local", "no file out-RANK is written. Rank 0 writes out.log, and the others warn on standard error"},
     {"--horovod", "Horovod is not used. Ranks are found from the launcher's variables, mpirun's among them"},
 }};
@@ -44,11 +43,10 @@ struct NotBuilt {
   const char* unset = "False";  // Which marks a switch.
 };
 
-constexpr std::array<NotBuilt, 4> kNotBuilt{
-    {{"--pretrained-image"}, {"--use-bnb-linear", "None"}, {"--debug"}, {"--copy-codebase"}}};
+constexpr std::array<NotBuilt, 3> kNotBuilt{{{"--use-bnb-linear", "None"}, {"--debug"}, {"--copy-codebase"}}};
 
 // A classifier takes these only at their defaults.
-constexpr std::array<NotBuilt, 13> kOnlyForClip{{
+constexpr std::array<NotBuilt, 15> kOnlyForClip{{
     {"--force-context-length", "None"},
     {"--force-patch-dropout", "None"},
     {"--force-custom-text"},
@@ -57,6 +55,8 @@ constexpr std::array<NotBuilt, 13> kOnlyForClip{{
     {"--lock-image-freeze-bn-stats"},
     {"--lock-text"},
     {"--lock-text-unlocked-layers", "0"},
+    {"--lock-text-freeze-layer-norm"},
+    {"--pretrained-image"},
     {"--siglip"},
     {"--coca-caption-loss-weight", "2.0"},
     {"--coca-contrastive-loss-weight", "1.0"},

@@ -26,7 +26,9 @@ struct Batch {
   int64_t size() const { return std::ssize(names); }
 
   Size image_size;
-  PixelBuffer pixels;                          // [size, height, width, 3]
+  PixelBuffer pixels;  // [size, height, width, 3]
+  std::vector<Size>
+      own_sizes;  // If images keep their shapes, each is that large, at the start of its part of `pixels`.
   std::vector<std::vector<Erasure>> erasures;  // Of each image, still to be applied. May be empty.
   PackedTokens tokens;
   std::vector<int64_t> labels;

@@ -123,6 +123,7 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
   for (const Slot& slot : std::span(done.slots).first(batch.size())) {
     batch.tokens.push_back(slot.tokens);
     batch.labels.push_back(slot.label);
+    if (options_.preprocess.flexible_patch > 0) batch.own_sizes.push_back(slot.own_size);
     batch.image_ids.push_back(slot.image_id);
     if (!slot.fault.empty()) batch.faults.push_back(slot.fault);
   }
@@ -247,13 +248,23 @@ void Loader::prepare(Sample& sample, const Job& job) const {
   Batch& batch = job.pending->batch;
   const size_t size = bytes_per_image(batch.image_size);
   const std::span<uint8_t> pixels = batch.pixels.bytes.subspan(job.slot * size, size);
+  const bool keeps_shape = options_.preprocess.flexible_patch > 0;
+  const auto decoded = [&] { return ready_to_resize(decode_image(bytes, options_.pixel_mode), source_); };
+  const auto store = [&](const Image& image) {
+    std::fill(std::ranges::copy(image.pixels, pixels.begin()).out, pixels.end(), 0);
+    slot.own_size = image.size();
+  };
   if (!plan_) {
-    const Image image = ready_to_resize(decode_image(bytes, options_.pixel_mode), source_);
-    std::ranges::copy(preprocess(image, options_.preprocess).pixels, pixels.begin());
+    const Image image = decoded();
+    store(preprocess(image, keeps_shape ? at_own_shape(options_.preprocess, image.size()) : options_.preprocess));
     slot.image_id = std::hash<std::string>()(bytes);
     return;
   }
   Random random(Draw::kAugmentation, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
+  if (keeps_shape) {
+    store(augment_at_own_shape(decoded(), options_.preprocess, plan_->augment, random));
+    return;
+  }
   augment_into(pixels, bytes, *plan_, random);
   if (plan_->augment.erase_prob > 0)
     batch.erasures[job.slot] = random_erasures(options_.preprocess, plan_->augment, random);

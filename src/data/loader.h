@@ -65,6 +65,7 @@ class Loader {
     std::vector<int32_t> tokens;
     int64_t label = -1;
     uint64_t image_id = 0;
+    Size own_size;
     std::string fault;  // Why the sample was replaced or left out.
     std::exception_ptr error;
     bool done = false;

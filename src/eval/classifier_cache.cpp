@@ -20,7 +20,13 @@ std::string key_of(const Clip& model, const Prompts& prompts) {
   hash.add(concat(precision_in_keys(runtime), " ", c10::DeviceTypeName(runtime.device.type()), " ", tower.heads, " ",
                   python_repr(tower.norm_eps), " ", static_cast<int>(tower.gelu), " ", prompts.class_names.size(), " ",
                   prompts.templates.size(), "\n"));
-  if (text_config.pool == TextPool::kLast) {
+  if (const std::optional<HubTextConfig>& hub = text_config.hub) {
+    hash.add(concat("hub ", static_cast<int>(hub->model), " ", static_cast<int>(hub->pool), " ", hub->padding_id, " ",
+                    hub->scales_embeddings, "\n"));
+  } else if (text_config.pool == TextPool::kEndToken || (!text_config.causal && text_config.pool != TextPool::kLast)) {
+    hash.add(concat("pool ", static_cast<int>(text_config.pool), " ", text_config.end_id, "\n"));
+  }
+  if (text_config.needs_padding()) {
     const PackedTokens empty = model.tokenizer().padded(model.tokenizer().encode(std::vector<std::string>(1)));
     hash.add(concat("last of ", join(empty.ids), " ", text_config.causal, "\n"));
   }

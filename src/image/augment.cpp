@@ -77,4 +77,10 @@ Image augment(const Image& image, const PreprocessConfig& model, const AugmentCo
   return rgb;
 }
 
+Image augment_at_own_shape(const Image& image, const PreprocessConfig& model, AugmentConfig config, Random& random) {
+  config.ratio.fill(static_cast<double>(image.width) / image.height);
+  config.use_model_interpolation = true;
+  return augment(image, at_own_shape(model, image.size()), config, random);
+}
+
 }  // namespace diptych

@@ -60,6 +60,9 @@ void retouch(Image& rgb, const PreprocessConfig& model, const AugmentConfig& con
 // With Pillow's pixels, to the bit.
 Image augment(const Image& image, const PreprocessConfig& model, const AugmentConfig& config, Random& random);
 
+// The same at the size of `at_own_shape`, with the model's filter. The crop has the image's own aspect ratio.
+Image augment_at_own_shape(const Image& image, const PreprocessConfig& model, AugmentConfig config, Random& random);
+
 // timm's RandomErasing, for one image of the model's size. Later boxes lie over earlier ones.
 std::vector<Erasure> random_erasures(const PreprocessConfig& model, const AugmentConfig& config, Random& random);
 

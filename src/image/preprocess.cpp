@@ -63,6 +63,24 @@ Image padded(Image image, Size size, uint8_t fill) {
 
 }  // namespace
 
+// Transformers finds the scale by bisection, and its last step decides between two sizes now and then.
+PreprocessConfig at_own_shape(PreprocessConfig config, Size image) {
+  constexpr double kPrecision = 1e-5;
+  const int patch = config.flexible_patch;
+  const int most = (config.size.width / patch) * (config.size.height / patch);
+  const auto patches = [&](int side, double scale) { return std::max(1.0, std::ceil(side * scale / patch)); };
+  double low = kPrecision / 10;
+  for (double high = 100; high - low >= kPrecision;) {
+    const double scale = (low + high) / 2;
+    (patches(image.width, scale) * patches(image.height, scale) <= most ? low : high) = scale;
+  }
+  const int across = std::min(to_length(patches(image.width, low)), most);
+  config.size = {across * patch, std::min(to_length(patches(image.height, low)), most / across) * patch};
+  config.resize_mode = ResizeMode::kSquash;
+  config.crop_fraction = 1;
+  return config;
+}
+
 Image preprocess(const Image& image, const PreprocessConfig& config) {
   const Size scaled = scaled_size(image.size(), config);
   Image resized = resize(image, image.bounds(), scaled, centre_window(scaled, config.size, config.crop_rounds_down),

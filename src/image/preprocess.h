@@ -25,7 +25,14 @@ struct PreprocessConfig {
   uint8_t fill_color = 0;
   double crop_fraction = 1;       // timm's `crop_pct`: the share of each side that is kept after the resize.
   bool crop_rounds_down = false;  // An odd margin, as Transformers does. torchvision rounds it to the even side.
+
+  // Unless this is 0, each image keeps its shape: see `at_own_shape`. It follows from the model, and is not stored.
+  int flexible_patch = 0;
 };
+
+// NaFlex: the transform for an image that keeps its aspect ratio. Its size is the largest, in whole patches, that has
+// no more of them than `config.size`.
+PreprocessConfig at_own_shape(PreprocessConfig config, Size image);
 
 // open_clip's evaluation transform, up to the RGB bytes. The model normalises them.
 Image preprocess(const Image& image, const PreprocessConfig& config);

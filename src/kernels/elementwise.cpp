@@ -19,7 +19,10 @@ template <Gelu kForm>
 HWY_INLINE Vec gate(Vec x, Vec& slope) {
   const Vec one = splat(1);
   Vec tail = one;  // gate(-|x|), which keeps its precision where the gate is nearly 0 or 1.
-  if constexpr (kForm != Gelu::kExact) {
+  if constexpr (kForm == Gelu::kRelu) {
+    slope = splat(0);
+    return hn::IfThenElseZero(hn::Gt(x, splat(0)), one);
+  } else if constexpr (kForm != Gelu::kExact) {
     Vec steepness = splat(static_cast<float>(kForm == Gelu::kQuick ? kQuickSteepness : kTanhSteepness));
     Vec inner = hn::Mul(hn::Abs(x), steepness);
     if constexpr (kForm == Gelu::kTanh) {
@@ -75,6 +78,7 @@ void gelu_backward(const BiasGeluBackward a, const Rows<Dy> dys, const Rows<cons
 void bias_gelu(const BiasGeluForward& a) {
   const auto run = [&](auto x, auto y) {
     if (a.form == Gelu::kExact) return gelu_forward<Gelu::kExact>(a, x, y);
+    if (a.form == Gelu::kRelu) return gelu_forward<Gelu::kRelu>(a, x, y);
     return a.form == Gelu::kQuick ? gelu_forward<Gelu::kQuick>(a, x, y) : gelu_forward<Gelu::kTanh>(a, x, y);
   };
   std::visit(run, a.x, a.y);
@@ -83,6 +87,7 @@ void bias_gelu(const BiasGeluForward& a) {
 void bias_gelu_backward(const BiasGeluBackward& a) {
   const auto run = [&](auto dy, auto x) {
     if (a.form == Gelu::kExact) return gelu_backward<Gelu::kExact>(a, dy, x);
+    if (a.form == Gelu::kRelu) return gelu_backward<Gelu::kRelu>(a, dy, x);
     return a.form == Gelu::kQuick ? gelu_backward<Gelu::kQuick>(a, dy, x) : gelu_backward<Gelu::kTanh>(a, dy, x);
   };
   std::visit(run, a.dy, a.x);

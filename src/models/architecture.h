@@ -23,6 +23,8 @@ struct Outline {
   bool has_batch_norm = false;
   bool takes_vit_betas = false;  // Whether open_clip gives its models the defaults for Adam that it has for ViTs.
   Size grid{0, 0};               // Of the patches, or of the last feature map.
+  int least_side = 1;            // Of an image.
+  bool keeps_shapes = false;     // It takes each image at its own aspect ratio, in as many patches as fit the grid.
 
   // The parameter with a row for each place in the grid, after `extra_positions` other rows. Empty if there is none.
   std::string positions;
@@ -31,6 +33,12 @@ struct Outline {
   int64_t tokens = 0, token_width = 0;           // That it can give to a decoder.
   std::optional<TransformerConfig> transformer;  // If it is one.
   int64_t patch_size = 0;
+
+  // `preprocess`, for a loader that feeds this encoder.
+  PreprocessConfig feeding(PreprocessConfig preprocess) const {
+    preprocess.flexible_patch = keeps_shapes ? static_cast<int>(patch_size) : 0;
+    return preprocess;
+  }
 
   int64_t patches() const { return int64_t{grid.width} * grid.height; }
 };

@@ -25,6 +25,17 @@ LayerGroups groups_around(const Module& encoder, const Transformer& transformer,
   return groups;
 }
 
+LayerGroups groups_of_blocks(const Module& encoder, const Module& stem, const std::vector<const Module*>& blocks) {
+  std::vector<const Parameter*> ends{stem.parameters().back()};
+  for (const Module* block : blocks) ends.push_back(block->parameters().back());
+  LayerGroups groups(1);
+  for (Parameter* parameter : encoder.parameters()) {
+    groups.back().push_back(parameter);
+    if (std::ranges::count(ends, parameter) > 0) groups.emplace_back();
+  }
+  return groups;
+}
+
 void decay_all_matrices(const Module& module) {
   for (Parameter* parameter : module.parameters()) {
     if (parameter->decay == WeightDecay::kExceptInTimm) parameter->decay = WeightDecay::kAlways;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "image/image.h"
 #include "nn/batch_norm.h"
 #include "nn/transformer.h"
 
@@ -28,6 +29,9 @@ LayerGroups groups_around(const Module& encoder, const Transformer& transformer,
                           std::initializer_list<const Module*> with_last_block,
                           std::initializer_list<const Module*> after, Parameter* projection);
 
+// A group for the stem, one for each block with what lies between it and the block before, and one for the rest.
+LayerGroups groups_of_blocks(const Module& encoder, const Module& stem, const std::vector<const Module*>& blocks);
+
 // For a model that does not pass on to timm's optimizers which of its parameters are not to decay.
 void decay_all_matrices(const Module& module);
 
@@ -37,6 +41,7 @@ struct ImagePass {
   std::vector<int32_t> kept_patches;  // [images, kept], if some are dropped.
   bool wants_tokens = false;          // As [images, tokens, width].
   Dropout dropout;
+  std::vector<Size> sizes;  // A batch's `own_sizes`.
 };
 
 // Takes pixels [images, height, width, 3], in bytes or in fp32 on their scale.

@@ -1,6 +1,9 @@
 #include "models/families.h"
 
+#include "models/convnext/convnext.h"
 #include "models/eva/config.h"
+#include "models/fastvit/config.h"
+#include "models/naflex/naflex.h"
 #include "models/resnet/config.h"
 #include "models/vit/config.h"
 
@@ -9,9 +12,7 @@ namespace diptych {
 // The ViT is last, since it takes any `vision_cfg` that is left.
 std::span<const Family* const> families() {
   static constexpr std::array kFamilies{
-      &kEvaFamily,
-      &kResNetFamily,
-      &kVitFamily,
+      &kConvNextFamily, &kEvaFamily, &kFastVitFamily, &kNaFlexFamily, &kResNetFamily, &kVitFamily,
   };
   return kFamilies;
 }
@@ -40,6 +41,8 @@ Architecture::Pointer image_tower(Fields& vision_cfg, const TowerOptions& option
 
 void check_image_size(const Architecture& encoder, Size size) {
   const Outline outline = encoder.outline(size);
+  if (std::min(size.width, size.height) < outline.least_side)
+    fail("this model needs images of ", outline.least_side, " pixels or more");
   if (outline.positions.empty() || outline.patches() > 0) return;
   fail(outline.transformer ? "patch_size is larger than the image" : "a ResNet needs images of 32 pixels or more");
 }

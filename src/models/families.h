@@ -7,6 +7,8 @@
 
 namespace diptych {
 
+inline constexpr std::array kImageNetMean{0.485, 0.456, 0.406}, kImageNetStd{0.229, 0.224, 0.225};
+
 // One of timm's models without its head.
 struct TimmModel {
   Architecture::Pointer encoder;
@@ -39,12 +41,12 @@ std::span<const Family* const> families();
 std::optional<TimmModel> timm_model(const std::string& name, Fields& arguments, const std::string& pool);
 std::optional<TimmModel> timm_model(const std::string& name);
 
-// open_clip's TimmModel, which makes an image tower of any of timm's models: its head, if any, is the projection. Null
-// unless `vision_cfg` has a `timm_model_name`.
+// open_clip's TimmModel, which makes an image tower of any of timm's models. The projection is that model's own head,
+// or one that is added. Null unless `vision_cfg` has a `timm_model_name`, which may end in the tag of some weights.
 Architecture::Pointer timm_tower(Fields& vision_cfg, int64_t embed_dim);
 
-// The image tower of open_clip's `vision_cfg`, which may wrap one of timm's models. It leaves the image's size and
-// `patch_dropout` to the caller.
+// The image tower of open_clip's `vision_cfg`, which may wrap one of timm's models. It leaves the image's size, and
+// what training drops, to the caller.
 Architecture::Pointer image_tower(Fields& vision_cfg, const TowerOptions& options);
 
 // Fails unless the encoder can take images of that size.

@@ -56,6 +56,16 @@ class Fields {
   }
   int64_t take_dimension(const std::string& key, const Json& fallback) { return dimension(key, take(key, fallback)); }
 
+  // A list as long as `fallback`, with a number for each stage of a model.
+  std::vector<int64_t> take_dimensions(const std::string& key, const std::vector<int64_t>& fallback) {
+    const Json list = take(key, Json(fallback));
+    if (!list.is_array() || list.size() != fallback.size())
+      fail(prefix_, key, " must be ", fallback.size(), " numbers, and is ", list.dump());
+    std::vector<int64_t> numbers;
+    for (const Json& value : list) numbers.push_back(dimension(key, value));
+    return numbers;
+  }
+
   int64_t take_mlp_width(int64_t width, double usual_ratio = 4) {
     const double product = static_cast<double>(width) * take("mlp_ratio", usual_ratio);
     return dimension("mlp_ratio * width", static_cast<int64_t>(std::clamp(product, 0.0, 1e9)));

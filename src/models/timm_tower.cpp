@@ -1,92 +1,144 @@
+#include <deque>
+
 #include "models/encoder.h"
 #include "models/families.h"
 
 namespace diptych {
 namespace {
 
+enum class TowerHead : uint8_t { kNone, kTrunks, kLinear, kMlp };
+constexpr Names<TowerHead, 4> kTowerHeads{
+    {{"none", TowerHead::kNone}, {"", TowerHead::kTrunks}, {"linear", TowerHead::kLinear}, {"mlp", TowerHead::kMlp}}};
+
+struct TowerProjection {
+  TowerHead kind;
+  int64_t outputs;
+  bool has_bias;  // For the last layer of one that is added.
+
+  int64_t hidden() const { return 2 * outputs; }
+};
+
 class TimmTower : public ImageEncoder {
  public:
-  TimmTower(const Scope& scope, const Architecture& trunk, const PreprocessConfig& preprocess, int64_t projected)
-      : Encoder(scope), trunk_(trunk.build(child("trunk"), preprocess)) {
+  TimmTower(const Scope& scope, const Architecture& trunk, const PreprocessConfig& preprocess,
+            const TowerProjection& projection)
+      : Encoder(scope), trunk_(trunk.build(child("trunk"), preprocess)), kind_(projection.kind) {
     decay_all_matrices(*trunk_);
-    if (projected == 0) return;
-    const Head head = trunk.head(projected);
-    head_.emplace(child("trunk." + head.name), std::vector{projected, trunk.outline(preprocess.size).features},
-                  head.weight, head.bias, Arithmetic::kFloat32);
+    const int64_t features = trunk.outline(preprocess.size).features;
+    if (kind_ == TowerHead::kTrunks) {
+      const Head head = trunk.head(projection.outputs);
+      layers_.emplace_back(child("trunk." + head.name), std::vector{projection.outputs, features}, head.weight,
+                           head.bias, Arithmetic::kFloat32);
+    } else if (kind_ == TowerHead::kLinear) {
+      add_layer("head.proj", projection.outputs, features, projection.has_bias);
+    } else if (kind_ == TowerHead::kMlp) {
+      add_layer("head.mlp.fc1", projection.hidden(), features, /*has_bias=*/true);
+      add_layer("head.mlp.fc2", projection.outputs, projection.hidden(), projection.has_bias);
+    }
   }
 
+  // A head that is added is in no group, and so is never frozen.
   LayerGroups layer_groups() const override {
     LayerGroups groups = trunk_->layer_groups();
-    if (head_) std::ranges::copy(head_->parameters(), std::back_inserter(groups.back()));
+    if (kind_ == TowerHead::kTrunks) std::ranges::copy(layers_[0].parameters(), std::back_inserter(groups.back()));
     return groups;
   }
 
  private:
+  void add_layer(const char* name, int64_t outputs, int64_t inputs, bool has_bias) {
+    const Init init = Init::by_fan_in(inputs);
+    layers_.emplace_back(child(name), std::vector{outputs, inputs}, init, has_bias ? std::optional(init) : std::nullopt,
+                         Arithmetic::kFloat32);
+  }
+
   Encoded forward(const at::Tensor& pixels, const ImagePass& pass) const override {
-    const at::Tensor features = (*trunk_)(pixels, pass).embeddings;
-    return {head_ ? (*head_)(features) : features};
+    Activation x = (*trunk_)(pixels, pass).embeddings;
+    if (kind_ == TowerHead::kMlp) x = gelu(layers_[0](x), Gelu::kExact);
+    return {layers_.empty() ? x.value : layers_.back()(x)};
   }
 
   std::unique_ptr<ImageEncoder> trunk_;
-  std::optional<Linear> head_;
+  TowerHead kind_;
+  std::deque<Linear> layers_;
 };
 
 class TimmTowerArchitecture : public Architecture {
  public:
-  // `projected` is the head's width, or 0 for none.
-  TimmTowerArchitecture(Pointer trunk, int64_t projected) : trunk_(std::move(trunk)), projected_(projected) {}
+  TimmTowerArchitecture(Pointer trunk, const TowerProjection& projection)
+      : trunk_(std::move(trunk)), projection_(projection) {}
 
   std::unique_ptr<ImageEncoder> build(const Scope& scope, const PreprocessConfig& preprocess) const override {
-    return std::make_unique<TimmTower>(scope, *trunk_, preprocess, projected_);
+    return std::make_unique<TimmTower>(scope, *trunk_, preprocess, projection_);
   }
 
   Outline outline(Size image) const override {
     Outline outline = trunk_->outline(image);
-    outline.multiply_adds += outline.features * projected_;
-    if (projected_ > 0) outline.features = projected_;
+    if (projection_.kind == TowerHead::kMlp) {
+      outline.multiply_adds += projection_.hidden() * (outline.features + projection_.outputs);
+    } else if (projection_.kind != TowerHead::kNone) {
+      outline.multiply_adds += outline.features * projection_.outputs;
+    }
+    outline.features = projection_.outputs;
     if (!outline.positions.empty()) outline.positions = "trunk." + outline.positions;
     return outline;
   }
 
   Json describe() const override {
     Json json = trunk_->describe();
-    json["num_classes"] = projected_;
+    json["num_classes"] = projection_.kind == TowerHead::kTrunks ? projection_.outputs : 0;
     return json;
   }
 
   Pointer as_trunk(StateDict& weights) const override {
     weights = weights_under(weights, "trunk.");
-    const std::string head = trunk_->head(projected_).name + ".";
+    const std::string head = trunk_->head(projection_.outputs).name + ".";
     std::erase_if(weights, [&](const auto& entry) { return entry.first.starts_with(head); });
     return trunk_;
   }
 
  private:
   Pointer trunk_;
-  int64_t projected_;
+  TowerProjection projection_;
 };
+
+// Before it adds a head, open_clip builds the model as its name says, and changes only the pooling afterwards. So no
+// norm moves, as it would in timm.
+void keep_norm_in_place(const Architecture& named, const std::string& pool, Json& arguments) {
+  const Json usual = named.describe().at("model_args");
+  if (pool.empty() || usual.value("global_pool", pool) == pool || !arguments.is_object()) return;
+  if (!usual.contains("fc_norm")) fail("vision_cfg.timm_pool = \"", pool, "\" is not built yet with that timm_proj");
+  if (!arguments.contains("fc_norm")) arguments["fc_norm"] = usual["fc_norm"];
+}
 
 }  // namespace
 
 // `timm_model_args` is diptych's own key, for a model of a size that timm has no name for.
 Architecture::Pointer timm_tower(Fields& vision_cfg, int64_t embed_dim) {
-  const auto name = vision_cfg.take<std::string>("timm_model_name", "");
-  if (name.empty()) return nullptr;
-  if (!timm_model(name)) fail("vision_cfg.timm_model_name = \"", name, "\" is not built yet");
-  const auto projection = vision_cfg.has("timm_proj") ? vision_cfg.take<std::string>("timm_proj", "") : "linear";
-  const bool is_own_head = projection.empty();
-  if (!is_own_head && projection != "none")
-    fail("vision_cfg.timm_proj = \"", projection, "\" is not built yet: null and \"none\" are");
+  const auto tagged = vision_cfg.take<std::string>("timm_model_name", "");
+  if (tagged.empty()) return nullptr;
+  const std::string name = tagged.substr(0, tagged.find('.'));
+  const std::optional<TimmModel> named = timm_model(name);
+  if (!named) fail("vision_cfg.timm_model_name = \"", tagged, "\" is not built yet");
+  const TowerHead head = vision_cfg.has("timm_proj")
+                             ? vision_cfg.take_choice("timm_proj", kTowerHeads, TowerHead::kTrunks)
+                             : TowerHead::kLinear;
   const auto pool = vision_cfg.has("timm_pool") ? vision_cfg.take<std::string>("timm_pool", "") : "avg";
-  if (pool.empty()) fail("an empty vision_cfg.timm_pool is not built yet");
-  vision_cfg.expect_defaults({{"timm_model_pretrained", false}, {"timm_drop_path", 0}});
+  Json given = vision_cfg.take("timm_model_args", Json::object());
+  if (head == TowerHead::kLinear || head == TowerHead::kMlp) {
+    vision_cfg.expect_defaults({{"timm_drop", 0}});
+    keep_norm_in_place(*named->encoder, pool, given);
+  } else if (pool.empty()) {
+    fail("an empty vision_cfg.timm_pool needs timm_proj = \"linear\" or \"mlp\"");
+  }
 
-  Fields arguments = vision_cfg.take_object("timm_model_args");
+  Fields arguments(given, "vision_cfg.timm_model_args.");
   Architecture::Pointer trunk = timm_model(name, arguments, pool).value_or(TimmModel()).encoder;
   arguments.expect_no_more();
   const int64_t features = trunk->outline({}).features;
-  if (!is_own_head && features != embed_dim) fail("embed_dim must be the width of the image tower, ", features);
-  return std::make_shared<TimmTowerArchitecture>(std::move(trunk), is_own_head ? embed_dim : 0);
+  if (head == TowerHead::kNone && features != embed_dim)
+    fail("embed_dim must be the width of the image tower, ", features);
+  return std::make_shared<TimmTowerArchitecture>(
+      std::move(trunk), TowerProjection{head, embed_dim, vision_cfg.take("timm_proj_bias", false)});
 }
 
 }  // namespace diptych

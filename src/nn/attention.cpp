@@ -37,7 +37,7 @@ at::Tensor attend(const ops::Tensors& parts, const BlockPass& pass) {
 Attention::Attention(const Scope& scope, const Options& options)
     : Layer(scope),
       width_(options.width),
-      in_(child(options.names[0]), {3 * width_, width_}, options.in),
+      in_(child(options.names[0]), {3 * width_, width_}, options.in, options.in_bias),
       out_(child(options.names[1]), {width_, width_}, options.out) {}
 
 at::Tensor Attention::forward(const Activation& x, const BlockPass& pass) const {
@@ -57,11 +57,13 @@ at::Tensor Attention::keys_and_values(const Activation& x, const BlockPass& pass
 }
 
 at::Tensor attend_with_one_query(const at::Tensor& queries, const at::Tensor& tokens, const at::Tensor& key_weight,
-                                 const at::Tensor& value_weight, const at::Tensor& value_bias, int64_t heads) {
+                                 const at::Tensor& value_weight, const at::Tensor& value_bias, int64_t heads,
+                                 const at::Tensor& mask) {
   const int64_t images = tokens.size(0), width = tokens.size(2), head_width = width / heads;
   const at::Tensor by_head = queries.div(std::sqrt(head_width)).view({-1, heads, head_width}).transpose(0, 1);
   const at::Tensor probes = by_head.bmm(key_weight.view({heads, head_width, width})).transpose(0, 1);
-  const at::Tensor weights = probes.expand({images, heads, width}).bmm(tokens.transpose(1, 2)).softmax(2);
+  const at::Tensor scores = probes.expand({images, heads, width}).bmm(tokens.transpose(1, 2));
+  const at::Tensor weights = (mask.defined() ? scores.add(mask) : scores).softmax(2);
   const at::Tensor sums = weights.bmm(tokens).transpose(0, 1);  // [heads, images, width]
   const at::Tensor values = sums.bmm(value_weight.view({heads, head_width, width}).transpose(1, 2));
   return values.transpose(0, 1).reshape({images, width}).add(value_bias);

@@ -35,6 +35,7 @@ class Attention : public TokenMixer {
     int64_t width;
     Init in, out;  // The two matrices.
     std::array<const char*, 2> names{"qkv", "proj"};
+    std::optional<Init> in_bias = Init::constant(0);
   };
   Attention(const Scope& scope, const Options& options);
 
@@ -48,8 +49,10 @@ class Attention : public TokenMixer {
 
 // Attention with one query for each image, [images, width], to its tokens [images, tokens, width], in fp32 and up to
 // the projection of its result. The query is taken back through the keys' matrix, and the values' matrix comes after
-// the weighted sum, so no token is ever projected. The keys' bias changes no softmax, and is not needed.
+// the weighted sum, so no token is ever projected. The keys' bias changes no softmax, and is not needed. `mask`,
+// [images, 1, tokens], is added to the scores.
 at::Tensor attend_with_one_query(const at::Tensor& queries, const at::Tensor& tokens, const at::Tensor& key_weight,
-                                 const at::Tensor& value_weight, const at::Tensor& value_bias, int64_t heads);
+                                 const at::Tensor& value_weight, const at::Tensor& value_bias, int64_t heads,
+                                 const at::Tensor& mask = {});
 
 }  // namespace diptych

@@ -70,6 +70,11 @@ at::Tensor BatchNorm::forward(const at::Tensor& x, Statistics statistics, const 
   return ops::with_backward(y, {x, after.shortcut, gamma_.leaf(), beta_.leaf()}, std::move(backward));
 }
 
+BatchNorm::Affine BatchNorm::as_affine() const {
+  const at::Tensor scale = gamma_.value().div(running_variance_.add(kEps).sqrt_());
+  return {scale, beta_.value().sub(running_mean_.mul(scale))};
+}
+
 ops::Moments BatchNorm::moments(const at::Tensor& x, Statistics statistics) const {
   if (statistics == Statistics::kRunning) return {running_mean_, running_variance_};
   const int64_t count = values_per_channel(x);

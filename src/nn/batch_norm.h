@@ -27,6 +27,12 @@ class BatchNorm : public Layer<at::Tensor(const at::Tensor& x, Statistics statis
   // Takes a batch's statistics over these ranks, whose batches must be of one size.
   void sync_statistics(const Group& group) { group_ = group; }
 
+  // With the running statistics it is x * scale + shift. These are [channels], and take no gradient.
+  struct Affine {
+    at::Tensor scale, shift;
+  };
+  Affine as_affine() const;
+
  private:
   at::Tensor forward(const at::Tensor& x, Statistics statistics, const AfterNorm& after) const override;
   int64_t values_per_channel(const at::Tensor& x) const { return x.numel() / x.size(3) * group_.size(); }

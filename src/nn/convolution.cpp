@@ -1,8 +1,8 @@
 #include "nn/convolution.h"
 
-#include "base/error.h"
 #include "ops/autograd.h"
 #include "ops/convolution.h"
+#include "ops/depthwise.h"
 #include "ops/matmul.h"
 
 namespace diptych {
@@ -17,9 +17,6 @@ Convolution::Convolution(const Scope& scope, const Shape& shape, Init init)
     : Layer(scope),
       shape_(shape),
       weight_(declare("weight", {shape.outputs, shape.inputs, shape.side, shape.side}, init)) {
-  if (runtime().precision == Precision::kInt8) {
-    fail_usage("--precision int8 is for transformers, and this model has convolutions. Use --precision fp32.");
-  }
   weight_.use_as_matrix(runtime(), Arithmetic::kNoIntegers);
 }
 
@@ -68,6 +65,32 @@ at::Tensor Convolution::pointwise_backward(const at::Tensor& dy, const at::Tenso
   const at::Tensor rows = dx.view({-1, shape_.inputs});
   ops::matmul_into(rows, pixel_rows(dy), matrix, rows);
   return dx;
+}
+
+Depthwise::Depthwise(const Scope& scope, const Convolution::Shape& shape, Init weight, std::optional<Init> bias)
+    : Layer(scope),
+      stride_(shape.stride),
+      weight_(declare("weight", {shape.outputs, 1, shape.side, shape.side}, weight)),
+      bias_(bias ? &declare("bias", {shape.outputs}, *bias) : nullptr) {}
+
+at::Tensor Depthwise::forward(const at::Tensor& x) const {
+  const at::Tensor input = x.detach(), bias = bias_ != nullptr ? bias_->tracked() : at::Tensor();
+  const auto backward = [this, input, wants_dx = ops::needs_backward(x)](const at::Tensor& dy) {
+    const auto [dx, dweight, dbias] = ops::depthwise_backward(dy, input, weight_.value(), stride_, wants_dx);
+    if (weight_.is_trained()) weight_.grad().add(dweight);
+    return ops::Tensors{dx, dbias};
+  };
+  return ops::with_backward(ops::depthwise(input, weight_.value(), bias, stride_), {x, bias, weight_.leaf()}, backward);
+}
+
+at::Tensor PatchConvolution::forward(const at::Tensor& x) const {
+  const int64_t images = x.size(0), rows = x.size(1) / side_, columns = x.size(2) / side_;
+  const bool is_whole = rows * side_ == x.size(1) && columns * side_ == x.size(2);
+  const at::Tensor patches = (is_whole ? x : x.narrow(1, 0, rows * side_).narrow(2, 0, columns * side_))
+                                 .reshape({images, rows, side_, columns, side_, -1})
+                                 .permute({0, 1, 3, 5, 2, 4})
+                                 .reshape({images * rows * columns, -1});
+  return product_(patches).to(at::kFloat).view({images, rows, columns, -1});
 }
 
 }  // namespace diptych

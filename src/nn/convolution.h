@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nn/module.h"
+#include "nn/linear.h"
 
 namespace diptych {
 
@@ -13,6 +13,8 @@ class Convolution : public Layer<at::Tensor(const at::Tensor&)> {
   };
 
   Convolution(const Scope& scope, const Shape& shape, Init init);
+
+  Parameter& parameter() const { return weight_; }
 
   // The result, and `x` again for its other uses. The backward pass then adds to their gradient as it computes its own,
   // which saves a pass.
@@ -36,6 +38,38 @@ class Convolution : public Layer<at::Tensor(const at::Tensor&)> {
 
   Shape shape_;
   Parameter& weight_;
+};
+
+// A convolution in which each output sees one channel, on images [images, height, width, channels] in fp32. Its
+// arithmetic is a few percent of a model's, and would gain nothing from matrix units.
+class Depthwise : public Layer<at::Tensor(const at::Tensor&)> {
+ public:
+  Depthwise(const Scope& scope, const Convolution::Shape& shape, Init weight, std::optional<Init> bias);
+
+  Parameter& weight() const { return weight_; }
+
+ private:
+  at::Tensor forward(const at::Tensor& x) const override;
+
+  int64_t stride_;
+  Parameter& weight_;
+  Parameter* bias_;
+};
+
+// A convolution whose stride is its side, so a product on patches. Pixels past the last whole patch are left out. It
+// takes images in any type, and gives fp32.
+class PatchConvolution : public Layer<at::Tensor(const at::Tensor&)> {
+ public:
+  PatchConvolution(const Scope& scope, const Convolution::Shape& shape, Init weight, std::optional<Init> bias)
+      : Layer(scope),
+        side_(shape.side),
+        product_(child(""), {shape.outputs, shape.inputs, side_, side_}, weight, bias) {}
+
+ private:
+  at::Tensor forward(const at::Tensor& x) const override;
+
+  int64_t side_;
+  Linear product_;
 };
 
 }  // namespace diptych

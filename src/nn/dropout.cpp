@@ -6,6 +6,16 @@
 
 namespace diptych {
 
+std::vector<int64_t> dropout_keys(int64_t seed, int64_t step, int64_t first, int64_t count, int64_t tower) {
+  std::vector<int64_t> keys;
+  for (int64_t sample = first; sample < first + count; ++sample) {
+    Random random(Draw::kDropout, {seed, step, sample});
+    for (int64_t i = 0; i < tower; ++i) random.bits();
+    keys.push_back(static_cast<int64_t>(random.bits() >> 32));
+  }
+  return keys;
+}
+
 Activation drop(const Activation& x, const ops::Mask& mask) {
   if (mask.rate == 0) return x;
   const at::Tensor y = ops::taking_any_gradient(
@@ -16,7 +26,7 @@ Activation drop(const Activation& x, const ops::Mask& mask) {
 }
 
 Dropout::Dropout(const DropRates& rates, std::span<const int64_t> keys, int64_t blocks, c10::Device device)
-    : rates_(rates), keys_(to_device(keys, device)) {
+    : rates_(rates), host_keys_(keys.begin(), keys.end()), keys_(to_device(keys, device)) {
   if (rates.path == 0) return;
   std::vector<float> scales;
   for (int64_t branch = 0; branch < 2 * blocks; ++branch) {
@@ -29,11 +39,37 @@ Dropout::Dropout(const DropRates& rates, std::span<const int64_t> keys, int64_t 
   path_scales_ = to_device(scales, device).view({2, blocks, -1});
 }
 
+Dropout Dropout::by_row(std::span<const int64_t> offsets) const {
+  if (!keys_.defined()) return {};
+  std::vector<int64_t> keys, samples;
+  for (int64_t i = 0; i < std::ssize(host_keys_); ++i) {
+    Random random(Draw::kDropout, {host_keys_[i]});
+    for (int64_t row = offsets[i]; row < offsets[i + 1]; ++row)
+      keys.push_back(static_cast<int64_t>(random.bits() >> 32));
+    samples.resize(keys.size(), i);
+  }
+  Dropout rows;
+  rows.rates_ = rates_;
+  rows.is_by_row_ = true;
+  rows.keys_ = to_device(keys, keys_.device());
+  if (path_scales_.defined()) rows.path_scales_ = path_scales_.index_select(2, to_device(samples, keys_.device()));
+  return rows;
+}
+
+Dropout Dropout::of_rows(const at::Tensor& rows) const {
+  Dropout some = *this;
+  if (!is_by_row_) return some;
+  some.keys_ = keys_.index_select(0, rows);
+  if (path_scales_.defined()) some.path_scales_ = path_scales_.index_select(2, rows);
+  return some;
+}
+
 ops::Mask Dropout::mask(Site site, int64_t block) const {
   const double rate = site == Site::kAttention    ? rates_.attention
                       : site == Site::kActivation ? rates_.activation
                                                   : rates_.hidden;
-  return {keys_, static_cast<uint32_t>(Random(Draw::kDropout, {static_cast<int64_t>(site), block}).bits()), rate};
+  return {keys_, static_cast<uint32_t>(Random(Draw::kDropout, {static_cast<int64_t>(site), block}).bits()), rate,
+          is_by_row_};
 }
 
 at::Tensor Dropout::path_scales(Site branch) const {

@@ -8,6 +8,9 @@
 
 namespace diptych {
 
+// For each of `count` samples from number `first` on, in one step. `tower` tells those of one pair apart.
+std::vector<int64_t> dropout_keys(int64_t seed, int64_t step, int64_t first, int64_t count, int64_t tower = 0);
+
 Activation drop(const Activation& x, const ops::Mask& mask);
 
 // What one forward pass drops. Each sample's part is a function of its key.
@@ -17,6 +20,11 @@ class Dropout {
 
   Dropout() = default;  // Drops nothing.
   Dropout(const DropRates& rates, std::span<const int64_t> keys, int64_t blocks, c10::Device device);
+
+  // The same for samples that differ in length, and are the rows [offsets[i], offsets[i + 1]); and then for some of
+  // those rows.
+  Dropout by_row(std::span<const int64_t> offsets) const;
+  Dropout of_rows(const at::Tensor& rows) const;
 
   ops::Mask mask(Site site, int64_t block = 0) const;
 
@@ -31,6 +39,8 @@ class Dropout {
 
  private:
   DropRates rates_;
+  std::vector<int64_t> host_keys_;
+  bool is_by_row_ = false;
   at::Tensor keys_;
   at::Tensor path_scales_;  // [2, blocks, samples]
 };

@@ -23,4 +23,21 @@ at::Tensor pick_rows(const at::Tensor& x, const at::Tensor& rows) {
   });
 }
 
+at::Tensor tracked_copy(Parameter& table) {
+  return ops::with_backward(table.value().clone(), table.leaf(), [&table](const at::Tensor& grad) {
+    table.grad().add(grad);
+    return ops::Tensors();
+  });
+}
+
+at::Tensor padded_sequences(const at::Tensor& x, std::span<const int64_t> offsets) {
+  int64_t longest = 0;
+  for (size_t i = 1; i < offsets.size(); ++i) longest = std::max(longest, offsets[i] - offsets[i - 1]);
+  std::vector<int64_t> rows;
+  for (size_t i = 1; i < offsets.size(); ++i) {
+    for (int64_t place = 0; place < longest; ++place) rows.push_back(std::min(offsets[i - 1] + place, offsets[i] - 1));
+  }
+  return pick_rows(x, to_device(rows, x.device())).view({-1, longest, x.size(1)});
+}
+
 }  // namespace diptych

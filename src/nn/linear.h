@@ -23,6 +23,9 @@ class Linear : public Layer<at::Tensor(const Activation&)> {
   // Only some outputs. A `bias` for all outputs takes the place of the layer's own.
   at::Tensor slice(const Activation& x, Outputs outputs, const at::Tensor& bias = {}) const;
 
+  // `x` in the type of the product, which layers that share an input need do only once.
+  Activation as_factor(const Activation& x) const;
+
   // next(GELU(this layer(x))), with the GELU fused into the product before it in each pass. It runs no hooks.
   at::Tensor through_gelu_into(const Linear& next, const Activation& x, Gelu form) const;
 
@@ -32,7 +35,6 @@ class Linear : public Layer<at::Tensor(const Activation&)> {
   at::Tensor multiply(const at::Tensor& rows, Outputs outputs, const at::Tensor& bias) const;
   at::Tensor with_backward(const at::Tensor& y, const Activation& x, Outputs outputs, const at::Tensor& bias) const;
   at::Tensor matrix(Outputs outputs) const { return weight_.matrix().values().narrow(0, outputs.first, outputs.count); }
-  Activation as_factor(const Activation& x) const;
 
   Parameter& weight_;
   Parameter* bias_;

@@ -11,6 +11,11 @@ Init bias_init(const Mlp::Options& options, int64_t inputs) {
   return options.zero_biases ? Init::constant(0) : Init::by_fan_in(inputs);
 }
 
+std::vector<int64_t> matrix_shape(const Mlp::Options& options, int64_t outputs, int64_t inputs) {
+  if (options.as_convolutions) return {outputs, inputs, 1, 1};
+  return {outputs, inputs};
+}
+
 }  // namespace
 
 Activation gelu(const at::Tensor& x, Gelu form) {
@@ -24,9 +29,9 @@ Activation gelu(const at::Tensor& x, Gelu form) {
 
 Mlp::Mlp(const Scope& scope, const Options& options)
     : Layer(scope),
-      first_(child(options.names[0]), {options.hidden, options.width}, options.first, bias_init(options, options.width),
-             options.arithmetic),
-      second_(child(options.names[1]), {options.width, options.hidden}, options.second,
+      first_(child(options.names[0]), matrix_shape(options, options.hidden, options.width), options.first,
+             bias_init(options, options.width), options.arithmetic),
+      second_(child(options.names[1]), matrix_shape(options, options.width, options.hidden), options.second,
               bias_init(options, options.hidden), options.arithmetic),
       form_(options.gelu) {}
 

@@ -19,6 +19,7 @@ class Mlp : public FeedForward {
     bool zero_biases = true;  // Or else they are as PyTorch makes them.
     std::array<const char*, 2> names{"fc1", "fc2"};
     Arithmetic arithmetic = Arithmetic::kAny;
+    bool as_convolutions = false;  // The matrices are then stored as [outputs, inputs, 1, 1].
   };
   Mlp(const Scope& scope, const Options& options);
 

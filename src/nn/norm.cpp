@@ -55,4 +55,11 @@ Activation LayerNorm::for_linear(const Activation& x) const {
   });
 }
 
+at::Tensor add_scaled(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& factors) {
+  const auto backward = [y = branch.detach(), scale = factors.detach()](const at::Tensor& dsum) {
+    return ops::Tensors{dsum, dsum.mul(scale), dsum.mul(y).flatten(0, -2).sum(0)};
+  };
+  return ops::with_backward(x.detach().addcmul(branch.detach(), factors.detach()), {x, branch, factors}, backward);
+}
+
 }  // namespace diptych

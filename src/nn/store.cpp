@@ -72,11 +72,11 @@ void ParameterStore::initialize(int64_t seed) {
   assign([generator](const Parameter& parameter) { return draw(parameter.shape(), parameter.init_, generator); });
 }
 
-void ParameterStore::add_initial(StateDict& state, const std::string& prefix, int64_t seed) const {
+void ParameterStore::add_initial(StateDict& state, const std::function<bool(const Parameter&)>& is_new,
+                                 int64_t seed) const {
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   for (const Parameter* parameter : all()) {
-    if (parameter->name().starts_with(prefix))
-      state[parameter->name()] = draw(parameter->shape(), parameter->init_, generator);
+    if (is_new(*parameter)) state[parameter->name()] = draw(parameter->shape(), parameter->init_, generator);
   }
 }
 

@@ -36,8 +36,8 @@ class ParameterStore {
   // With the runtime's `defers_weights`, this and `load` give no parameter its value before `make_trainable`.
   void initialize(int64_t seed);
 
-  // `state`, with what `initialize` would give those parameters whose names start with `prefix`.
-  void add_initial(StateDict& state, const std::string& prefix, int64_t seed) const;
+  // Puts into `state` what `initialize` would give the parameters that are new.
+  void add_initial(StateDict& state, const std::function<bool(const Parameter&)>& is_new, int64_t seed) const;
 
   // Takes every parameter from `state`, without copying where it can. Fails unless the names and shapes are exactly
   // the model's, listing all that are not.

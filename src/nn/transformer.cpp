@@ -39,6 +39,7 @@ void narrow(BlockPass& pass, Keep keep, c10::Device device) {
   std::iota(offsets.begin(), offsets.end(), 0);
   pass.query_rows = to_device(rows, device);
   pass.layout = layout;
+  pass.dropout = pass.dropout.of_rows(pass.query_rows);
 }
 
 }  // namespace

@@ -41,7 +41,8 @@ using MakeBlock = std::function<std::unique_ptr<Block>(const Scope& scope, int64
 MakeBlock usual_blocks(const TransformerConfig& config, const BlockInit& init, Library library,
                        bool attends_context = false);
 
-// A stack of blocks. It gives the rows that are kept, in fp32. Dropout needs sequences of one length.
+// A stack of blocks. It gives the rows that are kept, in fp32. Unless sequences have one length, dropout must be by
+// row.
 class Transformer : public Layer<at::Tensor(const at::Tensor& x, const Sequences& sequences, const Dropout& dropout)> {
  public:
   // The blocks are the children `0`, `1` and so on.

@@ -38,8 +38,8 @@ void attention_backward(const at::Tensor& dout, const Qkv& x, const Attended& fo
 // For `q` as [sequences, heads, length, head_width].
 inline double score_scale(const at::Tensor& q) { return 1 / std::sqrt(static_cast<double>(q.size(3))); }
 
-// Attention with dropout on its weights, for sequences of one length and no causal mask. A fused kernel would draw its
-// own mask, which depends on the batch. With a rate of 0 these are `attention` and `attention_backward`.
+// Attention with dropout on its weights, with no causal mask. A fused kernel would draw its own mask, which depends on
+// the batch. With a rate of 0 these are `attention` and `attention_backward`.
 Attended dropped_attention(const Qkv& x, const AttentionLayout& layout, const Mask& mask);
 
 void dropped_attention_backward(const at::Tensor& dout, const Qkv& x, const Attended& forward,

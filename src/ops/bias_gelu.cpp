@@ -31,11 +31,13 @@ at::Tensor exact_gelu_backward(const at::Tensor& dy, const at::Tensor& z) {
 }
 
 at::Tensor gelu(const at::Tensor& z, Gelu form) {
+  if (form == Gelu::kRelu) return z.relu();
   if (form == Gelu::kQuick) return z.mul(z.mul(kQuickSteepness).sigmoid());
   return form == Gelu::kTanh ? at::gelu(z, "tanh") : exact_gelu(z);
 }
 
 at::Tensor gelu_backward(const at::Tensor& dy, const at::Tensor& z, Gelu form) {
+  if (form == Gelu::kRelu) return dy.mul(z.gt(0));
   // QuickGELU(z) = SiLU(1.702 z) / 1.702, so its derivative is SiLU's at 1.702 z.
   if (form == Gelu::kQuick) return at::silu_backward(dy, z.mul(kQuickSteepness));
   return form == Gelu::kTanh ? at::gelu_backward(dy, z, "tanh") : exact_gelu_backward(dy, z);

@@ -10,6 +10,7 @@ struct Mask {
   at::Tensor keys;  // int64 [samples], each below 2^32.
   uint32_t salt = 0;
   double rate = 0;
+  bool is_by_row = false;  // Each packed row is a sample, since sequences differ in length.
 };
 
 // `x` is the samples end to end. Zeroes that share of the values, and scales the rest up. It is its own backward pass.

@@ -1,5 +1,6 @@
 #include <ATen/ops/_upsample_bicubic2d_aa.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/upsample_bicubic2d.h>
 #include <ATen/ops/upsample_linear1d.h>
 #include <ATen/ops/zeros.h>
 
@@ -14,11 +15,14 @@ namespace {
 
 int64_t area(Size size) { return int64_t{size.width} * size.height; }
 
-// Resizes a table [..., extra + from, width] of `extra` rows and then a grid, as timm and open_clip do.
-at::Tensor resize_grid(const at::Tensor& table, int64_t extra, Size from, Size to) {
+// Resizes a table [..., extra + from, width] of `extra` rows and then a grid, as timm and open_clip do with
+// `antialias`.
+at::Tensor resize_grid(const at::Tensor& table, int64_t extra, Size from, Size to, bool antialias) {
   const at::Tensor rows = table.to(at::kFloat).reshape({1, extra + area(from), -1});
   const at::Tensor grid = rows.slice(1, extra).reshape({1, from.height, from.width, -1}).permute({0, 3, 1, 2});
-  const at::Tensor resized = at::_upsample_bicubic2d_aa(grid, {to.height, to.width}, /*align_corners=*/false);
+  const at::Tensor resized = antialias
+                                 ? at::_upsample_bicubic2d_aa(grid, {to.height, to.width}, /*align_corners=*/false)
+                                 : at::upsample_bicubic2d(grid, {to.height, to.width}, /*align_corners=*/false);
   const at::Tensor joined = at::cat({rows.slice(1, 0, extra), resized.flatten(2).transpose(1, 2)}, 1);
   return table.dim() == 2 ? joined[0] : joined;
 }
@@ -45,7 +49,8 @@ void fit_logit_bias(ModelDescription& description, StateDict& state) {
 
 }  // namespace
 
-void fit_positions(StateDict& weights, const std::string& prefix, const Outline& from, const Outline& to) {
+void fit_positions(StateDict& weights, const std::string& prefix, const Outline& from, const Outline& to,
+                   bool antialias) {
   const auto found = weights.find(prefix + to.positions);
   if (to.positions.empty() || found == weights.end() || found->second.dim() < 2) return;
   const int64_t count = found->second.size(-2) - to.extra_positions;
@@ -54,7 +59,7 @@ void fit_positions(StateDict& weights, const std::string& prefix, const Outline&
   if (grid == to.grid || area(grid) != count) return;
   log::info("Resizing the image's positions from ", grid.height, "x", grid.width, " to ", to.grid.height, "x",
             to.grid.width);
-  found->second = resize_grid(found->second, to.extra_positions, grid, to.grid);
+  found->second = resize_grid(found->second, to.extra_positions, grid, to.grid, antialias);
 }
 
 void fit_together(ResolvedModel& model, StateDict& weights) {

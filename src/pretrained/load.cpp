@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "ops/checks/self_check.h"
+#include "pretrained/towers.h"
 #include "pretrained/weights.h"
 
 namespace diptych {
@@ -22,7 +23,12 @@ std::unique_ptr<Clip> load_clip(ResolvedModel model, const Runtime& runtime, std
   if (model.weight_files.empty()) {
     if (!seed) fail_usage("there are no weights for ", name, ". Name a tag or a file with --pretrained.");
     auto clip = std::make_unique<Clip>(model.description, runtime);
-    clip->store().initialize(*seed);
+    if (model.towers.files.empty()) {
+      clip->store().initialize(*seed);
+    } else {
+      in_context(concat("the weights of the towers do not fit the model ", name),
+                 [&] { clip->store().load(with_new_parts(model.towers, clip->store(), *seed)); });
+    }
     return clip;
   }
   const std::string weights = model.weight_files[0].string();
@@ -53,7 +59,8 @@ std::unique_ptr<Classifier> load_classifier(ResolvedClassifier model, const Runt
     return classifier;
   }
   for (int64_t part = 0; const std::string& prefix : model.new_parts) {
-    store.add_initial(model.weights, prefix, seed.value_or(0) ^ part++);
+    const auto is_new = [&](const Parameter& parameter) { return parameter.name().starts_with(prefix); };
+    store.add_initial(model.weights, is_new, seed.value_or(0) ^ part++);
   }
   const std::string weights = model.weight_files[0].string();
   in_context(concat(weights, " does not fit the model ", model.name), [&] { store.load(model.weights); });

@@ -17,7 +17,8 @@ std::unique_ptr<Classifier> load_classifier(ResolvedClassifier model, const Runt
 
 // Resizes the table of positions, under `prefix`, of an encoder that was trained as `from` and is now `to`. Weights
 // whose table is not of that size are taken to be for square images.
-void fit_positions(StateDict& weights, const std::string& prefix, const Outline& from, const Outline& to);
+void fit_positions(StateDict& weights, const std::string& prefix, const Outline& from, const Outline& to,
+                   bool antialias = true);
 
 // Gives `weights` the model's names and numbers of positions, and gives a logit bias to whichever of the two has none.
 void fit_together(ResolvedModel& model, StateDict& weights);

@@ -5,6 +5,7 @@
 #include "base/suggest.h"
 #include "formats/saved_weights.h"
 #include "pretrained/catalogue.h"
+#include "pretrained/weights.h"
 
 namespace diptych {
 namespace {
@@ -39,8 +40,17 @@ Origin in_config_file(const std::string& file, bool with_processor) {
   return origin;
 }
 
-Origin read_model(const ModelRequest& request, bool with_processor) {
+// A name such as convnext_base is both open_clip's and timm's. The weights decide, and without any the task does.
+bool means_classifier(const ModelRequest& request, const Origin& weights, bool is_for_classifier) {
+  if (std::ranges::count(catalogue_names(), request.model) == 0) return true;
+  if (!weights.config.empty()) return weights.config.classifier.has_value();
+  if (!weights.file) return is_for_classifier;
+  return !read_tensors({*weights.file}, Verify::kAllButTensors).contains("logit_scale");
+}
+
+Origin read_model(const ModelRequest& request, const Origin& weights, bool is_for_classifier) {
   const std::string& name = request.model;
+  const bool with_processor = weights.config.empty();
   const auto in_repository = [&](const std::string& source, Repository repository) -> Origin {
     return {.source = source, .config = repository.config(with_processor), .folder = repository, .has_weights = true};
   };
@@ -50,7 +60,7 @@ Origin read_model(const ModelRequest& request, bool with_processor) {
   if (name.find('/') != std::string::npos && fs::is_directory(status_of(name)))
     return in_repository(name, Repository(name));
   if (const auto id = hub_id(name)) return in_repository(concat(kHub, *id), Repository(*id, request.cache_dir));
-  if (auto classifier = named_classifier(name))
+  if (auto classifier = named_classifier(name); classifier && means_classifier(request, weights, is_for_classifier))
     return {.source = name, .config = {.classifier = std::move(classifier)}};
   return {.source = name, .config = {.model_cfg = catalogue_config(name)}};
 }
@@ -128,13 +138,13 @@ bool Origin::read_record(const fs::path& checkpoint) {
   });
 }
 
-Origins::Origins(const ModelRequest& request, const std::optional<ResumedFile>& resumed) {
+Origins::Origins(const ModelRequest& request, const std::optional<ResumedFile>& resumed, bool is_for_classifier) {
   if (resumed) checkpoint = with_config(in_weights_file(resumed->path));
   if (checkpoint.config.empty()) pretrained = with_config(locate_weights(request));
   // Weights that describe themselves bring their own pixels, whatever the model's folder says by now. A classifier's
   // need nothing else of a repository.
-  const StoredConfig& own = (checkpoint.config.empty() ? pretrained : checkpoint).config;
-  if (!own.classifier || !hub_id(request.model)) model = read_model(request, /*with_processor=*/own.empty());
+  const Origin& own = checkpoint.config.empty() && (pretrained.has_weights || !resumed) ? pretrained : checkpoint;
+  if (!own.config.classifier || !hub_id(request.model)) model = read_model(request, own, is_for_classifier);
   if (!pretrained.source.empty() && !pretrained.has_weights) fail_to_find_weights(request);
 }
 

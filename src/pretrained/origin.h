@@ -30,7 +30,8 @@ struct Origin {
 
 // Those of a request, with their configs read and no weights downloaded yet. Of these three the later wins.
 struct Origins {
-  explicit Origins(const ModelRequest& request, const std::optional<ResumedFile>& resumed = std::nullopt);
+  explicit Origins(const ModelRequest& request, const std::optional<ResumedFile>& resumed = std::nullopt,
+                   bool is_for_classifier = false);
 
   Origin model, pretrained, checkpoint;  // A checkpoint that describes itself leaves `pretrained` empty.
 

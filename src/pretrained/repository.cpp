@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "models/clip/config.h"
+#include "models/text/hub_config.h"
 #include "pretrained/transformers_config.h"
 #include "text/clip_tokenizer_files.h"
 #include "text/tokenizer.h"
@@ -60,13 +61,16 @@ std::vector<fs::path> files_with_weight_endings(const fs::path& folder) {
 StoredConfig read_config_file(const fs::path& path) {
   const Json json = read_json(path);
   return in_context(path.string(), [&]() -> StoredConfig {
-    if (describes_classifier(json)) return {.classifier = parse_classifier_config(json, {})};
+    if (describes_classifier(json))
+      return {.classifier = parse_classifier_config(json, {}), .has_any_size = is_dinov2(json)};
     if (json.contains("model_type")) {
       auto [model_cfg, preprocess_cfg] = open_clip_config_from_transformers(json);
       return {std::move(model_cfg), std::move(preprocess_cfg)};
     }
     if (!json.contains("model_cfg")) return {.model_cfg = json};
-    return {.model_cfg = json.at("model_cfg"), .preprocess_cfg = json.value("preprocess_cfg", Json::object())};
+    Json model_cfg = json.at("model_cfg");
+    if (json.contains(kHubConfigKey)) model_cfg["text_cfg"][kHubConfigKey] = json[kHubConfigKey];
+    return {.model_cfg = model_cfg, .preprocess_cfg = json.value("preprocess_cfg", Json::object())};
   });
 }
 
@@ -76,6 +80,10 @@ Repository::Repository(const fs::path& folder) : name_(folder.string()) {
 
 Repository::Repository(const std::string& hub_id, const fs::path& cache_dir)
     : name_(hub_id), hub_(std::in_place, hub_id, cache_dir) {}
+
+Repository Repository::named(const std::string& name, const fs::path& cache_dir) {
+  return name.starts_with('/') || fs::is_directory(name) ? Repository(name) : Repository(name, cache_dir);
+}
 
 std::optional<Repository> Repository::around_config(const fs::path& file) {
   if (file.filename() != kConfigNames[1] || !is_file(file) || !read_json(file).contains("model_type"))
@@ -92,12 +100,16 @@ StoredConfig Repository::config(bool with_processor) {
   if (!json.contains("model_type")) return read_config_file(*path);
   const std::optional<Processor> processor = with_processor ? find_processor() : std::nullopt;
   if (processor && describes_classifier(json))
-    return {.classifier = in_context(name_, [&] { return parse_classifier_config(json, processor->settings); })};
+    return {.classifier = in_context(name_, [&] { return parse_classifier_config(json, processor->settings); }),
+            .has_any_size = is_dinov2(json)};
   StoredConfig config = read_config_file(*path);
   transformers_config_ = json;
-  if (processor)
-    config.preprocess_cfg =
-        in_context(processor->file, [&] { return preprocess_cfg_from_transformers(processor->settings, json); });
+  if (!processor) return config;
+  in_context(processor->file, [&] {
+    config.preprocess_cfg = preprocess_cfg_from_transformers(processor->settings, json);
+    if (json["model_type"] == "siglip2")
+      config.model_cfg["vision_cfg"]["image_size"] = naflex_size(processor->settings, json);
+  });
   return config;
 }
 
@@ -171,7 +183,7 @@ void Repository::check_tokenizer(bool is_needed) {
   const Json text = tower_settings(transformers_config_, "text_config",
                                    {{"eos_token_id", 2}, {"max_position_embeddings", is_clip ? 77 : 64}});
   in_context(concat("the tokenizer of ", name_, " cannot be followed, so only images can be embedded"), [&] {
-    if (const auto settings = files.find(SentencePieces::kSettingsFile); settings != files.end()) {
+    if (const auto settings = files.find(SavedTokenizer::kSettingsFile); settings != files.end()) {
       const Json length = read_json(settings->second).value("model_max_length", Json());
       if (length.is_number() && length < text["max_position_embeddings"])
         fail("its model_max_length is ", length.dump(), ", and the model has ", text["max_position_embeddings"].dump(),
@@ -186,7 +198,7 @@ void Repository::check_tokenizer(bool is_needed) {
 
 // Before Transformers kept added tokens in the settings, it kept them and the special ones in two files, which win.
 std::string Repository::with_older_files(const std::string& settings) {
-  const Json given = in_context(name_ + ": " + SentencePieces::kSettingsFile, [&] { return parse_json(settings); });
+  const Json given = in_context(name_ + ": " + SavedTokenizer::kSettingsFile, [&] { return parse_json(settings); });
   if (given.contains("added_tokens_decoder")) return settings;
   Json merged = given;
   if (const std::optional<fs::path> path = find("special_tokens_map.json")) merged.update(read_json(*path));
@@ -198,13 +210,24 @@ std::string Repository::with_older_files(const std::string& settings) {
   return merged == given ? settings : merged.dump(2) + "\n";
 }
 
+// Older repositories leave the class to the model's config.
+std::string Repository::with_class(const std::string& settings) {
+  Json given = parse_json(settings);
+  const std::optional<fs::path> path = given.contains("tokenizer_class") ? std::nullopt : find(kConfigNames[1]);
+  if (!path) return settings;
+  const Json model = read_json(*path), named = model.value("tokenizer_class", Json());
+  given["tokenizer_class"] = named.is_string() ? named : Json(SavedTokenizer::class_for(model.value("model_type", "")));
+  return given.dump(2) + "\n";
+}
+
 TokenizerFiles Repository::tokenizer_files() {
-  const std::optional<fs::path> path = find(SentencePieces::kSettingsFile);
-  if (!path) fail_missing(SentencePieces::kSettingsFile);
-  const std::string settings = with_older_files(read_file(*path));
-  const std::vector<std::string> names = in_context(name_, [&] { return SentencePieces::vocabulary_files(settings); });
+  const std::optional<fs::path> path = find(SavedTokenizer::kSettingsFile);
+  const bool is_absent = !path && (!hub_ || hub_->is_known_absent(subfolder_ + SavedTokenizer::kSettingsFile));
+  if (!path && (!is_absent || !find(kConfigNames[1]))) fail_missing(SavedTokenizer::kSettingsFile);
+  const std::string settings = with_class(with_older_files(path ? read_file(*path) : "{}"));
+  const std::vector<std::string> names = in_context(name_, [&] { return SavedTokenizer::vocabulary_files(settings); });
   for (const std::string& name : names) {
-    if (const auto found = find(name)) return {{SentencePieces::kSettingsFile, settings}, {name, read_file(*found)}};
+    if (const auto found = find(name)) return {{SavedTokenizer::kSettingsFile, settings}, {name, read_file(*found)}};
   }
   fail_missing(join(names, " or "));
 }

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "io/hub.h"
 #include "models/classifier/config.h"
-#include "text/sentence_pieces.h"
+#include "text/saved_tokenizer.h"
 
 namespace diptych {
 
@@ -16,6 +16,7 @@ struct StoredConfig {
   Json model_cfg;
   Json preprocess_cfg = Json::object();
   std::optional<ClassifierConfig> classifier;
+  bool has_any_size = false;  // DINOv2 in Transformers resizes its positions to the image as it runs, and not smoothly.
 
   bool empty() const { return model_cfg.is_null() && !classifier; }
 };
@@ -30,6 +31,9 @@ class Repository {
   explicit Repository(const fs::path& folder);
   Repository(const std::string& hub_id, const fs::path& cache_dir);
 
+  // As Transformers takes a name: a folder if there is one, and else a repository.
+  static Repository named(const std::string& name, const fs::path& cache_dir);
+
   // The folder of a `config.json` that Transformers has written. Empty for any other file.
   static std::optional<Repository> around_config(const fs::path& file);
 
@@ -37,7 +41,7 @@ class Repository {
   std::string address() const { return hub_ ? "hf-hub:" + name_ : fs::absolute(name_).lexically_normal().string(); }
 
   bool is_folder_with_tokenizer() const {
-    return !hub_ && fs::exists(fs::path(name_) / subfolder_ / SentencePieces::kSettingsFile);
+    return !hub_ && fs::exists(fs::path(name_) / subfolder_ / SavedTokenizer::kSettingsFile);
   }
 
   // Each fails if there is none.
@@ -64,6 +68,7 @@ class Repository {
   std::optional<fs::path> find_config();
   std::optional<Processor> find_processor();
   bool enter_wrapped_model();  // Returns whether that changed the subfolder.
+  std::string with_class(const std::string& settings);
   std::string with_older_files(const std::string& settings);
   [[noreturn]] void fail_missing(const std::string& what) const;
 

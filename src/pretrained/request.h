@@ -14,13 +14,15 @@ struct ModelRequest {
   std::string model;       // A catalogue name, a config .json, local-dir:PATH or hf-hub:REPO.
   std::string pretrained;  // A tag, a file or a folder. Enough alone if it describes itself.
   std::string cache_dir;
-  bool needs_text = true;  // If not, a tokenizer that cannot be followed does no harm.
+  std::optional<std::string> pretrained_image;  // What a timm tower starts from. Empty for timm's own choice.
+  bool needs_text = true;                       // If not, a tokenizer that cannot be followed does no harm.
 
   // These change the config.
   bool force_quick_gelu = false;
   std::optional<Size> image_size;
   std::optional<int64_t> context_length;
   std::optional<double> patch_dropout;
+  std::string language;
   bool custom_text = false;
   bool sigmoid_loss = false;  // Which needs a logit bias, and starts the scale lower.
 

@@ -4,8 +4,10 @@
 
 #include "base/log.h"
 #include "models/clip/clip.h"
+#include "models/families.h"
 #include "pretrained/load.h"
 #include "pretrained/origin.h"
+#include "pretrained/towers.h"
 #include "pretrained/weights.h"
 
 namespace diptych {
@@ -20,11 +22,16 @@ Json with_flags(Json preprocess_cfg, const ModelRequest& request) {
   return preprocess_cfg;
 }
 
+void set_language(Json& model_cfg, const std::string& language) {
+  model_cfg["text_cfg"]["tokenizer_kwargs"]["src_lang"] = language;
+}
+
 void apply_changes(Json& model_cfg, const ModelRequest& request) {
   if (request.force_quick_gelu) model_cfg["quick_gelu"] = true;
   if (request.custom_text) model_cfg["custom_text"] = true;
   if (request.sigmoid_loss)
     model_cfg.update({{"init_logit_scale", std::log(kSigmoidScale)}, {"init_logit_bias", kSigmoidBias}});
+  if (!request.language.empty()) set_language(model_cfg, request.language);
   if (request.patch_dropout) model_cfg["vision_cfg"]["patch_dropout"] = *request.patch_dropout;
   for (const char* part : {"text_cfg", "multimodal_cfg"}) {
     if (request.context_length && model_cfg.value(part, Json()).is_object())
@@ -97,12 +104,16 @@ class ClipResolver {
            "It goes with `classify`, `eval --val-data` and `train --task classify`.");
     }
     if (!origin.config.empty()) {
-      in_context(origin.source, [&] { parse_clip_config(origin.config.model_cfg); });
+      const std::string language = in_context(origin.source, [&] {
+        add_text_model_config(origin.config.model_cfg, request_.cache_dir);
+        return parse_clip_config(origin.config.model_cfg).tokenizer_options.language;
+      });
       if (config_.empty()) {
         name_ = origin.name;
         config_.model_cfg = origin.config.model_cfg;
       }
       config_.preprocess_cfg = origin.config.preprocess_cfg;
+      if (!language.empty()) set_language(config_.model_cfg, language);
       take_activation(has_quick_gelu(origin.config.model_cfg), origin.source);
     }
     if (origin.has_quick_gelu_module) take_activation(true, origin.source);
@@ -131,10 +142,8 @@ class ClipResolver {
   TokenizerFiles fetch_tokenizer(const std::string& name) {
     if (home_ != nullptr && (name == kOwnTokenizer || home_->is_folder_with_tokenizer()))
       return home_->tokenizer_files();
-    const bool is_folder = name.starts_with('/') || fs::is_directory(name);
-    return in_context("text_cfg.hf_tokenizer_name", [&] {
-      return (is_folder ? Repository(name) : Repository(name, request_.cache_dir)).tokenizer_files();
-    });
+    return in_context("text_cfg.hf_tokenizer_name",
+                      [&] { return Repository::named(name, request_.cache_dir).tokenizer_files(); });
   }
 
   // Weights that know their own sizes are resized only on request.
@@ -201,7 +210,7 @@ void read_weights(Origin& origin, Verify verify, ResolvedClassifier& model) {
 }
 
 ResolvedClassifier as_stored(const ModelRequest& request, const std::optional<ResumedFile>& checkpoint) {
-  Origins origins(request, checkpoint);
+  Origins origins(request, checkpoint, /*is_for_classifier=*/true);
   Origin &weights = origins.weights(), &described = origins.described();
   const std::optional<ClassifierConfig>& named = origins.model.config.classifier;
   const std::optional<ClassifierConfig>& config = described.config.classifier;
@@ -212,7 +221,10 @@ ResolvedClassifier as_stored(const ModelRequest& request, const std::optional<Re
   if (!config) return from_image_tower(request, std::move(origins));
   if (named && !have_same_blocks(*config, *named))
     fail(weights.source, " was trained with another config. Leave --model out to use its own.");
-  ResolvedClassifier model{.name = described.name, .config = *config};
+  ResolvedClassifier model{.name = described.name,
+                           .config = *config,
+                           .is_described = &described == &weights,
+                           .has_any_size = described.config.has_any_size};
   if (weights.has_weights) read_weights(weights, checkpoint.value_or(ResumedFile()).verify, model);
   return model;
 }
@@ -244,8 +256,9 @@ ResolvedClassifier resolve_classifier(const ModelRequest& request, const Classif
                                       const std::optional<ResumedFile>& checkpoint) {
   ResolvedClassifier model = as_stored(request, checkpoint);
   const ClassifierConfig stored = model.config;
-  if (request.context_length)
-    fail_usage("--force-context-length is for CLIP models, and ", model.name, " is a classifier");
+  if (request.context_length || !request.language.empty())
+    fail_usage(request.context_length ? "--force-context-length" : "--language", " is for CLIP models, and ",
+               model.name, " is a classifier");
   PreprocessConfig& pixels = model.config.preprocess;
   pixels =
       parse_preprocess_config(with_flags(preprocess_json(pixels), request), request.image_size.value_or(pixels.size));
@@ -256,7 +269,9 @@ ResolvedClassifier resolve_classifier(const ModelRequest& request, const Classif
   const Outline outline = model.config.outline();
   const bool is_resized = !outline.positions.empty() && pixels.size != stored.preprocess.size;
   if (is_resized && outline.patches() == 0) fail_usage("--force-image-size is smaller than a patch");
-  if (is_resized) fit_positions(model.weights, "", stored.outline(), outline);
+  check_image_size(*model.config.encoder, pixels.size);
+  if (is_resized || model.has_any_size)
+    fit_positions(model.weights, "", stored.outline(), outline, /*antialias=*/!model.has_any_size);
   if (checkpoint && (is_resized || !model.config.encoder->is_same(*stored.encoder))) {
     fail_usage("the flags change the model of ", checkpoint->path.string(),
                ", so it cannot be resumed. Start from it with --pretrained.");

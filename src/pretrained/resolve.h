@@ -8,6 +8,14 @@
 // not fetched.
 namespace diptych {
 
+// What the towers of a new model start from, under its names.
+struct TowerWeights {
+  StateDict weights;
+  std::vector<std::string> whole;  // The prefixes under which they must give every parameter.
+  std::vector<std::string> heads;  // Those under which they may give others, or none.
+  std::vector<fs::path> files;
+};
+
 struct ResolvedModel {
   ModelDescription description;
   std::vector<fs::path> weight_files;    // Empty if the request names no weights.
@@ -15,6 +23,7 @@ struct ResolvedModel {
   std::string source;                    // Of the weights, as in StartingWeights.
   bool is_resumed = false;
   Verify verify = Verify::kEverything;  // Of the weight files.
+  TowerWeights towers;                  // Empty until `find_tower_weights`.
 };
 
 // The activation and the preprocessing come from `--model`, then from the weights (their tag, folder or own record),
@@ -30,6 +39,8 @@ struct ResolvedClassifier {
   std::vector<fs::path> weight_files;  // Empty if the request names no weights.
   StateDict weights;
   std::set<std::string> new_parts;  // The prefixes of the parameters that the weights are not to give.
+  bool is_described = false;        // The config came with the weights.
+  bool has_any_size = false;        // See StoredConfig.
 };
 
 // A classifier, or a CLIP model's image tower with no head.

@@ -1,5 +1,6 @@
 #include "pretrained/transformers_config.h"
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -29,6 +30,7 @@ Json timm_config_from_transformers(const Json& config, const Json& preprocessor_
            {"image_size", 224},  {"patch_size", 16},          {"hidden_act", "gelu"},      {"layer_norm_eps", 1e-12},
            {"qkv_bias", true},   {"num_channels", 3},         {"id2label", Json::object()}};
   check_transformers_config(config);
+  if (is_dinov2(config)) vit.update({{"patch_size", 14}, {"layer_norm_eps", 1e-6}});
   vit.update(config);
   Json pixels =
       preprocess_cfg_from_transformers(preprocessor_config.is_object() ? preprocessor_config : Json::object(), config);
@@ -37,26 +39,32 @@ Json timm_config_from_transformers(const Json& config, const Json& preprocessor_
 
   Json names = Json::array();
   for (size_t i = 0; i < vit["id2label"].size(); ++i) names.push_back(vit["id2label"].at(std::to_string(i)));
-  return {{"architecture", "vit_base_patch16_224"},
-          {"num_classes", names.size()},
-          {"label_names", names},
-          {"model_args",
-           {{"img_size", vit["image_size"]},
-            {"patch_size", vit["patch_size"]},
-            {"in_chans", vit["num_channels"]},
-            {"embed_dim", vit["hidden_size"]},
-            {"depth", vit["num_hidden_layers"]},
-            {"num_heads", vit["num_attention_heads"]},
-            {"mlp_ratio", transformer_cfg(vit)["mlp_ratio"]},
-            {"qkv_bias", vit["qkv_bias"]},
-            {"act_layer", vit["hidden_act"]},
-            {"norm_eps", vit["layer_norm_eps"]}}},
-          {"pretrained_cfg", pixels}};
+  Json timm{{"architecture", "vit_base_patch16_224"},
+            {"num_classes", names.size()},
+            {"label_names", names},
+            {"model_args",
+             {{"img_size", vit["image_size"]},
+              {"patch_size", vit["patch_size"]},
+              {"in_chans", vit["num_channels"]},
+              {"embed_dim", vit["hidden_size"]},
+              {"depth", vit["num_hidden_layers"]},
+              {"num_heads", vit["num_attention_heads"]},
+              {"mlp_ratio", transformer_cfg(vit)["mlp_ratio"]},
+              {"qkv_bias", vit["qkv_bias"]},
+              {"act_layer", vit["hidden_act"]},
+              {"norm_eps", vit["layer_norm_eps"]}}},
+            {"pretrained_cfg", pixels}};
+  if (!is_dinov2(config)) return timm;
+  if (config.value("use_swiglu_ffn", false)) fail("use_swiglu_ffn = true is not built yet");
+  timm["model_args"].update({{"img_size", pixels.at("side")},
+                             {"mlp_ratio", config.value("mlp_ratio", 4.0)},
+                             {"init_values", config.value("layerscale_value", 1.0)}});
+  return timm;
 }
 
 Json model_cfg_from_transformers(const Json& config) {
   if (config.at("model_type") != "clip")
-    fail("this is a ", config.at("model_type").dump(), " model, not a CLIPModel or a SiglipModel");
+    fail("this is a ", config.at("model_type").dump(), " model, not a CLIPModel, a SiglipModel or a Siglip2Model");
   const Json text = tower_settings(config, "text_config",
                                    {{"hidden_size", 512},
                                     {"intermediate_size", 2048},
@@ -110,16 +118,23 @@ Json model_cfg_from_siglip(const Json& config) {
                        {"mlp_ratio", transformer_cfg(vision).at("mlp_ratio")},
                        {"act_layer", is_tanh(vision) ? "gelu_tanh" : "gelu"},
                        {"norm_eps", vision.at("layer_norm_eps")}};
-  return {{"embed_dim", vision.at("hidden_size")},
-          {"init_logit_bias", kSigmoidBias},
-          {"custom_text", true},
-          {"vision_cfg",
-           {{"image_size", vision.at("image_size")},
-            {"timm_model_name", "vit_base_patch16_siglip_224"},
-            {"timm_model_args", arguments},
-            {"timm_pool", "map"},
-            {"timm_proj", "none"}}},
-          {"text_cfg", own_text}};
+  Json model{{"embed_dim", vision.at("hidden_size")},
+             {"init_logit_bias", kSigmoidBias},
+             {"custom_text", true},
+             {"vision_cfg",
+              {{"image_size", vision.at("image_size")},
+               {"timm_model_name", "vit_base_patch16_siglip_224"},
+               {"timm_model_args", arguments},
+               {"timm_pool", "map"},
+               {"timm_proj", "none"}}},
+             {"text_cfg", own_text}};
+  if (config.at("model_type") == "siglip") return model;
+  Json& tower = model["vision_cfg"];
+  tower.update(
+      {{"timm_model_name", "naflexvit_base_patch16_siglip"}, {"image_size", naflex_size(Json::object(), config)}});
+  tower["timm_model_args"].update({{"pos_embed_grid_size", std::lround(std::sqrt(vision.value("num_patches", 256)))},
+                                   {"pos_embed_interp_mode", "bilinear"}});
+  return model;
 }
 
 }  // namespace
@@ -147,13 +162,17 @@ void check_transformers_config(const Json& config) {
 
 std::pair<Json, Json> open_clip_config_from_transformers(const Json& config) {
   check_transformers_config(config);
-  if (config.at("model_type") != "siglip") return {model_cfg_from_transformers(config), Json::object()};
+  if (config.at("model_type") != "siglip" && config.at("model_type") != "siglip2")
+    return {model_cfg_from_transformers(config), Json::object()};
   return {model_cfg_from_siglip(config), preprocess_cfg_from_transformers(Json::object(), config)};
 }
 
 bool describes_classifier(const Json& config) {
-  return config.contains("architecture") || (config.contains("model_type") && config["model_type"] == "vit");
+  return config.contains("architecture") || (config.contains("model_type") && config["model_type"] == "vit") ||
+         is_dinov2(config);
 }
+
+bool is_dinov2(const Json& config) { return config.contains("model_type") && config["model_type"] == "dinov2"; }
 
 ClassifierConfig parse_classifier_config(const Json& config, const Json& preprocessor_config) {
   return parse_timm_config(config.contains("model_type") ? timm_config_from_transformers(config, preprocessor_config)

@@ -14,8 +14,9 @@ Json tower_settings(const Json& config, const std::string& key, const Json& defa
 // The `model_cfg`, and the `preprocess_cfg` for a model without a processor.
 std::pair<Json, Json> open_clip_config_from_transformers(const Json& config);
 
-// Whether this is the `config.json` of a timm model or of a Hugging Face ViT.
+// Whether this is the `config.json` of a timm model or of a Hugging Face ViT or DINOv2.
 bool describes_classifier(const Json& config);
+bool is_dinov2(const Json& config);
 
 // Reads either. `preprocessor_config` is that of the latter, or null.
 ClassifierConfig parse_classifier_config(const Json& config, const Json& preprocessor_config);
@@ -24,5 +25,8 @@ ClassifierConfig parse_classifier_config(const Json& config, const Json& preproc
 // class. `config` is the model's, and says which class that is if the settings do not. A setting that changes the
 // pixels and cannot be followed fails by name. A ViT may be cropped from a larger size, and gets timm's `crop_pct`.
 Json preprocess_cfg_from_transformers(const Json& processor, const Json& config);
+
+// The `image_size` that has as many patches as a NaFlex model's processor allows.
+Json naflex_size(const Json& processor, const Json& config);
 
 }  // namespace diptych

@@ -20,10 +20,11 @@ std::string family_of(const Json& processor, const std::string& model_type) {
     std::string family =
         ascii_lower(name.substr(0, std::min(name.find("ImageProcessor"), name.find("FeatureExtractor"))));
     if (family == "bit") return "clip";
-    if (family == "clip" || family == "siglip" || family == "vit" || family == "deit") return family;
+    if (family == "clip" || family == "siglip" || family == "siglip2" || family == "vit" || family == "deit")
+      return family;
     fail(key, " = \"", name, "\" is not supported");
   }
-  return model_type;
+  return model_type == "dinov2" ? "clip" : model_type;
 }
 
 // Where the class says 224, the model's own size serves.
@@ -34,7 +35,7 @@ Json defaults_of(const std::string& family, const Json& side) {
   defaults.update({{"size", family == "deit" ? square(256)
                             : is_clip        ? side
                                              : square(side)},
-                   {"resample", family == "vit" ? kPillowBilinear : kPillowBicubic},
+                   {"resample", family == "vit" || family == "siglip2" ? kPillowBilinear : kPillowBicubic},
                    {"do_center_crop", is_clip || family == "deit"},
                    {"crop_size", side},
                    {"default_to_square", family == "vit" || family == "deit"},
@@ -62,6 +63,12 @@ Json as_size(Json size, bool number_is_square) {
   return set;
 }
 
+// For a model that takes images of any size.
+Json side_in(const Json& processor) {
+  const char* key = processor.value("do_center_crop", Json(true)) == true ? "crop_size" : "size";
+  return as_size(processor.value(key, Json()), /*number_is_square=*/true).value("height", Json(224));
+}
+
 // (x * factor - mean) / std is (x / 255 - mean / scale) / (std / scale).
 Json divided(Json channels, double scale) {
   if (std::abs(scale - 1) < 1e-9) return channels;
@@ -74,9 +81,13 @@ Json divided(Json channels, double scale) {
 
 Json preprocess_cfg_from_transformers(const Json& processor, const Json& config) {
   const auto model_type = config.at("model_type").get<std::string>();
-  const Json tower = model_type == "vit" ? config : tower_settings(config, "vision_config", Json::object());
-  const Json side = tower.value("image_size", Json(224));
-  Json settings = over(defaults_of(family_of(processor, model_type), side), processor);
+  const bool is_classifier = describes_classifier(config);
+  const Json tower = is_classifier ? config : tower_settings(config, "vision_config", Json::object());
+  const Json side = is_dinov2(config) ? side_in(processor) : tower.value("image_size", Json(224));
+  const std::string family = family_of(processor, model_type);
+  if ((family == "siglip2") != (model_type == "siglip2"))
+    fail("a Siglip2Model needs its own image processor, and no other model takes that");
+  Json settings = over(defaults_of(family, side), processor);
   const auto require = [&](bool holds, const char* key, const std::string& reason = "") {
     if (!holds) fail(key, " = ", settings[key].dump(), " is not supported", reason);
   };
@@ -92,7 +103,7 @@ Json preprocess_cfg_from_transformers(const Json& processor, const Json& config)
   require(crops || squashes, "do_center_crop");
   require(result == as_size(side, /*number_is_square=*/true), crops ? "crop_size" : "size",
           ": the model's image_size is " + side.dump());
-  const bool shrinks = model_type == "vit" && resized.is_number() && side.is_number() && resized > side;
+  const bool shrinks = is_classifier && resized.is_number() && side.is_number() && resized > side;
   require(size == result || (size == as_size(resized, squashes) && (resized == side || shrinks)), "size");
 
   const bool normalizes = settings["do_normalize"] == true;
@@ -103,9 +114,21 @@ Json preprocess_cfg_from_transformers(const Json& processor, const Json& config)
               {"std", divided(normalizes ? settings["image_std"] : Json(1), scale)}};
   // Only an export of diptych says otherwise, so that it gives the numbers of its source.
   if ((!squashes || shrinks) && settings[kCropRoundsDown] != false) pixels[kCropRoundsDown] = true;
+  if (is_dinov2(config)) pixels["side"] = side;
   if (shrinks)
     pixels["crop_pct"] = side.get<double>() / (resized.get<double>() + 0.5);  // The size is rounded down again.
   return pixels;
+}
+
+Json naflex_size(const Json& processor, const Json& config) {
+  const auto patch = tower_settings(config, "vision_config", {{"patch_size", 16}}).at("patch_size").get<int64_t>();
+  const Json settings = over({{"patch_size", patch}, {"max_num_patches", 256}}, processor);
+  if (settings["patch_size"] != patch)
+    fail("patch_size = ", settings["patch_size"].dump(), ", and the model's is ", patch);
+  const int64_t most = Fields(settings, "").take_dimension("max_num_patches", nullptr);
+  auto rows = static_cast<int64_t>(std::sqrt(most));
+  while (most % rows != 0) --rows;
+  return rows * rows == most ? Json(rows * patch) : Json{rows * patch, most / rows * patch};
 }
 
 }  // namespace diptych

@@ -18,9 +18,11 @@ std::string without_wrappers(std::string name) {
 
 // Buffers that some writers save, and that follow from the config. The last three are OpenAI's.
 bool follows_from_config(const std::string& name) {
-  return name.ends_with("position_ids") || name.ends_with("attn_mask") || name == "input_resolution" ||
-         name == "context_length" || name == "vocab_size";
+  return name.ends_with("position_ids") || name.ends_with("embed_positions.weights") || name.ends_with("attn_mask") ||
+         name == "input_resolution" || name == "context_length" || name == "vocab_size";
 }
+
+}  // namespace
 
 StateDict read_tensors(const std::vector<fs::path>& files, Verify verify) {
   NamedTensors tensors;
@@ -37,8 +39,6 @@ StateDict read_tensors(const std::vector<fs::path>& files, Verify verify) {
   }
   return state;
 }
-
-}  // namespace
 
 StateDict read_clip_weights(const std::vector<fs::path>& files, Verify verify) {
   StateDict state = read_tensors(files, verify);

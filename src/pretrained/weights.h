@@ -5,7 +5,10 @@
 
 namespace diptych {
 
-// The tensors of a weights file or a checkpoint (or of the parts of one), under open_clip's names. Takes the names of
+// The tensors of a weights file or a checkpoint, or of the parts of one, without the prefixes of any wrapper.
+StateDict read_tensors(const std::vector<fs::path>& files, Verify verify);
+
+// The same under open_clip's names. Takes the names of
 // open_clip, behind any prefix that they all share, and those of Hugging Face's CLIPModel and
 // SiglipModel. The text tower's have no `text.` before them.
 StateDict read_clip_weights(const std::vector<fs::path>& files, Verify verify = Verify::kEverything);

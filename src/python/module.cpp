@@ -42,10 +42,10 @@ bool ask_python(const char* function, c10::Device device) {
 }
 
 Embedder load(const std::string& model, const std::string& pretrained, const std::optional<std::string>& device,
-              const std::optional<std::string>& precision) {
+              const std::optional<std::string>& precision, const std::string& language) {
   RuntimeOptions runtime{.device = device};
   if (precision) runtime.precision = in_context("precision", [&] { return from_name(kPrecisionNames, *precision); });
-  return {{.model = model, .pretrained = pretrained}, runtime};
+  return {{.model = model, .pretrained = pretrained, .language = language}, runtime};
 }
 
 // Calls `encode(take)`, and lets Ctrl-C through between batches.

@@ -11,23 +11,15 @@
 namespace diptych {
 namespace {
 
-constexpr const char* kSiglipClass = "SiglipTokenizer";
-
-// Other classes number their pieces differently, or put other tokens around them.
-std::string class_in(const Json& settings) {
-  constexpr std::array kClasses{"T5Tokenizer", "GemmaTokenizer", kSiglipClass, "Siglip2Tokenizer"};
-  std::string name = replace_all(settings.value("tokenizer_class", ""), "Fast", "");
-  if (std::ranges::count(kClasses, name) == 0) fail("the class '", name, "' is not one of ", join(kClasses));
+void check_settings_are_built(const Json& settings) {
   if (settings.value("add_bos_token", Json()) == true) fail("add_bos_token = true is not built yet");
   if (settings.value("add_eos_token", Json()) == false) fail("add_eos_token = false is not built yet");
   if (settings.value("padding_side", Json()) == "left") fail("padding_side = \"left\" is not built yet");
-  return name;
 }
 
 // Empty if there is nothing. Gemma's classes pad on the left, and add no end token, unless they are told to.
-std::string unfollowed_in(const Json& settings, const TokenizerExtras& extras) {
+std::string unfollowed_in(const std::string& kind, const Json& settings, const TokenizerExtras& extras) {
   if (settings.value("truncation_side", Json()) == "left") return "truncation_side = \"left\"";
-  const std::string kind = class_in(settings);
   const bool is_gemmas = kind == "GemmaTokenizer" || kind == "Siglip2Tokenizer";
   if (!settings.contains("padding_side") && extras.pads_left.value_or(is_gemmas))
     return "padding on the left, which it has without padding_side = \"right\",";
@@ -38,29 +30,19 @@ std::string unfollowed_in(const Json& settings, const TokenizerExtras& extras) {
 
 }  // namespace
 
-std::vector<std::string> SentencePieces::vocabulary_files(const std::string& settings) {
-  std::vector<std::string> names(kVocabularyFiles.begin(), kVocabularyFiles.end());
-  if (in_context(kSettingsFile, [&] { return class_in(parse_json(settings)); }) == kSiglipClass)
-    std::swap(names[0], names[1]);
-  return names;
-}
-
-SentencePieces::SentencePieces(const TokenizerFiles& files, const Cleaning& cleaning)
+SentencePieces::SentencePieces(const std::string& kind, const std::string& settings_text, const std::string& file_name,
+                               const std::string& file, const Cleaning& cleaning)
     : processor_(std::make_unique<sentencepiece::SentencePieceProcessor>()), cleaning_(cleaning) {
-  if (!files.contains(kSettingsFile)) fail(kSettingsFile, " is missing");
-  const std::vector<std::string> names = vocabulary_files(files.at(kSettingsFile));
-  const auto name = std::ranges::find_if(names, [&](const std::string& one) { return files.contains(one); });
-  if (name == names.end()) fail("there is none of ", join(names));
   TokenizerExtras extras;
-  in_context(*name, [&] {
-    const std::string& bytes = files.at(*name);
+  in_context(file_name, [&] {
     const auto status =
-        processor_->LoadFromSerializedProto(name->ends_with(".json") ? to_sentencepiece(bytes, extras) : bytes);
+        processor_->LoadFromSerializedProto(file_name.ends_with(".json") ? to_sentencepiece(file, extras) : file);
     if (!status.ok()) fail("it is not a SentencePiece model: ", status.message());
   });
 
   in_context(kSettingsFile, [&] {
-    const Json settings = parse_json(files.at(kSettingsFile));
+    const Json settings = parse_json(settings_text);
+    check_settings_are_built(settings);
     const auto id_of = [&](const char* key) {
       const Json& token = settings.at(key);
       const auto piece = (token.is_object() ? token.at("content") : token).get<std::string>();
@@ -72,11 +54,11 @@ SentencePieces::SentencePieces(const TokenizerFiles& files, const Cleaning& clea
     for (const auto& token : added.items())
       extras.added_tokens[parse_int(token.key()).value_or(0)] = token.value().at("content").get<std::string>();
     added_tokens_ = extras.added_tokens;
-    unfollowed_ = unfollowed_in(settings, extras);
-    end_id_ = id_of("eos_token");
-    padding_id_ = id_of("pad_token");
-    const std::string kind = class_in(settings);
-    cleaning_.drop_punctuation |= kind == kSiglipClass;
+    unfollowed_ = unfollowed_in(kind, settings, extras);
+    frame_ = {.after = {id_of("eos_token")}, .padding = id_of("pad_token")};
+    const Json own = settings.value(kOwnTokenizerKey, Json::object());
+    cleaning_.split_at_underscores |= own.value("canonicalize", false);
+    cleaning_.drop_punctuation |= kind == kSiglipClass || own.value("canonicalize", false);
     cleaning_.lower |= settings.value("do_lower_case", Json(kind.starts_with("Siglip"))) == true;
   });
 }
@@ -87,7 +69,7 @@ SentencePieces::~SentencePieces() = default;
 int32_t SentencePieces::highest_id() const {
   int32_t id = processor_->GetPieceSize() - 1;
   while (id > 0 && processor_->IsControl(id)) --id;
-  return std::max({id, end_id_, padding_id_});
+  return std::max({id, frame_.after[0], frame_.padding});
 }
 
 void SentencePieces::check_is_followed(int64_t rows) const {

@@ -1,13 +1,8 @@
 #pragma once
 
-#include <array>
-#include <map>
-#include <memory>
 #include <optional>
-#include <string>
-#include <vector>
 
-#include "text/clean.h"
+#include "text/saved_tokenizer.h"
 
 namespace sentencepiece {
 class SentencePieceProcessor;
@@ -15,39 +10,25 @@ class SentencePieceProcessor;
 
 namespace diptych {
 
-// The files of a tokenizer that Transformers has saved, by name.
-using TokenizerFiles = std::map<std::string, std::string>;
-
-// SigLIP's tokenizers, which are T5's and Gemma's kind of SentencePiece model. Safe to use from several threads.
-class SentencePieces {
+// SigLIP's tokenizers, which are T5's and Gemma's kind of SentencePiece model.
+class SentencePieces : public SavedTokenizer {
  public:
-  static constexpr const char* kSettingsFile = "tokenizer_config.json";
-  static constexpr std::array kVocabularyFiles{"tokenizer.json", "spiece.model", "tokenizer.model"};
-
-  // Those files, with the one that Transformers reads for such settings first. One is enough.
-  static std::vector<std::string> vocabulary_files(const std::string& settings);
+  // Other classes number their pieces differently, or put other tokens around them.
+  static constexpr const char* kSiglipClass = "SiglipTokenizer";
+  static constexpr std::array kClasses{"T5Tokenizer", "GemmaTokenizer", kSiglipClass, "Siglip2Tokenizer"};
 
   // The settings may add to `cleaning`.
-  SentencePieces(const TokenizerFiles& files, const Cleaning& cleaning);
-  ~SentencePieces();
-  SentencePieces(const SentencePieces&) = delete;
-  SentencePieces& operator=(const SentencePieces&) = delete;
+  SentencePieces(const std::string& kind, const std::string& settings_text, const std::string& file_name,
+                 const std::string& file, const Cleaning& cleaning);
+  ~SentencePieces() override;
 
-  // Fails if the files ask for other ids than `encode` gives, for a model with that many `rows` of tokens.
-  void check_is_followed(int64_t rows) const;
-
-  // Without the end token.
-  std::vector<int32_t> encode(std::string_view caption) const;
-
-  int32_t highest_id() const;  // Of those that it can give.
-  int32_t end_id() const { return end_id_; }
-  int32_t padding_id() const { return padding_id_; }
+  std::vector<int32_t> encode(std::string_view caption) const override;
+  int32_t highest_id() const override;
+  void check_is_followed(int64_t rows) const override;
 
  private:
   std::unique_ptr<sentencepiece::SentencePieceProcessor> processor_;
   Cleaning cleaning_;
-  int32_t end_id_ = 0;
-  int32_t padding_id_ = 0;
   std::map<int64_t, std::string> added_tokens_;
   std::string unfollowed_;
 };
@@ -61,5 +42,11 @@ struct TokenizerExtras {
 
 // The SentencePiece model that a `tokenizer.json` was converted from. open_clip's repositories have only the latter.
 std::string to_sentencepiece(std::string_view tokenizer_json, TokenizerExtras& extras);
+
+// Such a tokenizer's files, changed so that Transformers cleans a text as open_clip does before it calls Transformers.
+TokenizerFiles with_cleaning(TokenizerFiles files, const Cleaning& cleaning);
+
+// The key of the settings under which those files keep what they were made from.
+constexpr const char* kOwnTokenizerKey = "diptych";
 
 }  // namespace diptych

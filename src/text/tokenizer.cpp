@@ -6,7 +6,7 @@
 #include "base/unicode.h"
 #include "text/bpe.h"
 #include "text/clean.h"
-#include "text/sentence_pieces.h"
+#include "text/saved_tokenizer.h"
 
 namespace diptych {
 namespace {
@@ -39,7 +39,6 @@ std::vector<int32_t> encode_as_clip(std::string_view caption, int64_t enough) {
   const std::u32string cleaned = clean_caption(caption);
   std::vector<int32_t> ids;
   ids.reserve(cleaned.size() + 2);
-  ids.push_back(Tokenizer::kStartOfText);
   for (std::u32string_view rest = cleaned; !rest.empty() && std::ssize(ids) < enough;) {
     if (is_space(rest[0])) {
       rest.remove_prefix(1);
@@ -62,9 +61,14 @@ std::vector<int32_t> encode_as_clip(std::string_view caption, int64_t enough) {
 
 std::vector<int32_t> Tokenizer::encode(std::string_view caption) const {
   caption = first_bytes(caption, kMaxCaptionBytes);
-  std::vector<int32_t> ids = pieces_ ? pieces_->encode(caption) : encode_as_clip(caption, context_length_);
-  ids.resize(std::min(std::ssize(ids), context_length_ - 1));
-  ids.push_back(pieces_ ? pieces_->end_id() : kEndOfText);
+  static const SavedTokenizer::Frame kClipFrame{{kStartOfText}, {kEndOfText}};
+  const SavedTokenizer::Frame& frame = saved_ ? saved_->frame() : kClipFrame;
+  const int64_t room = std::max<int64_t>(0, context_length_ - std::ssize(frame.before) - std::ssize(frame.after));
+  std::vector<int32_t> ids = saved_ ? saved_->encode(caption) : encode_as_clip(caption, room);
+  ids.resize(std::min(std::ssize(ids), room));
+  ids.insert(ids.begin(), frame.before.begin(), frame.before.end());
+  ids.insert(ids.end(), frame.after.begin(), frame.after.end());
+  ids.erase(ids.begin(), ids.end() - std::min(std::ssize(ids), context_length_));  // A context of 1 holds the end.
   return ids;
 }
 
@@ -78,7 +82,7 @@ PackedTokens Tokenizer::padded(const PackedTokens& tokens) const {
   PackedTokens full;
   for (int64_t i = 0; i < tokens.size(); ++i) {
     std::vector<int32_t> ids(tokens[i].begin(), tokens[i].end());
-    ids.resize(context_length_, pieces_ ? pieces_->padding_id() : 0);
+    ids.resize(context_length_, saved_ ? saved_->frame().padding : 0);
     full.push_back(ids);
   }
   return full;

@@ -24,9 +24,9 @@ struct PackedTokens {
   }
 };
 
-class SentencePieces;
+class SavedTokenizer;
 
-// CLIP's tokenizer, or SigLIP's. It is cheap to copy, and safe to use from several threads.
+// CLIP's tokenizer, or one that Transformers has saved. It is cheap to copy, and safe to use from several threads.
 class Tokenizer {
  public:
   static constexpr int32_t kStartOfText = 49406;
@@ -35,12 +35,12 @@ class Tokenizer {
   static constexpr size_t kMaxCaptionBytes = 16384;  // The rest of a longer caption is not read.
 
   Tokenizer() = default;
-  explicit Tokenizer(int64_t context_length, std::shared_ptr<const SentencePieces> pieces = nullptr)
-      : context_length_(context_length), pieces_(std::move(pieces)) {}
+  explicit Tokenizer(int64_t context_length, std::shared_ptr<const SavedTokenizer> saved = nullptr)
+      : context_length_(context_length), saved_(std::move(saved)) {}
 
   int64_t context_length() const { return context_length_; }
 
-  // The caption and the end token, after a start token for CLIP, cut to the context length and not padded.
+  // The caption between its start and end tokens, cut to the context length and not padded.
   std::vector<int32_t> encode(std::string_view caption) const;
   PackedTokens encode(std::span<const std::string> captions) const;
 
@@ -52,7 +52,7 @@ class Tokenizer {
 
  private:
   int64_t context_length_ = 77;
-  std::shared_ptr<const SentencePieces> pieces_;  // Null for CLIP's.
+  std::shared_ptr<const SavedTokenizer> saved_;  // Null for CLIP's.
 };
 
 }  // namespace diptych

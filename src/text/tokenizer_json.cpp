@@ -1,10 +1,10 @@
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "base/json.h"
 #include "base/protobuf.h"
+#include "text/normalizers.h"
 #include "text/sentence_pieces.h"
 
 // Of sentencepiece_model.proto:
@@ -26,15 +26,6 @@ struct Piece {
   float score = 0;
   PieceType type = PieceType::kNormal;
 };
-
-std::string from_base64(const std::string& text) {
-  std::string bytes(text.size(), '\0');
-  const int size = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                                   reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
-  if (size < 0) fail("its precompiled_charsmap is not base64");
-  bytes.resize(size - std::min<size_t>(size, std::ranges::count(text, '=')));
-  return bytes;
-}
 
 // The merges of a BPE model apply in the order of the ids that they make, so the list of them is not needed.
 std::vector<Piece> pieces_of(const UnorderedJson& vocabulary) {
@@ -77,12 +68,18 @@ TokenizerExtras extras_of(const UnorderedJson& tokenizer) {
   return extras;
 }
 
-std::string character_map(const UnorderedJson& normalizer) {
-  if (normalizer.is_null()) return {};
-  for (const UnorderedJson& step : normalizer.value("normalizers", UnorderedJson::array({normalizer}))) {
-    if (step.at("type") == "Precompiled") return from_base64(step.at("precompiled_charsmap"));
-  }
-  return {};
+UnorderedJson replacing(const char* pattern, const char* by) {
+  return {{"type", "Replace"}, {"pattern", {{"Regex", pattern}}}, {"content", by}};
+}
+
+UnorderedJson cleaning_steps(const Cleaning& cleaning) {
+  UnorderedJson steps = UnorderedJson::array();
+  if (cleaning.split_at_underscores) steps.push_back(replacing("_", " "));
+  if (cleaning.drop_punctuation) steps.push_back(replacing(R"([!-/:-@\[-`{-~])", ""));
+  if (cleaning.lower) steps.push_back({{"type", "Lowercase"}});
+  steps.push_back(replacing(R"(\s+)", " "));
+  steps.push_back({{"type", "Strip"}, {"strip_left", true}, {"strip_right", true}});
+  return steps;
 }
 
 }  // namespace
@@ -104,8 +101,29 @@ std::string to_sentencepiece(std::string_view tokenizer_json, TokenizerExtras& e
                               integer_field(35, model.value("byte_fallback", false) ? 1 : 0));
   // T5's start a text with a space and shorten runs of them, and Gemma's do neither.
   const uint64_t tidies = is_unigram ? 1 : 0;
-  return proto + bytes_field(3, bytes_field(2, character_map(tokenizer.at("normalizer"))) + integer_field(3, tidies) +
-                                    integer_field(4, tidies));
+  return proto + bytes_field(3, bytes_field(2, character_map_in(tokenizer.at("normalizer"))) +
+                                    integer_field(3, tidies) + integer_field(4, tidies));
+}
+
+// A class of Transformers' own would build its steps anew. The plain one runs those of the file.
+TokenizerFiles with_cleaning(TokenizerFiles files, const Cleaning& cleaning) {
+  if (!cleaning.lower) return files;
+  const auto file = files.find(SavedTokenizer::kVocabularyFiles[0]);
+  if (file == files.end())
+    fail_usage("Transformers cannot clean texts as this model does without a ", SavedTokenizer::kVocabularyFiles[0]);
+  UnorderedJson tokenizer = parse_unordered_json(file->second), steps = cleaning_steps(cleaning);
+  if (const UnorderedJson own = tokenizer["normalizer"]; !own.is_null()) {
+    for (const UnorderedJson& step : own.value("normalizers", UnorderedJson::array({own}))) steps.push_back(step);
+  }
+  tokenizer["normalizer"] = {{"type", "Sequence"}, {"normalizers", steps}};
+  file->second = tokenizer.dump();
+
+  Json settings = parse_json(files.at(SavedTokenizer::kSettingsFile));
+  settings[kOwnTokenizerKey] = {{"tokenizer_class", settings.at("tokenizer_class")},
+                                {"canonicalize", cleaning.drop_punctuation}};
+  settings.update({{"tokenizer_class", "PreTrainedTokenizerFast"}, {"do_lower_case", true}, {"padding_side", "right"}});
+  files[SavedTokenizer::kSettingsFile] = settings.dump(2) + "\n";
+  return files;
 }
 
 }  // namespace diptych

@@ -92,9 +92,11 @@ class ClassificationSetup : public Setup {
   void check_model_flags() const {
     const Outline outline = resolved_.config.outline();
     if (!outline.transformer && (classify_.drop.attention > 0 || classify_.drop.activation > 0)) {
-      fail_usage("--attention-dropout and --activation-dropout are for ViTs, and ", resolved_.name, " is a ResNet");
+      fail_usage("--attention-dropout and --activation-dropout are for ViTs, and ", resolved_.name, " is not one");
     }
-    check_pipeline(outline.transformer);
+    if (outline.keeps_shapes && classify_.mixup)
+      fail_usage("--mixup needs images of one shape, and ", resolved_.name, " keeps their own");
+    check_image_encoder(outline);
     remark_on_batch_norm(options_, outline.has_batch_norm, group_.size());
   }
 

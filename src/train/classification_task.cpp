@@ -42,18 +42,16 @@ void ClassificationTask::add_batch(const Batch& batch, const at::Tensor& weight)
   buffers_.begin_step();
   const at::Tensor labels = to_device(batch.labels, weight.device()).unsqueeze(1);
   const at::Tensor targets = labels.eq(at::arange(model_.config().classes.count, labels.options())).to(at::kFloat);
-  const at::Tensor logits = model_.logits(mixed(images_on(batch, weight.device())),
-                                          {.statistics = Statistics::kBatch, .dropout = dropout_for(batch)});
+  const at::Tensor logits =
+      model_.logits(mixed(images_on(batch, weight.device())),
+                    {.statistics = Statistics::kBatch, .dropout = dropout_for(batch), .sizes = batch.own_sizes});
   const CrossEntropy loss = cross_entropy(logits, mixed(targets), classify_.label_smoothing);
   totals_ = is_first ? loss.totals : totals_.add(loss.totals);
   parallelism_.backward({{logits, loss.gradient.mul(weight)}}, /*is_last=*/batches_done_ == options_.accum_freq);
 }
 
 Dropout ClassificationTask::dropout_for(const Batch& batch) const {
-  std::vector<int64_t> keys(batch.size());
-  for (int64_t i = 0; i < batch.size(); ++i) {
-    keys[i] = static_cast<int64_t>(Random(Draw::kDropout, {options_.seed, step_, batch.first_sample + i}).bits() >> 32);
-  }
+  const std::vector<int64_t> keys = dropout_keys(options_.seed, step_, batch.first_sample, batch.size());
   return {classify_.drop, keys, model_.config().outline().blocks, model_.runtime().device};
 }
 

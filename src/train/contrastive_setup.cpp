@@ -2,7 +2,9 @@
 
 #include "base/log.h"
 #include "losses/trials.h"
+#include "pretrained/catalogue.h"
 #include "pretrained/load.h"
+#include "pretrained/towers.h"
 #include "pretrained/weights.h"
 #include "train/contrastive_task.h"
 #include "train/settings.h"
@@ -25,6 +27,12 @@ class ContrastiveSetup : public Setup {
     source_ = open_pairs(on_rank(options.data, group_.rank()));
     if (contrastive_.has_teacher()) find_teacher();
     if (checkpoint) return;
+    if (!has_weights()) {
+      find_tower_weights(resolved_, options.model);
+      std::ranges::copy(resolved_.towers.files, std::back_inserter(weight_files_));
+    } else if (options.model.pretrained_image) {
+      log::warning("--pretrained-image has no effect: the model has weights of its own");
+    }
     if (!has_weights() && takes_sigmoid_loss(config().init_logit_bias.has_value())) start_scale_as_siglip();
     resolved_.description.start.reset();
     if (has_weights())
@@ -38,8 +46,12 @@ class ContrastiveSetup : public Setup {
   }
   int64_t digest_of_data(const std::string& metric) const override { return evaluator_->digest_of_data(metric); }
 
-  // open_clip goes by the name, which for its own models differs from the family only in coca_base.
-  bool is_vit_clip() const override { return config().image_outline().takes_vit_betas && model_name() != "coca_base"; }
+  // open_clip goes by the name. For a config of the user's own, the family decides.
+  bool is_vit_clip() const override {
+    const bool is_listed = std::ranges::count(catalogue_names(), model_name()) > 0;
+    return config().image_outline().takes_vit_betas &&
+           (!is_listed || ascii_lower(model_name()).find("vit") != std::string::npos);
+  }
 
   ParameterStore& load(const Runtime& runtime) override {
     model_ = load_clip(resolved_, runtime, options_.seed);
@@ -101,13 +113,22 @@ class ContrastiveSetup : public Setup {
     if (!config().decoder &&
         (given.contrastive_weight != defaults.contrastive_weight || given.caption_weight != defaults.caption_weight))
       log::warning("The --coca flags have no effect: ", model_name(), " has no decoder");
-    if (!config().decoder && options_.best_metric == "val_generative_loss")
+    if (config().decoder && !config().can_caption() && given.caption_weight > 0) {
+      fail_usage("the text model of ", model_name(),
+                 " sees whole captions, so its decoder would be shown each token that it is to predict. Train only its "
+                 "towers, with --coca-caption-loss-weight 0, or choose another CoCa.");
+    }
+    if (given.frozen.freezes_text_norms && (!config().text.hub || config().text.hub->model == HubModel::kM2m100))
+      log::info(
+          "--lock-text-freeze-layer-norm differs from open_clip: this tower's frozen norms do not train, even without "
+          "it");
+    if (!config().can_caption() && options_.best_metric == "val_generative_loss")
       fail_usage("--keep-best val_generative_loss is for a CoCa, and ", model_name(), " has no decoder");
     if (given.freeze_statistics && !has_batch_norm)
-      log::info("--lock-image-freeze-bn-stats is not needed: a ViT has no BatchNorm");
+      log::info("--lock-image-freeze-bn-stats is not needed: ", model_name(), " has no BatchNorm");
     if (options_.parallel.stages > 1 && (config().decoder || given.has_teacher()))
       fail_usage("a pipeline cannot train ", given.has_teacher() ? "with a teacher" : "a CoCa", ". Use --fsdp.");
-    check_pipeline(config().image_outline().transformer);
+    check_image_encoder(config().image_outline());
     check_pipeline(config().text.transformer);
     if (!given.freeze_statistics) remark_on_batch_norm(options_, has_batch_norm, group_.size());
   }
@@ -126,6 +147,9 @@ class ContrastiveSetup : public Setup {
     };
     require(teacher.preprocess.size == student.preprocess.size,
             "image size. Change the student's with --force-image-size.");
+    require(teacher.config.image_outline().feeding({}).flexible_patch ==
+                student.config.image_outline().feeding({}).flexible_patch,
+            "way to resize images. A NaFlex model goes only with another.");
     require(teacher.config.text.context_length >= student.config.text.context_length,
             "context length. Change the student's with --force-context-length.");
     const auto &theirs = teacher.tokenizer_files, &own = student.tokenizer_files;

@@ -92,19 +92,32 @@ Encoded ContrastiveTask::run_images(const Batch& batch, Statistics statistics) c
   const ClipConfig& config = model_.config();
   ImagePass pass{.statistics = objective_.freeze_statistics ? Statistics::kRunning : statistics,
                  .wants_tokens = model_.decoder() != nullptr && at::GradMode::is_enabled()};
-  const int64_t patches = config.image_outline().patches();
+  const Outline outline = config.image_outline();
+  pass.dropout = dropout_for(batch, config.image_drops, outline.blocks, /*tower=*/0);
+  const int64_t patches = outline.patches();
   for (int64_t i = 0; config.patch_dropout > 0 && i < batch.size(); ++i) {
     const Random random(Draw::kPatchDropout, {objective_.seed, step_, batch.first_sample + i});
     std::ranges::copy(draw_kept_patches(patches, config.patch_dropout, random), std::back_inserter(pass.kept_patches));
   }
-  return model_.run_images(batch, pass);
+  return model_.run_images(batch, std::move(pass));
+}
+
+Dropout ContrastiveTask::dropout_for(const Batch& batch, const DropRates& rates, int64_t blocks, int64_t tower) const {
+  if (!rates.any()) return {};
+  return {rates, dropout_keys(objective_.seed, step_, batch.first_sample, batch.size(), tower), blocks,
+          model_.runtime().device};
 }
 
 // Autograd starts with what ran last. If that is the texts, their large table's gradient travels while the images
 // compute. If they run first, a table that has to be gathered is whole only while there are no activations.
 ContrastiveTask::Pair ContrastiveTask::run(const Batch& batch, Statistics statistics) const {
   const bool is_again = statistics == Statistics::kBatchAgain, texts_first = parallelism_.frees_blocks();
-  const auto run_texts = [&] { return !is_again || needs_texts_again_ ? model_.run_texts(batch.tokens) : Encoded(); };
+  const auto run_texts = [&] {
+    if (is_again && !needs_texts_again_) return Encoded();
+    const ClipConfig& config = model_.config();
+    return model_.run_texts(batch.tokens,
+                            dropout_for(batch, config.text_drops, config.text.transformer.layers, /*tower=*/1));
+  };
   Pair pair;
   if (texts_first) pair.texts = run_texts();
   if (!is_again || needs_images_again_) pair.images = run_images(batch, statistics);

@@ -16,7 +16,7 @@ struct Objective {
   double caption_weight = 2;
   const Clip* teacher = nullptr;
   bool freeze_statistics = false;
-  int64_t seed = 0;  // Of the patches that are dropped.
+  int64_t seed = 0;  // Of what is dropped.
 };
 
 class ContrastiveTask : public Task {
@@ -38,6 +38,7 @@ class ContrastiveTask : public Task {
     Encoded images, texts;
   };
   Encoded run_images(const Batch& batch, Statistics statistics) const;
+  Dropout dropout_for(const Batch& batch, const DropRates& rates, int64_t blocks, int64_t tower) const;
   Pair run(const Batch& batch, Statistics statistics) const;
   PairGradients contrast(const PairLogits& logits, std::span<const Batch> batches, const at::Tensor& weight,
                          StepOutput& output) const;

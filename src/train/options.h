@@ -123,6 +123,7 @@ struct SetupOptions {
   ModelRequest model;
   PairsSpec data;
   LoaderOptions loader;
+  AugmentConfig augment;
   int64_t accum_freq = 1;
   ParallelOptions parallel;
   EvalSets eval;
@@ -144,7 +145,6 @@ struct TrainOptions : SetupOptions {
   ClassifyOptions classify;
   RuntimeOptions runtime;
   LaunchOptions launch;
-  AugmentConfig augment;
   OptimizerOptions optimizer;
   ScheduleOptions schedule;
   RunOptions run;

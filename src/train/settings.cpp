@@ -175,7 +175,7 @@ TrainOptions settled_options(const TrainOptions& given, int64_t all_ranks) {
 std::string shared_flags(const Params& params) {
   const std::vector<std::string_view> paths = split(
       "cache_dir checkpoint_output_dir classnames config dataset_path distill_model distill_pretrained imagenet_v2 "
-      "imagenet_val logs model pretrained train_data val_data",
+      "imagenet_val logs model pretrained pretrained_image train_data val_data",
       " ");
   const std::set<std::string> own{"device", "dist_url", "name",        "no_set_device_rank",
                                   "resume", "threads",  "wandb_notes", "workers"};

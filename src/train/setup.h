@@ -38,11 +38,22 @@ class Setup {
   }
 
   // Fails unless the pipeline that was asked for, if any, can run an encoder with these blocks.
-  void check_pipeline(const std::optional<TransformerConfig>& transformer) const {
+  void check_pipeline(const TransformerConfig& transformer) const {
     const ParallelOptions& parallel = options_.parallel;
-    if (parallel.stages == 1 || !options_.has_training_data()) return;
-    if (!transformer) fail_usage("a pipeline is for transformers, and ", model_name_, " is a ResNet. Use --fsdp.");
-    stage_starts(transformer->layers, parallel.stages, parallel.blocks_per_stage);
+    if (parallel.stages > 1 && options_.has_training_data())
+      stage_starts(transformer.layers, parallel.stages, parallel.blocks_per_stage);
+  }
+
+  // The same for an image encoder, and for the training transform. A pipeline's later stages see only black images.
+  void check_image_encoder(const Outline& outline) const {
+    if (outline.keeps_shapes && options_.augment.erase_prob > 0)
+      fail_usage("random erasing is not built yet for ", model_name_, ", whose images keep their shapes");
+    if (options_.parallel.stages == 1 || !options_.has_training_data()) return;
+    if (!outline.transformer || outline.has_batch_norm)
+      fail_usage("a pipeline is for transformers, and ", model_name_, " has convolutions. Use --fsdp.");
+    if (outline.keeps_shapes)
+      fail_usage("a pipeline needs images of one shape, and ", model_name_, " is NaFlex. Use --fsdp.");
+    check_pipeline(*outline.transformer);
   }
 
   // Applies the options that any model takes.

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
+#include "base/multiples.h"
 #include "base/signals.h"
 #include "device/devices.h"
 #include "dist/launch.h"
@@ -207,8 +208,18 @@ class Run {
     together(group_, [&] { checkpoint_ ? in_context("cannot resume " + resumed_name(), restore) : void(); });
   }
 
+  void log_plan() const {
+    const Schedule& schedule = state_->schedule;
+    const Size image = state_->data.feeding.loader.preprocess.size;
+    log::info("Plan: ", counted(ceil_div(shape_.steps_in_run, shape_.steps), "epoch"), " of ", setup_->model_name(),
+              " on images of ", image.width, "x", image.height, ", in ", counted(shape_.steps_in_run, "update"), " of ",
+              counted(shape_.samples_per_step, "sample"), ", at a rate of ", python_repr(schedule.peak),
+              state_->skips_schedule ? "" : concat(" after ", counted(schedule.warmup_steps, "step"), " of warm-up"));
+  }
+
   void train() {
     prepare_training();
+    log_plan();
     Saver saver(group_, folder_, options_.run, shape_.device_iterations, options_.launch.stall_seconds,
                 parameters_->is_divided(),
                 [this](bool snapshot) { return state_->checkpoint(folder_.name(), run_id_, snapshot); });

@@ -30,6 +30,15 @@ const std::array kModels{
         "model_args": {"img_size": 8, "patch_size": 4, "embed_dim": 24, "depth": 2, "num_heads": 2}})",
     R"({"architecture": "eva02_enormous_patch14_clip_224",
         "model_args": {"img_size": 8, "patch_size": 4, "embed_dim": 16, "depth": 2, "num_heads": 2}})",
+    R"({"architecture": "vit_pe_core_tiny_patch16_384",
+        "model_args": {"img_size": 8, "patch_size": 4, "embed_dim": 24, "depth": 2, "num_heads": 2}})",
+    R"({"architecture": "vit_base_mci_224", "model_args": {"img_size": 32, "embed_dim": 24, "depth": 1}})",
+    R"({"architecture": "convnext_tiny", "pretrained_cfg": {"input_size": [3, 32, 32]},
+        "model_args": {"depths": [1, 1, 1, 1], "dims": [4, 6, 8, 12]}})",
+    R"({"architecture": "fastvit_mci0", "pretrained_cfg": {"input_size": [3, 32, 32]},
+        "model_args": {"layers": [1, 1, 1, 1], "embed_dims": [4, 8, 16, 32]}})",
+    R"({"architecture": "naflexvit_base_patch16_siglip", "pretrained_cfg": {"input_size": [3, 8, 8]},
+        "model_args": {"patch_size": 4, "embed_dim": 24, "depth": 1, "pos_embed_grid_size": 3}})",
 };
 
 // A classifier with no weight at zero, and a batch for it.

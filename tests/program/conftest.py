@@ -16,12 +16,13 @@ import open_clip
 import pytest
 import torch
 from classifiers import make_classifier, write_classes
-from families import COCA, RESNET, eva, siglip, teach_timm_model_args, write_tokenizer
+from families import COCA, RESNET, convnext, eva, mobile_clip, siglip, teach_timm_model_args, write_tokenizer
 from helpers import PROGRAM, PYTHON, STAND_IN, TINY, run
 from huggingface_hub.constants import HF_HOME
 from jobs import caption, jpeg, picture, write_data, write_shard
 from open_clip.utils import to_2tuple
 from safetensors.torch import save_file
+from text_models import with_text_model, write_text_model
 
 # xdist hands these files out first, so that no worker is left alone with a long one at the end.
 LONGEST_FIRST = """
@@ -182,7 +183,12 @@ def make_model(tmp_path_factory):
         torch.manual_seed(0)
         peer, _, transform = open_clip.create_model_and_transforms(Path(flag).stem)
         with torch.no_grad():
-            for parameter in peer.parameters():  # Gains of 1 and biases of 0 would hide mistakes.
+            for key, parameter in peer.named_parameters():  # Gains of 1 and biases of 0 would hide mistakes.
+                if key.endswith("gamma") and parameter.max() < 1e-4:  # So would branches that count for nothing.
+                    parameter += 0.5 + 0.2 * torch.randn_like(parameter)
+                # A BatchNorm undoes such a factor but for its epsilon, so a large one has rounding for a gradient.
+                if key.endswith("conv_scale.conv.weight") and parameter.shape[1] == 1:
+                    parameter.copy_(0.01 * parameter.sign() + 0.01 * parameter)
                 if parameter.ndim == 1:
                     parameter += 0.05 * torch.randn_like(parameter)
             for key, buffer in peer.named_buffers():
@@ -240,6 +246,33 @@ def tiny_coca(make_model):
 @pytest.fixture(scope="session")
 def tiny_eva(make_model):
     return make_model(eva(), name="EVA02-tiny")
+
+
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    """The folder of a tiny model of that `model_type`."""
+    return functools.cache(lambda kind, **changes: write_text_model(tmp_path_factory.mktemp(kind), kind, **changes))
+
+
+@pytest.fixture(scope="session")
+def tiny_convnext(make_model):
+    return make_model(convnext(), name="convnext-small")
+
+
+@pytest.fixture(scope="session")
+def tiny_fastvit(make_model):
+    return make_model(mobile_clip(), name="MobileCLIP-tiny")
+
+
+@pytest.fixture(scope="session")
+def tiny_xlm_r(make_model, text_model):
+    return make_model(with_text_model(text_model("xlm-roberta")), name="xlm-roberta-ViT-tiny")
+
+
+@pytest.fixture(scope="session")
+def tiny_nllb(make_model, text_model):
+    text = {"hf_proj_type": "linear", "hf_pooler_type": "cls_pooler", "tokenizer_kwargs": {"src_lang": "fra_Latn"}}
+    return make_model(with_text_model(text_model("m2m_100"), **text), name="nllb-ViT-tiny")
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,7 @@ COCA = TINY | {
 
 # The fixture of each, and the flags that it trains with.
 FAMILIES = {"tiny_rn": ("--use-bn-sync",), "tiny_siglip": ("--siglip",), "tiny_coca": (), "tiny_eva": ()}
+FAMILIES |= {"tiny_convnext": (), "tiny_fastvit": ("--use-bn-sync", "--eps", 1e-3), "tiny_xlm_r": (), "tiny_nllb": ()}
 
 
 def changed(config, vision=(), text=(), **top):
@@ -37,7 +38,9 @@ def changed(config, vision=(), text=(), **top):
 def build_peer(config):
     """With no tokenizer and no download, so it may be on the meta device."""
     config = dict(config)
-    kind = open_clip.CustomTextCLIP if config.pop("custom_text", False) else open_clip.CLIP
+    is_custom = config.pop("custom_text", False) or "hf_model_name" in config["text_cfg"]
+    config["text_cfg"] = config["text_cfg"] | {"hf_model_pretrained": False}
+    kind = open_clip.CustomTextCLIP if is_custom else open_clip.CLIP
     return (open_clip.CoCa if "multimodal_cfg" in config else kind)(**config)
 
 
@@ -90,6 +93,20 @@ def eva(name="eva02_base_patch16_clip_224", **arguments):
     return TINY | {"custom_text": True, "vision_cfg": vision | {"timm_model_args": arguments}}
 
 
+def convnext(**vision):
+    tower = {"image_size": 36, "timm_model_name": "convnext_tiny", "timm_pool": "", "timm_proj": "linear"}
+    return TINY | {
+        "vision_cfg": tower | {"timm_model_args": {"depths": [1, 1, 2, 1], "dims": [8, 12, 20, 24]}} | vision
+    }
+
+
+def mobile_clip(name="fastvit_mci0", side=64, **arguments):
+    vision = {"image_size": side, "timm_model_name": name, "timm_pool": "avg", "timm_proj": None}
+    arguments = {"layers": [1, 2, 1, 1], "embed_dims": [8, 16, 32, 64]} | arguments
+    text = TEXT | {"no_causal_mask": True}
+    return TINY | {"custom_text": True, "vision_cfg": vision | {"timm_model_args": arguments}, "text_cfg": text}
+
+
 def save_clip_model(folder, **text):
     """A tiny CLIPModel of Transformers, with no processor."""
     from transformers import CLIPConfig, CLIPModel
@@ -103,14 +120,15 @@ def save_clip_model(folder, **text):
 
 
 def teach_timm_model_args(patch):
-    """timm has no tiny SigLIP or EVA, and open_clip passes it no sizes."""
+    """timm has no tiny models of most families, and open_clip passes it no sizes."""
     build = open_clip.model._build_vision_tower
 
     def build_with_arguments(embed_dim, vision_cfg, *more):
         if not isinstance(vision_cfg, dict) or "timm_model_args" not in vision_cfg:
             return build(embed_dim, vision_cfg, *more)
         vision_cfg = dict(vision_cfg)
-        create = functools.partial(timm.create_model, img_size=32, **vision_cfg.pop("timm_model_args"))
+        size = {} if vision_cfg["timm_model_name"].startswith(("convnext", "fastvit")) else {"img_size": 32}
+        create = functools.partial(timm.create_model, **size, **vision_cfg.pop("timm_model_args"))
         with patch.context() as inner:
             inner.setattr(timm, "create_model", create)
             return build(embed_dim, vision_cfg, *more)

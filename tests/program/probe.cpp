@@ -146,17 +146,16 @@ void print_models(const Json& request) {
     Clip model(describe_model({.model = pair[0], .pretrained = pair[1]}), Runtime());
     const ClipConfig& config = model.config();
     const auto describe = [](const TransformerConfig& tower) {
-      return Json{tower.heads, to_name(kGeluNames, tower.gelu), tower.norm_eps};
+      return Json{tower.heads, tower.gelu == Gelu::kRelu ? "relu" : to_name(kGeluNames, tower.gelu), tower.norm_eps};
     };
     const Json image = config.image->describe();
     const std::optional<TransformerConfig> blocks = config.image_outline().transformer;
     Json shapes;
     for (const auto& parameter : model.store().all()) shapes.push_back({parameter->name(), parameter->shape()});
-    models.push_back(
-        {{"parameters", shapes},
-         {"image", blocks ? describe(*blocks) : Json::array({image["model_args"]["vision_cfg"]["head_width"]})},
-         {"text", describe(config.text.transformer)},
-         {"preprocess", preprocess_json(model.description().preprocess)}});
+    models.push_back({{"parameters", shapes},
+                      {"image", blocks ? describe(*blocks) : image["model_args"]},
+                      {"text", describe(config.text.transformer)},
+                      {"preprocess", preprocess_json(model.description().preprocess)}});
   }
   std::cout << models;
 }

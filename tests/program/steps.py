@@ -27,7 +27,7 @@ def without_key_biases(state):
             return x.view(3, -1)[::2]
         return x.view(2, -1)[1] if name.endswith("kv.bias") and "ln_" not in name else x
 
-    return {name: rest(name, x) for name, x in state.items() if not name.endswith("k_proj.bias")}
+    return {name: rest(name, x) for name, x in state.items() if not name.endswith(("k_proj.bias", "key.bias"))}
 
 
 def first_gradients(folder):
@@ -39,8 +39,8 @@ def assert_same_gradients(ours, theirs, tolerance=1e-4):
     ours, theirs = first_gradients(ours), first_gradients(theirs)
     assert ours.keys() == theirs.keys()
     norm = float(torch.stack([g.double().norm() for g in theirs.values()]).norm())
-    # A bias of keys alone gets exactly 0 from diptych, and rounding noise from open_clip.
-    compared = [index for index in theirs if ours[index].any() or theirs[index].norm() > 1e-7 * norm]
+    # A bias of keys has no true gradient, nor has one before a BatchNorm. Both programs must then give only noise.
+    compared = [index for index in theirs if max(ours[index].norm(), theirs[index].norm()) > 1e-7 * norm]
     errors = {index: relative_error(ours[index], theirs[index]) for index in compared}
     print(f"gradients: worst of {len(errors)} tensors {max(errors.values()):.2g}, logit_scale {errors[0]:.2g}")
     assert theirs[0].ndim == 0 and all(error < tolerance for error in errors.values()), errors

@@ -124,7 +124,7 @@ def test_a_classifier_gives_the_results_of_a_cpu(model, flags, accelerator, anim
 def test_each_family_gives_the_results_of_a_cpu(family, accelerator, request, pairs_for, tmp_path):
     model = request.getfixturevalue(family)
     flags = (*model.flags, *FAMILIES[family], *steps_on(pairs_for(model), 1))
-    if family != "tiny_rn":
+    if family in ["tiny_siglip", "tiny_coca", "tiny_eva"]:
         flags += ("--force-patch-dropout", 0.4, "--lock-text", "--lock-text-unlocked-layers", 2)
 
     def compare(folder, *more):

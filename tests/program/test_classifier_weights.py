@@ -139,26 +139,28 @@ def test_starting_from_a_clip_image_tower(vision, make_model, animals, fit, tmp_
     assert "--labels cat,dog" in error_of("classify", *clip.flags, animals.folder, status=2)
 
 
-@pytest.mark.parametrize("family", ["tiny_rn", "tiny_siglip", "tiny_coca", "tiny_eva"])
+@pytest.mark.parametrize("family", ["tiny_rn", "tiny_siglip", "tiny_coca", "tiny_eva", "tiny_convnext", "tiny_fastvit"])
 @torch.no_grad()
 def test_every_other_image_tower_starts_a_classifier(family, request, animals, fit, tmp_path):
     clip = request.getfixturevalue(family)
     run(*fit, *clip.flags, "--train-data", animals.folder, "--lr", 0, "--checkpoint-output-dir", tmp_path)
     weights = load(tmp_path / "step_1")["state_dict"]
     tower = copy.deepcopy(getattr(clip.peer.visual, "trunk", clip.peer.visual))
-    if family == "tiny_eva":
+    if family in ["tiny_eva", "tiny_fastvit"]:
         tower.reset_classifier(0)
     assert all(torch.equal(weights[name], value) for name, value in tower.named_parameters())
     tower.load_state_dict({name: weights[name] for name in tower.state_dict()})  # BatchNorm has seen the batch.
     features = tower(torch.stack([clip.transform(Image.open(file)) for file in animals.files]))
-    head = "fc" if family == "tiny_rn" else "head"
+    head = {"tiny_rn": "fc", "tiny_convnext": "head.fc", "tiny_fastvit": "head.fc"}.get(family, "head")
     expected = (features[0] if family == "tiny_coca" else features) @ weights[f"{head}.weight"].T + weights[
         f"{head}.bias"
     ]
     assert (logits_of("--pretrained", tmp_path / "step_1", animals.folder) - expected).abs().max() < 1e-5
 
 
-@pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "vit_small_patch32_224", "resnet18"])
+@pytest.mark.parametrize(
+    "name", ["vit_tiny_patch16_224", "vit_small_patch32_224", "resnet18", "convnext_tiny", "fastvit_mci0"]
+)
 def test_names_give_timms_shapes_and_initial_weights(name, animals, fit, tmp_path):
     run(
         *fit,

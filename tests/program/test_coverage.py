@@ -10,12 +10,16 @@ from pathlib import Path
 import open_clip
 import torch
 from families import build_peer
-from helpers import PROGRAM, ROOT, complete, error_of, probe
+from helpers import PROGRAM, ROOT, TINY, complete, error_of, probe
+from huggingface_hub import hf_hub_download
 from open_clip.pretrained import get_pretrained_cfg
 from open_clip_train.params import parse_args
+from test_published import download
+from transformers import AutoConfig
 
 MANUAL = (ROOT / "docs/open_clip.md").read_text()
 CATALOGUE = json.loads((ROOT / "resources" / "models.json").read_text())
+TEXT_MODELS = json.loads((ROOT / "resources" / "towers.json").read_text())["text"]
 BUILT = [name for name, entry in CATALOGUE.items() if "model_cfg" in entry]
 
 
@@ -67,6 +71,7 @@ VALUES = """
 --pretrained {weights}
 --lock-image-unlocked-groups 1 --lock-image
 --lock-image-freeze-bn-stats --lock-image --model {resnet}
+--pretrained-image --model timm.json
 --use-bn-sync --model {resnet}
 --lock-text-unlocked-layers 1 --lock-text
 --image-mean 0.5
@@ -104,6 +109,10 @@ def test_every_flag_works_or_says_why_not(tiny, tiny_rn, tiny_coca, pairs, shard
     (tmp_path / "other.csv").write_text("a,b\n" + "".join(f"{path},text\n" for path in pairs.images))
     (tmp_path / "classes/n01440764").mkdir(parents=True)
     shutil.copy(pairs.images[0], tmp_path / "classes/n01440764")
+    vision = {"image_size": 32, "timm_model_name": "resnet18"}
+    (tmp_path / "timm.json").write_text(json.dumps(TINY | {"vision_cfg": vision}))
+    for file in ["config.json", "model.safetensors"]:
+        download(hf_hub_download, "timm/resnet18.a1_in1k", file)
     places = {"shards": shards, "table": pairs.table, "config": tiny.config, "weights": tiny.weights}
     places["two_sources"] = f"{shards}/0.tar::{shards}/1.tar"
     lines = VALUES.format(**places, resnet=tiny_rn.config, coca=tiny_coca.config).strip().splitlines()
@@ -156,6 +165,12 @@ def test_every_config_is_built_or_refused_by_name():
 
 def describe(block):
     """The heads, the activation and the norm's epsilon, none of which shows in a shape."""
+    if hasattr(block, "intermediate"):
+        attention = block.attention
+        assert "GELUActivation" in f"{block.intermediate}"
+        return [attention.self.num_attention_heads, "gelu", attention.output.LayerNorm.eps]
+    if hasattr(block, "self_attn"):
+        return [block.self_attn.num_heads, f"{block.activation_fn}".lower()[:4], block.final_layer_norm.eps]
     activation = block.mlp.act if hasattr(block.mlp, "act") else block.mlp.gelu
     spelled = f"{activation}".lower()  # SwiGLU shows in the shapes.
     norm = block.norm1 if hasattr(block, "norm1") else block.ln_1
@@ -169,14 +184,24 @@ def describe(block):
 def test_every_config_that_works_has_open_clips_parameters_in_its_order(monkeypatch):
     for fill in ["normal_", "uniform_", "erfinv_", "mul_", "add_", "clamp_"]:  # Slow, and meta tensors hold nothing.
         monkeypatch.setattr(torch.Tensor, fill, lambda tensor, *arguments, **options: tensor)
+    # Not every text model's config can be fetched. test_text_towers.py compares those that can.
+    monkeypatch.setattr(AutoConfig, "from_pretrained", lambda name: AutoConfig.for_model(**TEXT_MODELS[name]))
+    assert len(BUILT) == 124
     for name, ours in zip(BUILT, json.loads(probe("models", models=[[name, ""] for name in BUILT])), strict=True):
         with torch.device("meta"):
             peer = build_peer(open_clip.get_model_config(name))
         assert ours["parameters"] == [[key, list(p.shape)] for key, p in peer.named_parameters()], name
-        assert ours["text"] == describe(getattr(peer, "text", peer).transformer.resblocks[0]), name
+        text = getattr(peer, "text", peer).transformer
+        layers = text.encoder.layer if hasattr(text, "encoder") else getattr(text, "resblocks", None) or text.layers
+        assert ours["text"] == describe(layers[0]), name
         visual = peer.visual
         if hasattr(visual, "attnpool"):
-            assert ours["image"] == [visual.attnpool.q_proj.in_features // visual.attnpool.num_heads], name
+            head_width = visual.attnpool.q_proj.in_features // visual.attnpool.num_heads
+            assert ours["image"]["vision_cfg"]["head_width"] == head_width, name
+        elif name.startswith("convnext"):
+            assert ours["image"]["norm_eps"] == visual.trunk.stages[0].blocks[0].norm.eps, name
+        elif hasattr(getattr(visual, "trunk", None), "stages"):
+            assert ours["image"]["layers"] == [len(stage.blocks) for stage in visual.trunk.stages], name
         else:
             blocks = visual.trunk.blocks if hasattr(visual, "trunk") else visual.transformer.resblocks
             assert ours["image"] == describe(blocks[0]), name
@@ -184,7 +209,7 @@ def test_every_config_that_works_has_open_clips_parameters_in_its_order(monkeypa
 
 def test_every_tag_brings_its_activation_and_preprocessing():
     tags = [pair for pair in open_clip.list_pretrained() if pair[0] in BUILT]
-    assert len(tags) == 133
+    assert len(tags) == 181
     for pair, ours in zip(tags, json.loads(probe("models", models=tags)), strict=True):
         source = json.loads(json.dumps(get_pretrained_cfg(*pair)))
         assert (ours["text"][1] == "quick_gelu") == source.get("quick_gelu", False), pair

@@ -1,11 +1,11 @@
-"""ResNet, SigLIP, CoCa and EVA models against open_clip, from shared random weights."""
+"""Each family of models against open_clip, from shared random weights."""
 
 import json
 
 import open_clip
 import pytest
 import torch
-from families import COCA, FAMILIES, RESNET, changed, embeddings, eva, peer_embeddings, siglip
+from families import COCA, FAMILIES, RESNET, changed, convnext, embeddings, eva, mobile_clip, peer_embeddings, siglip
 from helpers import TINY, checkpoint, error_of, relative_error, results, run
 from jobs import assert_same_state, losses
 from PIL import Image
@@ -17,6 +17,7 @@ from steps import (
     steps_on,
     trained_error,
 )
+from text_models import with_text_model
 
 
 def assert_like_open_clip(model, pairs, folder, *flags):
@@ -27,62 +28,102 @@ def assert_like_open_clip(model, pairs, folder, *flags):
     assert_trains_alike(model, pairs, folder, *flags)
 
 
-def test_resnet(tiny_rn, pairs_for, tmp_path):
-    assert_like_open_clip(tiny_rn, pairs_for(tiny_rn), tmp_path)
+def coca(**vision):
+    return COCA | {"vision_cfg": {key: value for key, value in (COCA["vision_cfg"] | vision).items() if value}}
 
 
-def test_a_resnet_whose_feature_maps_have_odd_sides(make_model, pairs_for, tmp_path):
-    model = make_model(changed(RESNET, {"image_size": 74, "layers": [2, 1, 1, 1]}), name="RN-odd")
-    assert_like_open_clip(model, pairs_for(model), tmp_path, "--grad-checkpointing")
+def timm_vit(name, vision=(), **arguments):
+    config = changed(eva(name, **arguments), vision)
+    if name == "vit_base_mci_224":  # Its convolutions decide that.
+        del config["vision_cfg"]["timm_model_args"]["patch_size"]
+    return config
 
 
-def test_siglip(tiny_siglip, pairs_for, tmp_path):
-    assert_like_open_clip(tiny_siglip, pairs_for(tiny_siglip), tmp_path, "--siglip")
+def hub(kind, **text):
+    return lambda fixture: with_text_model(fixture("text_model")(kind), **text)
 
 
-def test_siglip_2_has_tanh_and_some_have_no_projection(make_model, tokenizer_folder, pairs_for, tmp_path):
+def own_tower(kind, vision=(), **text):
+    """open_clip's own text tower, with the tokenizer of one of Transformers' models."""
+    names = lambda fixture: {"hf_tokenizer_name": str(fixture("text_model")(kind)), "vocab_size": 310}  # noqa: E731
+    return lambda fixture: changed(TINY, vision, text | names(fixture))
+
+
+def siglip_2(fixture):
     text = {"act_kwargs": {"approximate": "tanh"}, "proj_type": "none"}
-    model = make_model(changed(siglip(tokenizer_folder, act_layer="gelu_tanh"), text=text), name="ViT-tiny-SigLIP2")
-    assert_like_open_clip(model, pairs_for(model), tmp_path, "--siglip", "--grad-checkpointing")
+    return changed(siglip(fixture("tokenizer_folder"), act_layer="gelu_tanh"), text=text)
 
 
-def test_coca(tiny_coca, pairs_for, tmp_path):
-    pairs = pairs_for(tiny_coca)
-    tokens = tiny_coca.tokenizer(pairs.captions)
-    assert (tokens[1, : tokens[1].argmax()] == 0).sum() == 2 and tokens[2, 1] == 0 and tokens[:, -1].any()
-    assert_like_open_clip(tiny_coca, pairs, tmp_path)
+def name_for(config):
+    """open_clip chooses Adam's defaults and the loss by it."""
+    vision = config["vision_cfg"]
+    if isinstance(vision.get("layers"), list) or vision.get("timm_model_name", "").startswith(
+        ("eva", "vit_pe", "conv", "fast")
+    ):
+        return "other"
+    return "coca_ViT-other" if "multimodal_cfg" in config else "ViT-other"
 
 
-@pytest.mark.parametrize(
-    ("vision", "flags"),
-    [
-        ({"width": 24, "head_width": 12}, "--coca-caption-loss-weight 0.5 --coca-contrastive-loss-weight 3"),
-        ({"width": 24, "head_width": 12, "attentional_pool": False}, "--grad-checkpointing"),
-    ],
-    ids=["one matrix for the pooler", "no pooler"],
-)
-def test_other_cocas(vision, flags, make_model, pairs_for, tmp_path):
-    vision = {key: value for key, value in (COCA["vision_cfg"] | vision).items() if value}
-    model = make_model(COCA | {"vision_cfg": vision}, name="coca_ViT-other")
+RECOMPUTED = "--grad-checkpointing"
+LOCKED = "--lock-image --lock-image-unlocked-groups"
+# The ViTs' epsilon. With 1e-8, Adam follows the rounding noise of any one weight whose gradient is near 0.
+EPS = "--eps 1e-6"
+CLIPA = {"no_ln_pre": True, "pool_type": "avg", "final_ln_after_pool": True}
+FIVE_STAGES = {"layers": [1] * 5, "embed_dims": [8, 16, 32, 32, 64]}
+
+# A fixture's name, a config, or a function that makes one from fixtures; and the flags that it trains with.
+MODELS = {
+    "ResNet": ("tiny_rn", ""),
+    "ResNet with odd sides": (changed(RESNET, {"image_size": 74, "layers": [2, 1, 1, 1]}), RECOMPUTED),
+    "SigLIP": ("tiny_siglip", "--siglip"),
+    "SigLIP 2": (siglip_2, f"--siglip {RECOMPUTED}"),
+    "CoCa": ("tiny_coca", ""),
+    "CoCa with one matrix to pool": (
+        coca(width=24, head_width=12),
+        "--coca-caption-loss-weight 0.5 --coca-contrastive-loss-weight 3",
+    ),
+    "CoCa with no pooler": (coca(width=24, head_width=12, attentional_pool=False), RECOMPUTED),
+    "EVA02": ("tiny_eva", ""),
+    "EVA01": (eva("eva_giant_patch14_224"), f"{EPS} {LOCKED} 2"),
+    "EVA02 post-norm": (eva("eva02_enormous_patch14_clip_224"), f"{EPS} {RECOMPUTED}"),
+    "PE-Core": (timm_vit("vit_pe_core_tiny_patch16_384", {"timm_pool": "map"}), f"{EPS} {LOCKED} 2"),
+    "PE-Core bigG": (timm_vit("vit_pe_core_gigantic_patch14_448", {"timm_pool": "map"}), EPS),
+    "ConvNeXt": ("tiny_convnext", ""),
+    "ConvNeXt with an MLP": (convnext(timm_proj="mlp", image_size=64), f"{EPS} {RECOMPUTED} {LOCKED} 4"),
+    "MobileCLIP": ("tiny_fastvit", "--eps 1e-3"),
+    "MobileCLIP2-S3": (mobile_clip("fastvit_mci3", 96, **FIVE_STAGES), f"--eps 1e-3 {LOCKED} 4"),
+    "MobileCLIP-B": (timm_vit("vit_base_mci_224", embed_dim=768, depth=1, mlp_ratio=0.1), EPS),
+    "DINOv2": (timm_vit("vit_small_patch14_dinov2", {"timm_pool": "avg", "timm_proj": "linear"}), EPS),
+    "CLIPA": (
+        own_tower("bert", CLIPA, tokenizer_kwargs={"strip_sep_token": True}, pool_type="last", no_causal_mask=True),
+        EPS,
+    ),
+    "worldwide": (own_tower("xlm-roberta", pool_type="eos", eos_id=2), EPS),
+    "XLM-R": ("tiny_xlm_r", ""),
+    "RoBERTa": (
+        hub("roberta", hf_pooler_type="cls_last_hidden_state_pooler", hf_proj_type=None),
+        f"{EPS} --lock-text --lock-text-unlocked-layers 1",
+    ),
+    "BERT": (hub("bert", hf_pooler_type="cls_pooler", hf_proj_type="linear"), f"{EPS} {RECOMPUTED}"),
+    "BERT frozen": (hub("bert", hf_pooler_type=None), f"{EPS} --lock-text --lock-text-freeze-layer-norm"),
+    "NLLB": ("tiny_nllb", ""),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_embeddings_gradients_and_ten_steps(name, request, make_model, pairs_for, tmp_path):
+    config, flags = MODELS[name]
+    if isinstance(config, str):
+        model = request.getfixturevalue(config)
+    else:
+        config = config(request.getfixturevalue) if callable(config) else config
+        model = make_model(config, name=name_for(config))
     assert_like_open_clip(model, pairs_for(model), tmp_path, *flags.split())
 
 
-def test_eva02(tiny_eva, pairs_for, tmp_path):
-    assert_like_open_clip(tiny_eva, pairs_for(tiny_eva), tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("config", "flags"),
-    [
-        (eva("eva_giant_patch14_224"), "--lock-image --lock-image-unlocked-groups 2"),
-        (eva("eva02_enormous_patch14_clip_224"), "--grad-checkpointing"),
-    ],
-    ids=["EVA01", "post-norm"],
-)
-def test_other_evas(config, flags, make_model, pairs_for, tmp_path):
-    """With the ViTs' epsilon: with 1e-8, Adam follows the rounding noise of any one weight whose gradient is near 0."""
-    model = make_model(config, name="EVA-other")
-    assert_like_open_clip(model, pairs_for(model), tmp_path, "--eps", 1e-6, *flags.split())
+def test_the_pairs_have_what_coca_takes_for_padding(tiny_coca, pairs_for):
+    tokens = tiny_coca.tokenizer(pairs_for(tiny_coca).captions)
+    assert (tokens[1, : tokens[1].argmax()] == 0).sum() == 2 and tokens[2, 1] == 0 and tokens[:, -1].any()
 
 
 @pytest.mark.parametrize(
@@ -114,8 +155,10 @@ def test_ranks_and_resumes_change_nothing(family, request, pairs_for, tmp_path):
     pairs = pairs_for(model)
     flags = (*model.flags, *FAMILIES[family], *steps_on(pairs, 3), "--val-data", pairs.table, "--threads", 1)
     split = ("--nproc", 2, "--batch-size", 8)
-    if family != "tiny_rn":
-        flags, split = (*flags, "--force-patch-dropout", 0.4), (*split, "--batch-size", 4, "--accum-freq", 2)
+    if "--use-bn-sync" not in flags:
+        split += ("--batch-size", 4, "--accum-freq", 2)
+    if family in ["tiny_siglip", "tiny_coca", "tiny_eva"]:
+        flags += ("--force-patch-dropout", 0.4)
 
     def compare(folder, *more):
         job = ("train", *flags, *more, "--logs", folder, "--report-to", "tensorboard", "--log-every-n-steps", 1)
@@ -164,13 +207,13 @@ def test_a_checkpoint_brings_its_tokenizer(make_model, tokenizer_folder, pairs_f
     assert torch.equal(embeddings(("--pretrained", tmp_path / "a/checkpoints/epoch_1.pt"), pairs, tmp_path), expected)
 
 
-@pytest.mark.parametrize("family", ["tiny_siglip", "tiny_coca", "tiny_eva"])
-def test_int8_stays_close(family, request, pairs_for, tmp_path):
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "tiny_rn"])
+def test_int8_and_bf16_stay_close(family, request, pairs_for, tmp_path):
     model = request.getfixturevalue(family)
-    exact, rounded = (
-        embeddings((*model.flags, "--precision", p), pairs_for(model), tmp_path) for p in ["fp32", "int8"]
+    exact, *rounded = (
+        embeddings((*model.flags, "--precision", p), pairs_for(model), tmp_path) for p in ["fp32", "int8", "amp_bf16"]
     )
-    assert 1e-5 < relative_error(rounded, exact) < 0.05
+    assert all(1e-5 < relative_error(one, exact) < 0.05 for one in rounded)
 
 
 @pytest.mark.long

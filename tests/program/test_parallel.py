@@ -129,6 +129,8 @@ def test_a_signal_saves_and_a_dead_rank_is_named(flags, classifier, tmp_path):
         ("tiny_eva", "--opt lamb", "--pipeline-stages 2 --accum-freq 2"),
         ("tiny_siglip", "", "--pipeline-stages 2 --accum-freq 2"),
         ("tiny_rn", "--use-bn-sync --opt sgd", "--fsdp --grad-checkpointing"),
+        ("tiny_fastvit", "--use-bn-sync --opt sgd", "--fsdp"),
+        ("tiny_xlm_r", "--lock-text --lock-text-unlocked-layers 1", "--pipeline-stages 2 --accum-freq 2"),
         ("tiny", "--lock-image --lock-text --lock-text-unlocked-layers 2", "--fsdp"),
         ("tiny", "--lock-image --lock-text --lock-text-unlocked-layers 2", "--pipeline-stages 2 --accum-freq 2"),
     ],

@@ -34,6 +34,16 @@ def test_ranks_start_from_a_process_that_has_openmp_threads(tiny, pairs):
     assert run(*job, program=(PYTHON, "-c", script), env=env, timeout=120).stdout == run(*job, env=env).stdout
 
 
+def test_load_takes_the_language(tiny_nllb, tmp_path):
+    script = "import sys, diptych, numpy; model = diptych.load(*sys.argv[1:3], language='tha_Thai')\n"
+    script += "numpy.save(sys.argv[3], model.encode_texts(['a dog']))"
+    run(tiny_nllb.config, tiny_nllb.weights, tmp_path / "a.npy", program=(PYTHON, "-c", script))
+    flags = (*tiny_nllb.flags, "--language", "tha_Thai", "--output", tmp_path / "b.npy")
+    (tmp_path / "texts").write_text("a dog")
+    run("embed", *flags, "--texts", tmp_path / "texts")
+    assert np.abs(np.load(tmp_path / "a.npy") - np.load(tmp_path / "b.npy")).max() < 1e-6
+
+
 def test_ctrl_c_ends_a_command(tiny):
     job = ("eval", *tiny.flags, "--val-data", "pipe:echo reading >&2; sleep 60 # .tar")
     with Job(*job, program=MODULE) as evaluation:

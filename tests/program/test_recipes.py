@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 from classifiers import UNCHANGED, determined, groups_of, load, pixels_of, train_peer, write_classes
-from helpers import ROOT, assert_same_weights, checkpoint, error_of, run, update_error
+from families import changed
+from helpers import ROOT, TINY, assert_same_weights, checkpoint, error_of, run, update_error
 from jobs import picture
 from services import SERVICES
 from steps import steps_on
@@ -62,6 +63,26 @@ def test_pretraining_takes_the_step_of_adam_on_summed_gradients(tiny_vit, animal
     train_peer(peer, torch.optim.Adam(groups_of(peer, 0.004), eps=1e-8), animals, [0.001] * 5, loss_scale=512)
     ours = load(tmp_path / "output/ckpt-in1k-pretrain/step_4")["state_dict"]
     assert update_error(*map(determined, [ours, peer.state_dict(), tiny_vit.peer.state_dict()])) < 1e-4
+
+
+def test_clipa_goes_from_small_images_to_large_ones(make_model, pairs, tmp_path):
+    """Its second stage finds the first one's last checkpoint, and resizes its positions."""
+    config = make_model(changed(TINY, {"patch_size": 56, "image_size": 224}), name="ViT-clipa").config
+    small = ("--model", config, "--train-data", pairs.table, "--batch-size", 8, "--global-batch-size", 16)
+    log = run("train", "--config", "clipa_b16", *small, cwd=tmp_path).stderr
+    assert "on images of 112x112, in 6 updates of 16 samples, at a rate of 0.002048 after 782 steps of warm-up" in log
+    log = run("train", "--config", "clipa_b16_finetune", *small, cwd=tmp_path).stderr
+    assert "Resizing the image's positions from 2x2 to 4x4" in log
+    first, second = checkpoint(tmp_path / "logs/clipa_b16", 6), checkpoint(tmp_path / "logs/clipa_b16_finetune", 1)
+    assert len(first["state_dict"]["positional_embedding"]) == len(second["state_dict"]["positional_embedding"]) == 16
+
+
+@pytest.mark.parametrize(("name", "epochs"), [("b32_laion", 32), ("b32_cc3m", 10), ("rn50_cc3m", 30)])
+def test_open_clips_recipes_start(name, epochs, tiny, pairs, tmp_path):
+    small = ("--model", tiny.config, "--train-data", pairs.table, "--batch-size", 8, "--global-batch-size", 16)
+    log = run("train", "--config", name, *small, "--stop-after-steps", 2, cwd=tmp_path).stderr
+    assert f"Plan: {epochs} epochs of {tiny.config} on images of 32x32, in {epochs} updates of 16 samples" in log
+    assert f"Stopped at step 2 of {epochs}" in log
 
 
 def test_cifar_10_from_its_binary_files_to_its_validation(tiny_vit, tmp_path):

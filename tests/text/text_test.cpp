@@ -47,14 +47,14 @@ TEST(SentencePieces, NamesTheFileThatIsWrong) {
   const std::string good = json(R"({"type": "Unigram", "unk_id": 0, "vocab": [["?", 0], ["</s>", 0], ["▁a", -1]]})");
   const auto outcome = [](const std::string& config, const std::string& name, const std::string& bytes) {
     try {
-      return join(SentencePieces({{SentencePieces::kSettingsFile, config}, {name, bytes}}, {}).encode(" a  a "));
+      return join(SavedTokenizer::load({{SentencePieces::kSettingsFile, config}, {name, bytes}}, {})->encode(" a  a "));
     } catch (const Error& error) {
       return std::string(error.what()).substr(0, std::string_view(error.what()).find(':'));
     }
   };
   EXPECT_EQ(outcome(settings, "tokenizer.json", good), "2, 2");
   EXPECT_EQ(outcome(settings, "spiece.model", good), "spiece.model");
-  EXPECT_EQ(outcome(replace_all(settings, "T5", "Bert"), "tokenizer.json", good), SentencePieces::kSettingsFile);
+  EXPECT_EQ(outcome(replace_all(settings, "T5", "GPT2"), "tokenizer.json", good), SentencePieces::kSettingsFile);
   EXPECT_EQ(outcome(replace_all(settings, "</s>", "<eos>"), "tokenizer.json", good), SentencePieces::kSettingsFile);
   for (const std::string& bad :
        {good.substr(0, 70), json(R"({"type": "WordPiece"})"), replace_all(good, "id\": 0", "id\": 9"),

@@ -14,6 +14,7 @@ constexpr float kInverseSqrt2Pi = 0.39894228F;
 // GELU(z) = z * gate(z)
 template <Gelu kForm>
 __device__ float gate(float z) {
+  if (kForm == Gelu::kRelu) return z > 0 ? 1.0F : 0.0F;
   if (kForm == Gelu::kExact) return 0.5F + 0.5F * erff(kInverseSqrt2 * z);
   return 1 / (1 + expf(kForm == Gelu::kQuick ? -kQuick * z : -kTanh * z * (1 + kCubic * z * z)));
 }
@@ -21,6 +22,7 @@ __device__ float gate(float z) {
 template <Gelu kForm>
 __device__ float derivative(float z) {
   const float open = gate<kForm>(z);
+  if (kForm == Gelu::kRelu) return open;
   if (kForm == Gelu::kExact) return open + z * (kInverseSqrt2Pi * expf(-0.5F * z * z));
   const float steepness = kForm == Gelu::kQuick ? kQuick : kTanh * (1 + 3 * kCubic * z * z);
   return open + z * (steepness * open * (1 - open));
@@ -65,7 +67,8 @@ dim3 blocks_for(const BiasGelu& args) { return dim3(parts_for(args.rows), divide
 void bias_gelu(const BiasGelu& args, void* stream) {
   with_type(args.type, [&](auto value) {
     using T = decltype(value);
-    void (*const forms[])(BiasGelu) = {forward<T, Gelu::kExact>, forward<T, Gelu::kQuick>, forward<T, Gelu::kTanh>};
+    void (*const forms[])(BiasGelu) = {forward<T, Gelu::kExact>, forward<T, Gelu::kQuick>, forward<T, Gelu::kTanh>,
+                                       forward<T, Gelu::kRelu>};
     launch(forms[static_cast<int>(args.form)], blocks_for(args), kThreads, stream, args);
   });
 }
@@ -73,7 +76,8 @@ void bias_gelu(const BiasGelu& args, void* stream) {
 void bias_gelu_backward(const BiasGelu& args, void* stream) {
   with_type(args.type, [&](auto value) {
     using T = decltype(value);
-    void (*const forms[])(BiasGelu) = {backward<T, Gelu::kExact>, backward<T, Gelu::kQuick>, backward<T, Gelu::kTanh>};
+    void (*const forms[])(BiasGelu) = {backward<T, Gelu::kExact>, backward<T, Gelu::kQuick>, backward<T, Gelu::kTanh>,
+                                       backward<T, Gelu::kRelu>};
     launch(forms[static_cast<int>(args.form)], blocks_for(args), kThreads, stream, args);
   });
 }

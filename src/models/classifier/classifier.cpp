@@ -25,7 +25,9 @@ at::Tensor Classifier::logits(const at::Tensor& pixels, const ImagePass& pass) c
   return head_((*encoder_)(pixels, pass).embeddings);
 }
 
-at::Tensor Classifier::logits(const Batch& batch) const { return logits(images_on(batch, runtime().device)); }
+at::Tensor Classifier::logits(const Batch& batch) const {
+  return logits(images_on(batch, runtime().device), {.sizes = batch.own_sizes});
+}
 
 Value::Dict Classifier::describe() const {
   return {
@@ -33,7 +35,7 @@ Value::Dict Classifier::describe() const {
 }
 
 LoaderOptions Classifier::feeding(LoaderOptions options) const {
-  options.preprocess = config_.preprocess;
+  options.preprocess = config_.outline().feeding(config_.preprocess);
   if (!options.workers) options.workers = default_workers(!runtime().device.is_cpu());
   options.allocate = [device = runtime().device](size_t size) { return allocate_pixels(size, device); };
   return options;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "device/transfer.h"
+#include "models/text/encoder.h"
 #include "ops/matmul.h"
 
 namespace diptych {
@@ -74,7 +75,7 @@ class Stepper {
       }
       by_image.push_back(std::ssize(ids));
     }
-    const at::Tensor tokens = model_.text_encoder().run(ids, positions, sequences);
+    const at::Tensor tokens = dynamic_cast<const TextEncoder&>(model_.text_encoder()).run(ids, positions, sequences);
     sequences.context = images_;
     sequences.context_offsets = by_image;
     sequences.past = &decoder_past_;

@@ -1,6 +1,8 @@
 #include "models/clip/clip.h"
 
 #include "device/transfer.h"
+#include "models/text/encoder.h"
+#include "models/text/hub_tower.h"
 
 namespace diptych {
 namespace {
@@ -23,7 +25,8 @@ void freeze_but_last(LayerGroups groups, int64_t kept) {
 Clip::Clip(ModelDescription description, const Runtime& runtime)
     : Module(runtime), description_(std::move(description)), tokenizer_(make_tokenizer(description_)) {
   const ClipConfig& config = description_.config;
-  const auto make_text = [&] {
+  const auto make_text = [&]() -> std::unique_ptr<TextTower> {
+    if (config.text.hub) return std::make_unique<HubTextTower>(child("text"), config.text, config.embed_dim);
     return std::make_unique<TextEncoder>(child(config.custom_text ? "text" : ""), config.text, config.embed_dim);
   };
   if (config.decoder) text_ = make_text();
@@ -32,16 +35,17 @@ Clip::Clip(ModelDescription description, const Runtime& runtime)
   logit_scale_ = &declare("logit_scale", {}, Init::constant(config.init_logit_scale));
   if (config.init_logit_bias) logit_bias_ = &declare("logit_bias", {}, Init::constant(*config.init_logit_bias));
   if (!config.decoder) return;
-  decoder_ = std::make_unique<TextDecoder>(child("text_decoder"), *config.decoder, config.text.vocab_size);
+  decoder_ = std::make_unique<TextDecoder>(child("text_decoder"), *config.decoder, config.decoder_outputs);
   decay_all_matrices(*this);
 }
 
-Encoded Clip::run_images(const Batch& batch, const ImagePass& pass) const {
+Encoded Clip::run_images(const Batch& batch, ImagePass pass) const {
+  pass.sizes = batch.own_sizes;
   return with_unit_rows((*image_)(images_on(batch, runtime().device), pass));
 }
 
-Encoded Clip::run_texts(const PackedTokens& tokens) const {
-  return with_unit_rows((*text_)(config().text.pool == TextPool::kLast ? tokenizer_.padded(tokens) : tokens));
+Encoded Clip::run_texts(const PackedTokens& tokens, const Dropout& dropout) const {
+  return with_unit_rows((*text_)(config().text.needs_padding() ? tokenizer_.padded(tokens) : tokens, dropout));
 }
 
 Clip::Decoded Clip::decode(const Encoded& images, const Encoded& texts, const PackedTokens& tokens) const {
@@ -78,13 +82,17 @@ ModelCost Clip::cost() const {
 void Clip::freeze(const Locks& locks) {
   const LayerGroups image_groups = image_->layer_groups();
   if (locks.image > 0 && image_groups.size() == 1)
-    fail_usage("--lock-image-unlocked-groups is for ViTs: a ResNet is locked whole, as in open_clip");
+    fail_usage("--lock-image-unlocked-groups is not for a ResNet, which is locked whole, as in open_clip");
   if (locks.image) freeze_but_last(image_groups, *locks.image);
   if (locks.text) freeze_but_last(text_->layer_groups(), *locks.text);
+  if (locks.freezes_text_norms) return;
+  for (const LayerNorm* norm : text_->norms_left_by_locks()) {
+    for (Parameter* parameter : norm->parameters()) parameter->requires_grad = true;
+  }
 }
 
 LoaderOptions Clip::feeding(LoaderOptions options) const {
-  options.preprocess = description_.preprocess;
+  options.preprocess = config().image_outline().feeding(description_.preprocess);
   options.tokenizer = tokenizer();
   if (!options.workers) options.workers = default_workers(!runtime().device.is_cpu());
   options.allocate = [device = runtime().device](size_t size) { return allocate_pixels(size, device); };

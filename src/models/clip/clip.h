@@ -4,7 +4,7 @@
 #include "models/clip/description.h"
 #include "models/clip/locks.h"
 #include "models/text/decoder.h"
-#include "models/text/encoder.h"
+#include "models/text/tower.h"
 #include "nn/store.h"
 
 namespace diptych {
@@ -25,8 +25,8 @@ class Clip : public Module {
   Clip(ModelDescription description, const Runtime& runtime);
 
   // The embeddings have unit length.
-  Encoded run_images(const Batch& batch, const ImagePass& pass) const;
-  Encoded run_texts(const PackedTokens& tokens) const;
+  Encoded run_images(const Batch& batch, ImagePass pass) const;
+  Encoded run_texts(const PackedTokens& tokens, const Dropout& dropout = {}) const;
   at::Tensor encode_images(const Batch& batch) const { return run_images(batch, {}).embeddings; }
   at::Tensor encode_texts(const PackedTokens& tokens) const { return run_texts(tokens).embeddings; }
 
@@ -43,10 +43,10 @@ class Clip : public Module {
   ParameterStore& store() { return store_; }
   const ParameterStore& store() const { return store_; }
   const ImageEncoder& image_encoder() const { return *image_; }
-  const TextEncoder& text_encoder() const { return *text_; }
-  const TextDecoder* decoder() const { return decoder_.get(); }  // Null unless this is a CoCa.
-  Parameter& logit_scale() const { return *logit_scale_; }       // Holds the logarithm.
-  Parameter* logit_bias() const { return logit_bias_; }          // May be null.
+  const TextTower& text_encoder() const { return *text_; }
+  const TextDecoder* decoder() const { return config().can_caption() ? decoder_.get() : nullptr; }
+  Parameter& logit_scale() const { return *logit_scale_; }  // Holds the logarithm.
+  Parameter* logit_bias() const { return logit_bias_; }     // May be null.
 
   ModelCost cost() const;
   void freeze(const Locks& locks);
@@ -58,7 +58,7 @@ class Clip : public Module {
   ModelDescription description_;
   Tokenizer tokenizer_;
   std::unique_ptr<ImageEncoder> image_;
-  std::unique_ptr<TextEncoder> text_;
+  std::unique_ptr<TextTower> text_;
   std::unique_ptr<TextDecoder> decoder_;
   Parameter* logit_scale_;
   Parameter* logit_bias_ = nullptr;

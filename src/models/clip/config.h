@@ -3,6 +3,7 @@
 #include "models/architecture.h"
 #include "models/open_clip_keys.h"
 #include "models/text/config.h"
+#include "nn/drop_rates.h"
 #include "text/clean.h"
 
 namespace diptych {
@@ -13,13 +14,17 @@ struct ClipConfig {
   Size image_size;
   double patch_dropout = 0;
   TextConfig text;
+  DropRates image_drops, text_drops;         // In training.
   std::string tokenizer;                     // A repository, a folder, or kOwnTokenizer. Empty for CLIP's.
   TokenizerOptions tokenizer_options;        // For such a tokenizer.
   std::optional<TransformerConfig> decoder;  // CoCa's.
+  int64_t decoder_outputs = 0;               // `text_cfg.vocab_size`, even beside a text model that has its own.
   bool custom_text = false;                  // The text tower's names then start with `text.`.
   double init_logit_scale = 0;
   std::optional<double> init_logit_bias;
 
+  // A text model that sees whole captions would show the decoder each token that it is to predict.
+  bool can_caption() const { return decoder && !text.hub; }
   Outline image_outline() const { return image->outline(image_size); }
 };
 

@@ -6,11 +6,13 @@ Tokenizer make_tokenizer(const ModelDescription& description) {
   const ClipConfig& config = description.config;
   if (!description.tokenizer_files) return Tokenizer(config.text.context_length);
   return in_context("the tokenizer of " + description.name, [&] {
-    auto pieces = std::make_shared<SentencePieces>(*description.tokenizer_files, config.tokenizer_options.cleaning);
-    if (pieces->highest_id() >= config.text.vocab_size)
-      fail("its ids go up to ", pieces->highest_id(), ", and text_cfg.vocab_size is ", config.text.vocab_size);
-    if (description.checks_tokenizer) pieces->check_is_followed(config.text.vocab_size);
-    return Tokenizer(config.text.context_length, std::move(pieces));
+    auto saved = SavedTokenizer::load(*description.tokenizer_files, config.tokenizer_options);
+    if (saved->highest_id() >= config.text.vocab_size)
+      fail("its ids go up to ", saved->highest_id(),
+           config.text.hub ? ", and the text model's vocab_size is " : ", and text_cfg.vocab_size is ",
+           config.text.vocab_size);
+    if (description.checks_tokenizer) saved->check_is_followed(config.text.vocab_size);
+    return Tokenizer(config.text.context_length, std::move(saved));
   });
 }
 
@@ -55,8 +57,8 @@ ModelDescription description_in_entry(const Value& entry) {
     const auto take = [&](const char* name) {  // No other name is ever written to a folder.
       if (const Value* bytes = stored->find(name)) files[name] = bytes->as<HostTensor>().bytes;
     };
-    take(SentencePieces::kSettingsFile);
-    for (const char* name : SentencePieces::kVocabularyFiles) take(name);
+    take(SavedTokenizer::kSettingsFile);
+    for (const char* name : SavedTokenizer::kVocabularyFiles) take(name);
     description.tokenizer_files = std::make_shared<TokenizerFiles>(std::move(files));
   }
   if (const Value* start = entry.find("start")) {

@@ -4,7 +4,7 @@
 
 #include "formats/value.h"
 #include "models/clip/config.h"
-#include "text/sentence_pieces.h"
+#include "text/saved_tokenizer.h"
 #include "text/tokenizer.h"
 
 namespace diptych {

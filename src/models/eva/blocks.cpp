@@ -27,12 +27,13 @@ at::Tensor rope_angles(const EvaConfig& config, Size grid, c10::Device device) {
       angles.insert(angles.end(), {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))});
     }
   };
-  add(0);
-  add(0);
+  for (int64_t half = 0; half < 2 * config.vit.class_tokens(); ++half) add(0);
   for (int row = 0; row < grid.height; ++row) {
     for (int column = 0; column < grid.width; ++column) {
-      add(static_cast<double>(row) / grid.height * span.height);
-      add(static_cast<double>(column) / grid.width * span.width);
+      const double y = (row + config.rope_offset) / grid.height * span.height;
+      const double x = (column + config.rope_offset) / grid.width * span.width;
+      add(config.rope_columns_first ? x : y);
+      add(config.rope_columns_first ? y : x);
     }
   }
   return to_device(angles, device).view({-1, head_width});
@@ -54,14 +55,16 @@ Activation swiglu(const at::Tensor& gate, const at::Tensor& x) {
   return {ops::with_backward(activate(), {gate, x}, backward), activate};
 }
 
-// The keys have no bias. `angles` may be undefined.
+// `angles` may be undefined.
 class EvaAttention : public TokenMixer {
  public:
   EvaAttention(const Scope& scope, const EvaConfig& config, at::Tensor angles, Init out)
       : Layer(scope), angles_(std::move(angles)) {
     const int64_t width = config.vit.transformer.width;
     const Init zero = Init::constant(0);
-    if (config.qkv_fused) {
+    if (config.key_bias) {
+      in_.emplace_back(child("qkv"), std::vector{3 * width, width}, kMatrix, zero);
+    } else if (config.qkv_fused) {
       q_bias_ = &declare("q_bias", {width}, zero);
       v_bias_ = &declare("v_bias", {width}, zero);
       in_.emplace_back(child("qkv"), std::vector{3 * width, width}, kMatrix, std::nullopt);
@@ -88,9 +91,12 @@ class EvaAttention : public TokenMixer {
   }
 
   ops::Tensors project(const Activation& x) const {
-    if (q_bias_ == nullptr) return {in_[0](x), in_[1](x), in_[2](x)};
-    const at::Tensor no_bias = q_bias_->value().new_zeros(q_bias_->shape());
-    return {in_[0].slice(x, in_[0].all_outputs(), at::cat({q_bias_->tracked(), no_bias, v_bias_->tracked()}))};
+    if (in_.size() == 3) return {in_[0](x), in_[1](x), in_[2](x)};
+    const at::Tensor bias =
+        q_bias_ == nullptr
+            ? in_[0].bias()
+            : at::cat({q_bias_->tracked(), q_bias_->value().new_zeros(q_bias_->shape()), v_bias_->tracked()});
+    return {in_[0].slice(x, in_[0].all_outputs(), bias)};
   }
 
   at::Tensor angles_;

@@ -50,7 +50,7 @@ std::optional<TimmModel> from_timm(const std::string& name, Fields& arguments, c
   if (std::ranges::min(config.layers) < 1 || std::ranges::max(config.layers) > kMostBlocks)
     fail("model_args.layers must be four numbers from 1 to ", kMostBlocks);
   return TimmModel{std::make_shared<ResNetArchitecture>(config),
-                   {.mean = {0.485, 0.456, 0.406}, .std = {0.229, 0.224, 0.225}, .crop_fraction = 0.875}};
+                   {.mean = kImageNetMean, .std = kImageNetStd, .crop_fraction = 0.875}};
 }
 
 Architecture::Pointer from_open_clip(Fields& fields, const TowerOptions& options) {

@@ -45,6 +45,8 @@ at::Tensor AttentionPool::forward(const at::Tensor& map) const {
 
 ResNet::ResNet(const Scope& scope, const ResNetConfig& config, const PreprocessConfig& preprocess)
     : Encoder(scope), preprocess_(preprocess), stem_(child("")) {
+  if (runtime().precision == Precision::kInt8)
+    fail_usage("--precision int8 is not built for a ResNet's convolutions. Use --precision fp32.");
   for (int64_t i = 1; const Convolution::Shape& shape : stem_shapes(config)) {
     stem_layers_.emplace_back(stem_.child(concat("conv", i)), stem_.child(concat("bn", i)), shape, config);
     ++i;

@@ -23,11 +23,16 @@ BlockInit block_init(const TransformerConfig& config) {
           .second = into_residual};
 }
 
-// The end token has the highest id, and a caption that spells it out ends there.
-PackedTokens up_to_end_tokens(const PackedTokens& tokens) {
+// A caption that spells its end token out ends there. Without any, open_clip takes the first token.
+int64_t pooled_place(std::span<const int32_t> caption, const TextConfig& config) {
+  if (config.pool == TextPool::kLast) return std::ssize(caption) - 1;
+  if (config.pool == TextPool::kHighestId) return std::ranges::max_element(caption) - caption.begin();
+  return (std::ranges::find(caption, config.end_id) - caption.begin()) % std::ssize(caption);
+}
+
+PackedTokens up_to_end_tokens(const PackedTokens& tokens, const TextConfig& config) {
   PackedTokens used;
-  for (int64_t i = 0; i < tokens.size(); ++i)
-    used.push_back({tokens[i].begin(), std::ranges::max_element(tokens[i]) + 1});
+  for (int64_t i = 0; i < tokens.size(); ++i) used.push_back(tokens[i].first(pooled_place(tokens[i], config) + 1));
   return used;
 }
 
@@ -83,7 +88,7 @@ struct ClassTokenLayout {
 
 // Where open_clip takes the tower's parts into the model itself, it lists the table of tokens after the blocks.
 TextEncoder::TextEncoder(const Scope& scope, const TextConfig& config, int64_t embed_dim)
-    : Encoder(scope),
+    : TextTower(scope),
       config_(config),
       class_embedding_(config.pool == TextPool::kClassToken
                            ? &declare("cls_emb", {config.transformer.width}, Init::normal(0.01))
@@ -109,11 +114,17 @@ std::unique_ptr<Embedding> TextEncoder::make_token_embedding() {
                                      Init::normal(0.02));
 }
 
-Encoded TextEncoder::forward(const PackedTokens& tokens) const {
+Encoded TextEncoder::forward(const PackedTokens& tokens, const Dropout& /*dropout*/) const {
   if (config_.pool == TextPool::kClassToken) return at_class_tokens(tokens);
-  if (config_.pool == TextPool::kHighestId) return {at_end_tokens(up_to_end_tokens(tokens))};
-  return {project(run(tokens.ids, positions_of(tokens),
-                      {.offsets = tokens.offsets, .causal = config_.causal, .keep = Keep::kLast}))};
+  if (!config_.needs_padding()) return {at_end_tokens(up_to_end_tokens(tokens, config_))};
+  // Without a mask the order of the rows does not matter, so the pooled token can be the last.
+  std::vector<int32_t> ids = tokens.ids, positions = positions_of(tokens);
+  for (int64_t i = 0; i < tokens.size(); ++i) {
+    const int64_t pooled = tokens.offsets[i] + pooled_place(tokens[i], config_), last = tokens.offsets[i + 1] - 1;
+    std::swap(ids[pooled], ids[last]);
+    std::swap(positions[pooled], positions[last]);
+  }
+  return {project(run(ids, positions, {.offsets = tokens.offsets, .causal = config_.causal, .keep = Keep::kLast}))};
 }
 
 at::Tensor TextEncoder::run(std::span<const int32_t> ids, std::span<const int32_t> positions,

@@ -1,18 +1,16 @@
 #pragma once
 
-#include "models/encoder.h"
-#include "models/text/config.h"
+#include "models/text/tower.h"
 #include "nn/embedding.h"
-#include "text/tokenizer.h"
 
 namespace diptych {
 
 // open_clip's TextTransformer, on packed tokens. Padding that cannot reach the pooled token is left out, which changes
 // neither outputs nor gradients.
 //
-// With TextPool::kLast, the captions must come padded. With a class token, the result also has the output of every
-// token of each caption but its last, [tokens, width].
-class TextEncoder : public Encoder<const PackedTokens&> {
+// If the config `needs_padding`, the captions must come padded. With a class token, the result also has the output of
+// every token of each caption but its last, [tokens, width].
+class TextEncoder : public TextTower {
  public:
   TextEncoder(const Scope& scope, const TextConfig& config, int64_t embed_dim);
 
@@ -24,7 +22,7 @@ class TextEncoder : public Encoder<const PackedTokens&> {
   }
 
  private:
-  Encoded forward(const PackedTokens& tokens) const override;
+  Encoded forward(const PackedTokens& tokens, const Dropout& dropout) const override;
   at::Tensor at_end_tokens(const PackedTokens& tokens) const;
   Encoded at_class_tokens(const PackedTokens& tokens) const;
   at::Tensor project(const at::Tensor& pooled) const;

@@ -38,8 +38,8 @@ Json describe_timms(const VitConfig& config) {
   if (transformer.layer_scale) arguments["init_values"] = *transformer.layer_scale;
   if (transformer.norm_eps != kTimmNormEps) arguments["norm_eps"] = transformer.norm_eps;
   if (config.pre_logits > 0) arguments["representation_size"] = config.pre_logits;
-  return {{"architecture", config.pool == VitPool::kLatent ? "vit_base_patch16_siglip_224" : "vit_base_patch16_224"},
-          {"model_args", arguments}};
+  const char* name = config.pool == VitPool::kLatent ? "vit_base_patch16_siglip_224" : "vit_base_patch16_224";
+  return {{"architecture", config.has_conv_stem ? "vit_base_mci_224" : name}, {"model_args", arguments}};
 }
 
 class VitArchitecture : public Architecture {
@@ -89,6 +89,8 @@ std::optional<TimmModel> from_timm(const std::string& name, Fields& arguments, c
   TransformerConfig& transformer = config.transformer;
   arguments.expect_defaults({{"qkv_bias", true}, {"class_token", config.class_tokens() > 0}});
   read_vit_arguments(arguments, pool, config, transformer.ratio());
+  if (config.has_conv_stem && (config.patch_size != 16 || config.stem_width() == 0))
+    fail("the convolutions of ", name, " need a patch_size of 16, and an embed_dim of 4 or more");
   if (const double scale = arguments.take("init_values", 0.0); scale != 0) transformer.layer_scale = scale;
   transformer.norm_eps = arguments.take("norm_eps", transformer.norm_eps);
   transformer.gelu = arguments.take_choice("act_layer", kGeluNames, transformer.gelu);
@@ -128,6 +130,13 @@ Init VitConfig::matrix_init(int64_t inputs, int64_t outputs) const {
   return Init::normal(init == WeightInit::kTimm ? 0.02 : std::sqrt(2) / std::sqrt(inputs + outputs));
 }
 
+TransformerConfig VitConfig::latent_sizes() const {
+  TransformerConfig sizes = transformer;
+  if (latent_heads > 0) sizes.heads = latent_heads;
+  if (latent_mlp_width > 0) sizes.mlp_width = latent_mlp_width;
+  return sizes;
+}
+
 Outline VitConfig::outline(Size image) const {
   const auto side = static_cast<int>(patch_size);
   const int64_t width = transformer.width;
@@ -135,19 +144,22 @@ Outline VitConfig::outline(Size image) const {
                               : pre_logits > 0 ? pre_logits
                                                : width,
                   .blocks = transformer.layers,
+                  .has_batch_norm = has_conv_stem,
                   .takes_vit_betas = true,
                   .grid = {image.width / side, image.height / side},
                   .positions = is_open_clips() ? "positional_embedding" : "pos_embed",
-                  .extra_positions = class_tokens(),
+                  .extra_positions = has_conv_stem ? 0 : class_tokens(),
                   .transformer = transformer,
                   .patch_size = patch_size};
   const int64_t tokens = outline.patches() + class_tokens();
   int64_t& total = outline.multiply_adds;
-  total = outline.patches() * 3 * side * side * width + transformer.multiply_adds(tokens) +
-          pooled_width() * (embed_dim + pre_logits);
+  const int64_t each_patch =
+      has_conv_stem ? stem_width() * (3 * side * side + 16 * stem_width() + 4 * width) : 3 * side * side * width;
+  total =
+      outline.patches() * each_patch + transformer.multiply_adds(tokens) + pooled_width() * (embed_dim + pre_logits);
   if (pooler_queries > 0) total += attention_multiply_adds(pooler_queries, tokens, embed_dim, width);
   if (pool == VitPool::kLatent)
-    total += attention_multiply_adds(1, tokens, width, width) + 2 * width * transformer.mlp_width;
+    total += attention_multiply_adds(1, tokens, width, width) + 2 * width * latent_sizes().mlp_width;
   if (is_open_clips()) {
     outline.tokens = (pooler_queries > 0 ? pooler_queries : tokens) - 1;
     outline.token_width = pooled_width();
@@ -165,7 +177,7 @@ void read_vit_arguments(Fields& arguments, const std::string& pool, VitConfig& c
   transformer.mlp_width = arguments.take_mlp_width(transformer.width, usual_mlp_ratio);
   if (!pool.empty()) {
     const std::optional<VitPool> found = find_name(kTimmPools, pool);
-    // Whether there is a class token goes with the model's name.
+    // Whether there is a learned query goes with the model's name.
     if (!found || (*found == VitPool::kLatent) != (config.pool == VitPool::kLatent))
       fail("the pooling \"", pool, "\" (global_pool, or timm_pool) is not built yet for this model");
     config.pool = *found;

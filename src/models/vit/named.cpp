@@ -45,17 +45,40 @@ std::optional<NamedVit> named_siglip(const std::string& name) {
   for (const Siglip& model : kSiglips) {
     for (const int side : model.sides) {
       if (side == 0 || name != concat("vit_", model.size, "_patch", model.patch_size, "_siglip_", side)) continue;
-      return make({.transformer = model.transformer, .patch_size = model.patch_size, .pool = VitPool::kLatent},
-                  model.gelu, side);
+      const VitConfig config{.transformer = model.transformer,
+                             .patch_size = model.patch_size,
+                             .pool = VitPool::kLatent,
+                             .has_class_token = false};
+      return make(config, model.gelu, side);
     }
   }
   return std::nullopt;
 }
 
+std::optional<NamedVit> named_dinov2(const std::string& name) {
+  for (auto [size, transformer] : kSizes) {
+    if (transformer == kTiny || name != concat("vit_", size, "_patch14_dinov2")) continue;
+    transformer.layer_scale = 1e-5;
+    NamedVit named = make({.transformer = transformer, .patch_size = 14}, Gelu::kExact, 518);
+    named.preprocess = {.size = named.preprocess.size, .mean = kImageNetMean, .std = kImageNetStd};
+    return named;
+  }
+  return std::nullopt;
+}
+
+NamedVit mobile_clip_b() {
+  NamedVit named = make({.transformer = kBase, .patch_size = 16, .has_conv_stem = true}, Gelu::kExact, 224);
+  named.preprocess.mean = {0, 0, 0};
+  named.preprocess.std = {1, 1, 1};
+  return named;
+}
+
 }  // namespace
 
-// vit_SIZE_patchP_SIDE, perhaps with `clip`, `clip_quickgelu` or `siglip` before the side.
+// Most are vit_SIZE_patchP_SIDE, perhaps with `clip`, `clip_quickgelu` or `siglip` before the side.
 std::optional<NamedVit> named_vit(const std::string& name) {
+  if (name == "vit_base_mci_224") return mobile_clip_b();
+  if (name.ends_with("_dinov2")) return named_dinov2(name);
   const std::vector<std::string_view> parts = split(name, "_");
   if (parts.size() < 4 || parts[0] != "vit" || !parts[2].starts_with("patch")) return std::nullopt;
   const std::string kind = join(std::span(parts).subspan(3, parts.size() - 4), "_");

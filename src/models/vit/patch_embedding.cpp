@@ -10,11 +10,29 @@
 
 namespace diptych {
 
+ConvStem::ConvStem(const Scope& scope, int64_t hidden, int64_t width)
+    : Layer(scope),
+      first_(child("0.conv"), {hidden, 3, kFirstSide, kFirstSide}, Init::by_fan_in(3 * kFirstSide * kFirstSide),
+             std::nullopt, Arithmetic::kNoIntegers),
+      first_norm_(child("0.bn"), hidden),
+      second_(child("1.conv"), {hidden, hidden, 2}, Init::by_fan_in(4 * hidden), std::nullopt),
+      second_norm_(child("1.bn"), hidden),
+      third_(child("2.conv"), {hidden, width, 2}, Init::by_fan_in(4 * hidden), Init::by_fan_in(4 * hidden)) {}
+
+at::Tensor ConvStem::forward(const at::Tensor& patches, Statistics statistics) const {
+  const auto activated = [&](const BatchNorm& norm, const at::Tensor& x) {
+    return gelu(norm(x, statistics, {.relu = false}).flatten(0, 2), Gelu::kExact).value.view(x.sizes());
+  };
+  const at::Tensor x = first_(patches.flatten(0, 2)).to(at::kFloat).unflatten(0, patches.sizes().slice(0, 3));
+  return third_(activated(second_norm_, second_(activated(first_norm_, x)))).flatten(0, 2);
+}
+
 // The patches are never rounded to integers: the faint texture of a bright one would drown.
 PatchEmbedding::PatchEmbedding(const Scope& scope, const VitConfig& config, const PreprocessConfig& preprocess)
     : Layer(scope), patch_size_(config.patch_size), preprocess_(preprocess) {
   const int64_t width = config.transformer.width, side = config.patch_size;
-  const int64_t tokens = config.outline(preprocess.size).patches() + config.class_tokens();
+  const Outline outline = config.outline(preprocess.size);
+  const int64_t tokens = outline.patches() + outline.extra_positions;
   Init weight = Init::by_fan_in(3 * side * side);
   std::optional<Init> bias;
   if (config.is_open_clips()) {
@@ -31,29 +49,37 @@ PatchEmbedding::PatchEmbedding(const Scope& scope, const VitConfig& config, cons
     if (config.init != WeightInit::kTimm) weight = Init::normal(std::sqrt(2) / std::sqrt(width * side * side));
   }
   positions_->decay = WeightDecay::kExceptInTimm;
-  projection_ =
-      std::make_unique<Linear>(child(config.is_open_clips() ? "conv1" : "patch_embed.proj"),
-                               std::vector<int64_t>{width, 3, side, side}, weight, bias, Arithmetic::kNoIntegers);
+  stem_ = make_if<ConvStem>(config.has_conv_stem, child("patch_embed.backbone"), config.stem_width(), width);
+  projection_ = make_if<Linear>(!stem_, child(config.is_open_clips() ? "conv1" : "patch_embed.proj"),
+                                std::vector<int64_t>{width, 3, side, side}, weight, bias, Arithmetic::kNoIntegers);
 }
 
-ImageTokens PatchEmbedding::forward(const at::Tensor& pixels, std::span<const int32_t> kept) const {
-  const int64_t images = pixels.size(0);
-  at::Tensor patches =
-      ops::to_patches(pixels, patch_size_, preprocess_.mean, preprocess_.std, runtime().compute_type());
-  const int32_t first_patch = class_token_ != nullptr ? 1 : 0;
+ImageTokens PatchEmbedding::forward(const at::Tensor& pixels, const ImagePass& pass) const {
+  const int64_t images = pixels.size(0), side = stem_ ? ConvStem::kFirstSide : patch_size_;
+  at::Tensor patches = ops::to_patches(pixels, side, preprocess_.mean, preprocess_.std, runtime().compute_type());
+  if (stem_)
+    patches = (*stem_)(patches.view({images, pixels.size(1) / side, pixels.size(2) / side, -1}), pass.statistics);
+  const std::vector<int32_t>& kept = pass.kept_patches;
+  const bool class_has_place = class_token_ != nullptr && !stem_;
   std::vector<int64_t> rows;
   std::vector<int32_t> places;
   for (int64_t i = 0, each = std::ssize(kept) / images; i < std::ssize(kept); ++i) {
     rows.push_back(i / each * (patches.size(0) / images) + kept[i]);
-    if (class_token_ != nullptr && i % each == 0) places.push_back(0);
-    places.push_back(first_patch + kept[i]);
+    if (class_has_place && i % each == 0) places.push_back(0);
+    places.push_back((class_has_place ? 1 : 0) + kept[i]);
   }
-  if (!kept.empty()) patches = patches.index_select(0, to_device(rows, patches.device()));
+  if (!kept.empty()) patches = pick_rows(patches, to_device(rows, patches.device()));
 
-  at::Tensor tokens = (*projection_)(patches).to(at::kFloat).view({images, -1, positions_->shape().back()});
-  if (class_token_ != nullptr) tokens = at::cat({class_token_->tracked().expand({images, 1, -1}), tokens}, 1);
-  if (kept.empty()) return {tokens.add(positions_->tracked())};
-  return {tokens.add(look_up(*positions_, places).view(tokens.sizes())), to_device(places, tokens.device())};
+  const auto with_class_token = [&](const at::Tensor& x) {
+    return class_token_ != nullptr ? at::cat({class_token_->tracked().expand({images, 1, -1}), x}, 1) : x;
+  };
+  const auto with_positions = [&](const at::Tensor& x) {
+    return x.add(kept.empty() ? positions_->tracked() : look_up(*positions_, places).view(x.sizes()));
+  };
+  const std::array<int64_t, 3> shape{images, -1, positions_->shape().back()};
+  if (stem_) return {with_class_token(with_positions(patches.view(shape)))};
+  return {with_positions(with_class_token((*projection_)(patches).to(at::kFloat).view(shape))),
+          kept.empty() ? at::Tensor() : to_device(places, pixels.device())};
 }
 
 std::vector<int32_t> draw_kept_patches(int64_t patches, double rate, Random random) {

@@ -55,26 +55,25 @@ at::Tensor QueryPooler::forward(const at::Tensor& tokens, int64_t count) const {
   return out_(attended).to(at::kFloat).view({images, count, -1});
 }
 
-LatentPool::LatentPool(const Scope& scope, const VitConfig& config)
+LatentPool::LatentPool(const Scope& scope, const TransformerConfig& sizes)
     : Layer(scope),
-      heads_(config.transformer.heads),
-      latent_(
-          declare("latent", {1, 1, config.transformer.width}, Init::normal(1 / std::sqrt(config.transformer.width)))),
-      q_(in_fp32(child("q"), config.transformer.width, config.transformer.width)),
-      kv_(in_fp32(child("kv"), 2 * config.transformer.width, config.transformer.width)),
-      out_(in_fp32(child("proj"), config.transformer.width, config.transformer.width)),
-      norm_(child("norm"), config.transformer.width, config.transformer.norm_eps),
-      mlp_(child("mlp"), {.width = config.transformer.width,
-                          .hidden = config.transformer.mlp_width,
-                          .gelu = config.transformer.gelu,
+      heads_(sizes.heads),
+      latent_(declare("latent", {1, 1, sizes.width}, Init::normal(1 / std::sqrt(sizes.width)))),
+      q_(in_fp32(child("q"), sizes.width, sizes.width)),
+      kv_(in_fp32(child("kv"), 2 * sizes.width, sizes.width)),
+      out_(in_fp32(child("proj"), sizes.width, sizes.width)),
+      norm_(child("norm"), sizes.width, sizes.norm_eps),
+      mlp_(child("mlp"), {.width = sizes.width,
+                          .hidden = sizes.mlp_width,
+                          .gelu = sizes.gelu,
                           .first = Init::normal(0.02),
                           .second = Init::normal(0.02),
                           .arithmetic = Arithmetic::kFloat32}) {}
 
-at::Tensor LatentPool::forward(const at::Tensor& tokens) const {
+at::Tensor LatentPool::forward(const at::Tensor& tokens, const at::Tensor& mask) const {
   const std::vector<at::Tensor> weights = kv_.weight().tracked().chunk(2);
-  const at::Tensor x = out_(
-      attend_with_one_query(q_(latent_.tracked()[0]), tokens, weights[0], weights[1], kv_.bias().chunk(2)[1], heads_));
+  const at::Tensor x = out_(attend_with_one_query(q_(latent_.tracked()[0]), tokens, weights[0], weights[1],
+                                                  kv_.bias().chunk(2)[1], heads_, mask));
   return x.add(mlp_(norm_(x), {}));
 }
 

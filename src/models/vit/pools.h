@@ -27,12 +27,13 @@ class QueryPooler : public Layer<at::Tensor(const at::Tensor& tokens, int64_t co
 };
 
 // timm's AttentionPoolLatent, which SigLIP uses: one query and then an MLP, in fp32. It gives [images, width].
-class LatentPool : public Layer<at::Tensor(const at::Tensor& tokens)> {
+// `mask` is that of `attend_with_one_query`.
+class LatentPool : public Layer<at::Tensor(const at::Tensor& tokens, const at::Tensor& mask)> {
  public:
-  LatentPool(const Scope& scope, const VitConfig& config);
+  LatentPool(const Scope& scope, const TransformerConfig& sizes);
 
  private:
-  at::Tensor forward(const at::Tensor& tokens) const override;
+  at::Tensor forward(const at::Tensor& tokens, const at::Tensor& mask) const override;
 
   int64_t heads_;
   Parameter& latent_;

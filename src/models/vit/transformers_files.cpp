@@ -1,8 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include "models/naflex/naflex.h"
 #include "models/vit/config.h"
 #include "models/vit/weight_names.h"
 #include "text/clip_tokenizer_files.h"
+#include "text/sentence_pieces.h"
 #include "text/tokenizer.h"
 
 namespace diptych {
@@ -57,20 +59,95 @@ Json processor_config(const PreprocessConfig& pixels) {
           {kCropRoundsDown, pixels.crop_rounds_down}};
 }
 
+Architecture::Pointer trunk_of(const ClipConfig& config) {
+  StateDict none;
+  return config.image->as_trunk(none);
+}
+
+// The vision config, and the image processor's.
+std::pair<Json, Json> naflex_configs(const NaFlexConfig& naflex, const PreprocessConfig& pixels) {
+  refuse_any("Siglip2Model",
+             {{naflex.interpolation != Interpolation::kBilinear, "positions that are resized bicubically"},
+              {naflex.table.width != naflex.table.height, "a table of positions that is not square"}});
+  Json vision = tower_config(naflex.transformer),
+       processor = processor_config({.mean = pixels.mean, .std = pixels.std, .interpolation = pixels.interpolation});
+  vision.update({{"patch_size", naflex.patch_size}, {"num_patches", naflex.table.width * naflex.table.height}});
+  for (const char* key : {"size", "do_center_crop", "crop_size", kCropRoundsDown}) processor.erase(key);
+  processor.update(
+      {{"image_processor_type", "Siglip2ImageProcessor"},
+       {"patch_size", naflex.patch_size},
+       {"max_num_patches", (pixels.size.width / naflex.patch_size) * (pixels.size.height / naflex.patch_size)}});
+  return {vision, processor};
+}
+
+std::pair<Json, Json> siglip_configs(const VitConfig& vit, const PreprocessConfig& pixels) {
+  refuse_any("SiglipModel",
+             {{vit.has_norm_pre, "a norm before its first block"}, {vit.pre_logits > 0, "a pre-logits layer"}});
+  Json processor = processor_config(pixels);
+  if (pixels.resize_mode == ResizeMode::kSquash) {
+    for (const char* key : {"do_center_crop", "crop_size"}) processor.erase(key);
+    processor["image_processor_type"] = "SiglipImageProcessor";
+  }
+  return {vision_config(vit, pixels.size, "SiglipModel"), processor};
+}
+
 }  // namespace
+
+bool is_siglip(const ClipConfig& config) {
+  const Architecture::Pointer trunk = trunk_of(config);
+  const VitConfig* vit = as_vit(*trunk);
+  return as_naflex(*trunk) != nullptr || (vit != nullptr && vit->pool == VitPool::kLatent);
+}
+
+Files siglip_model_files(const ModelDescription& model) {
+  const ClipConfig& config = model.config;
+  const TextConfig& text = config.text;
+  refuse_any("SiglipModel", {{model.model_cfg["vision_cfg"].value("timm_proj", Json()) != "none",
+                              "a projection after its image tower"},
+                             {text.hub || text.causal || text.pool != TextPool::kLast, "another kind of text tower"},
+                             {text.projection == TextProjection::kMatrix, "another kind of text projection"},
+                             {text.transformer.layer_scale.has_value(), "LayerScale"},
+                             {!model.tokenizer_files || config.tokenizer_options.strips_separator, "another tokenizer"},
+                             {!config.init_logit_bias, "no logit bias"}});
+  const Architecture::Pointer trunk = trunk_of(config);
+  const NaFlexConfig* naflex = as_naflex(*trunk);
+  const auto [vision, processor] =
+      naflex != nullptr ? naflex_configs(*naflex, model.preprocess) : siglip_configs(*as_vit(*trunk), model.preprocess);
+  const SavedTokenizer::Frame frame = SavedTokenizer::load(*model.tokenizer_files, {})->frame();
+  Json texts = tower_config(text.transformer);
+  texts.update({{"max_position_embeddings", text.context_length},
+                {"vocab_size", text.vocab_size},
+                {"projection_size", config.embed_dim},
+                {"bos_token_id", nullptr},
+                {"eos_token_id", frame.after[0]},
+                {"pad_token_id", frame.padding}});
+  Files files = with_cleaning(*model.tokenizer_files, config.tokenizer_options.cleaning);
+  // The model was trained to see its padding, so it must be given no mask.
+  Json settings = parse_json(files.at(SavedTokenizer::kSettingsFile));
+  settings.update({{"model_max_length", text.context_length}, {"model_input_names", Json::array({"input_ids"})}});
+  files[SavedTokenizer::kSettingsFile] = as_file(settings);
+  files["config.json"] = as_file({{"architectures", Json::array({naflex != nullptr ? "Siglip2Model" : "SiglipModel"})},
+                                  {"model_type", naflex != nullptr ? "siglip2" : "siglip"},
+                                  {"text_config", texts},
+                                  {"vision_config", vision}});
+  files["preprocessor_config.json"] = as_file(processor);
+  return files;
+}
 
 Files clip_model_files(const ClipConfig& config, const PreprocessConfig& preprocess) {
   const VitConfig* vision = as_vit(*config.image);
   if (vision == nullptr)
-    fail_usage("Transformers' CLIPModel has no ResNet, and none of timm's towers. Leave --format out.");
+    fail_usage(
+        "Transformers has open_clip's own ViT and SigLIP's, and no model with this image tower. Leave --format out.");
   const TextConfig& text = config.text;
-  refuse_any("CLIPModel", {{config.decoder || vision->pooler_queries > 0, "CoCa's decoder or pooling"},
-                           {!vision->has_norm_pre, "no norm before its first block"},
-                           {text.transformer.layer_scale.has_value(), "LayerScale"},
-                           {!config.tokenizer.empty(), "another tokenizer"},
-                           {!text.causal || text.pool != TextPool::kHighestId, "another kind of text tower"},
-                           {text.projection != TextProjection::kMatrix, "another kind of text projection"},
-                           {config.init_logit_bias.has_value(), "a logit bias"}});
+  refuse_any("CLIPModel",
+             {{config.decoder || vision->pooler_queries > 0, "CoCa's decoder or pooling"},
+              {!vision->has_norm_pre, "no norm before its first block"},
+              {text.transformer.layer_scale.has_value(), "LayerScale"},
+              {!config.tokenizer.empty(), "another tokenizer"},
+              {text.hub || !text.causal || text.pool != TextPool::kHighestId, "another kind of text tower"},
+              {text.projection != TextProjection::kMatrix, "another kind of text projection"},
+              {config.init_logit_bias.has_value(), "a logit bias"}});
   const Json projection{{"projection_dim", config.embed_dim}};
   Json images = vision_config(*vision, config.image_size, "CLIPModel"), texts = tower_config(text.transformer);
   texts.update({{"max_position_embeddings", text.context_length},
@@ -94,6 +171,7 @@ Files vit_model_files(const ClassifierConfig& config) {
   refuse_any("ViT", {{vit->has_norm_pre, "a norm before its first block, as CLIP's towers do"},
                      {vit->norm_after_pool, "a norm after its pooling"},
                      {vit->pool == VitPool::kLatent || vit->pooler_queries > 0, "attention pooling"},
+                     {vit->has_conv_stem, "convolutions before its blocks"},
                      {vit->pre_logits > 0, "a pre-logits layer"}});
   Json model{{"architectures", Json::array({"ViTForImageClassification"})}, {"model_type", "vit"}};
   model.update(vision_config(*vit, config.preprocess.size, "ViT"));

@@ -30,21 +30,23 @@ Vit::Vit(const Scope& scope, const VitConfig& config, const PreprocessConfig& pr
       transformer_(child(config.is_open_clips() ? "transformer.resblocks" : "blocks"), config.transformer, make_block),
       pooler_(make_if<QueryPooler>(config.pooler_queries > 0, child("attn_pool"), config)),
       norm_(child(last_norm_name(config)), config.pooled_width(), config.transformer.norm_eps),
-      latent_pool_(make_if<LatentPool>(config.pool == VitPool::kLatent, child("attn_pool"), config)),
+      latent_pool_(make_if<LatentPool>(config.pool == VitPool::kLatent, child("attn_pool"), config.latent_sizes())),
       pre_logits_(make_if<Linear>(
           config.pre_logits > 0, child("pre_logits.fc"), std::vector{config.pre_logits, config.transformer.width},
           config.matrix_init(config.transformer.width, config.pre_logits), Init::constant(0), Arithmetic::kFloat32)) {}
 
-// timm counts a norm after the pooling with the head.
+// timm counts a norm after the pooling with the head, and by its name the norm before the blocks with the last of them.
 LayerGroups Vit::layer_groups() const {
   const bool norm_is_last = config_.norm_after_pool && !config_.is_open_clips();
-  return groups_around(*this, transformer_, {pooler_.get(), norm_is_last ? nullptr : &norm_},
-                       {&norm_, latent_pool_.get(), pre_logits_.get()}, projection_);
+  return groups_around(
+      *this, transformer_,
+      {pooler_.get(), norm_is_last ? nullptr : &norm_, config_.is_open_clips() ? nullptr : norm_pre_.get()},
+      {&norm_, latent_pool_.get(), pre_logits_.get()}, projection_);
 }
 
 // Tokens are [images, tokens, width].
 Encoded Vit::forward(const at::Tensor& pixels, const ImagePass& pass) const {
-  auto [x, positions] = embedding_(pixels, pass.kept_patches);
+  auto [x, positions] = embedding_(pixels, pass);
   x = pass.dropout(x);
   if (norm_pre_) x = (*norm_pre_)(x);
 
@@ -62,7 +64,7 @@ Encoded Vit::forward(const at::Tensor& pixels, const ImagePass& pass) const {
 }
 
 at::Tensor Vit::pool(const at::Tensor& tokens) const {
-  if (latent_pool_) return (*latent_pool_)(tokens);
+  if (latent_pool_) return (*latent_pool_)(tokens, {});
   return config_.pool == VitPool::kAverage ? tokens.slice(1, 1).mean(1) : tokens.select(1, 0).contiguous();
 }
 

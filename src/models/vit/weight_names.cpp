@@ -2,6 +2,7 @@
 
 #include <ATen/ops/cat.h>
 
+#include <cmath>
 #include <ranges>
 #include <span>
 
@@ -49,7 +50,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 13> kFromSig
 }};
 
 // To timm's names, but for q, k and v, which are still to be joined.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kFromTransformersVit{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kFromTransformersVit{{
     {"embeddings.cls_token", "cls_token"},
     {"embeddings.position_embeddings", "pos_embed"},
     {"embeddings.patch_embeddings.projection", "patch_embed.proj"},
@@ -62,6 +63,8 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kFromTra
     {"output.dense", "mlp.fc2"},
     {"layernorm_before", "norm1"},
     {"layernorm_after", "norm2"},
+    {"layer_scale1.lambda1", "ls1.gamma"},
+    {"layer_scale2.lambda1", "ls2.gamma"},
     {"layernorm.", "norm."},
     {"classifier.", "head."},
 }};
@@ -129,6 +132,21 @@ StateDict from_transformers(const StateDict& theirs) {
   return state;
 }
 
+// A NaFlex model's patches go through a matrix and not a convolution, and its table is a square.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kToNaFlex{
+    {{"trunk.patch_embed.", "trunk.embeds."}, {"trunk.pos_embed", "trunk.embeds.pos_embed"}}};
+
+void to_naflex_names(StateDict& vision) {
+  const auto projection = vision.find("visual.trunk.patch_embed.proj.weight");
+  if (projection == vision.end() || projection->second.dim() != 2) return;
+  for (const auto& [name, tensor] : std::exchange(vision, {})) {
+    const bool is_table = name.ends_with("pos_embed") && tensor.dim() == 3;
+    const int64_t side = is_table ? std::lround(std::sqrt(tensor.size(1))) : 0;
+    vision[renamed(name, kToNaFlex)] =
+        is_table && side * side == tensor.size(1) ? tensor.unflatten(1, {side, side}) : tensor;
+  }
+}
+
 StateDict from_siglip(const StateDict& theirs) {
   StateDict vision, rest;
   for (const auto& [their_name, tensor] : theirs) {
@@ -143,16 +161,20 @@ StateDict from_siglip(const StateDict& theirs) {
     }
   }
   join_projections(vision, "qkv.");
+  to_naflex_names(vision);
   vision.merge(from_transformers(rest));
   return vision;
 }
 
-// The pooler of a bare ViTModel is not part of the classifier that Transformers builds on it.
+// The pooler of a bare ViTModel is not part of the classifier that Transformers builds on it. DINOv2's mask token
+// serves only its own pretraining.
 StateDict from_transformers_vit(const StateDict& theirs) {
   StateDict state;
   for (const auto& [their_name, tensor] : theirs) {
-    const std::string name = their_name.substr(their_name.starts_with("vit.") ? 4 : 0);
-    if (!name.starts_with("pooler.")) state[renamed(name, kFromTransformersVit)] = tensor;
+    const std::string name = their_name.substr(
+        their_name.starts_with("vit.") || their_name.starts_with("dinov2.") ? their_name.find('.') + 1 : 0);
+    if (!name.starts_with("pooler.") && name != "embeddings.mask_token")
+      state[renamed(name, kFromTransformersVit)] = tensor;
   }
   join_projections(state, "qkv.");
   return state;
@@ -171,7 +193,8 @@ void clip_model_to_open_clip_names(StateDict& weights) {
 void vit_to_timm_names(StateDict& weights) {
   if (weights.contains("visual.class_embedding")) {
     weights = tower_under_timm_names(weights_under(weights, "visual."), /*has_fc_norm=*/false);
-  } else if (weights.contains("embeddings.cls_token") || weights.contains("vit.embeddings.cls_token")) {
+  } else if (weights.contains("embeddings.cls_token") || weights.contains("vit.embeddings.cls_token") ||
+             weights.contains("dinov2.embeddings.cls_token")) {
     weights = from_transformers_vit(weights);
   }
 }
@@ -197,6 +220,44 @@ StateDict to_transformers(const StateDict& clip) {
   StateDict theirs = named_back(ours, kFromTransformers, "in_proj_");
   theirs["text_projection.weight"] = text_projection.t();
   theirs["visual_projection.weight"] = ours.at("visual.proj").t();
+  return theirs;
+}
+
+StateDict to_transformers_siglip(const StateDict& clip) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 13> kToSiglipVision{{
+      {"embeds.pos_embed", "pos_embed"},
+      {"embeds.proj", "patch_embed.proj"},
+      {"patch_embed.proj", "embeddings.patch_embedding"},
+      {"pos_embed", "embeddings.position_embedding.weight"},
+      {"blocks", "encoder.layers"},
+      {"attn_pool.latent", "head.probe"},
+      {"attn_pool.norm.", "head.layernorm."},
+      {"attn_pool.proj", "head.attention.out_proj"},
+      {"attn_pool.q.", "head.attention.in_proj_"},
+      {"attn_pool.", "head."},
+      {".attn.proj", ".attn.out_proj"},
+      {".attn.", ".self_attn."},
+      {".norm", ".layer_norm"},
+  }};
+  StateDict vision = weights_under(clip, "visual.trunk."), text, theirs;
+  for (const char* part : {"weight", "bias"}) {
+    at::Tensor& query = vision.at(concat("attn_pool.q.", part));
+    query = at::cat({query, vision.extract(concat("attn_pool.kv.", part)).mapped()});
+  }
+  for (const auto& [name, tensor] : named_back(vision, {}, "qkv.")) {
+    const std::string own = name.starts_with("norm.") ? "post_layer" + name : renamed(name, kToSiglipVision);
+    theirs["vision_model." + own] = name.ends_with("pos_embed") ? tensor.flatten(0, -2) : tensor;
+  }
+  for (const auto& [name, tensor] : clip) {
+    if (name.starts_with("logit_")) theirs[name] = tensor.view(1);
+    if (!name.starts_with("logit_") && !name.starts_with("visual."))
+      text[name.substr(name.starts_with("text.") ? 5 : 0)] = tensor;
+  }
+  // Transformers' text tower always has a last layer, which may change nothing.
+  const at::Tensor& gain = text.at("ln_final.weight");
+  text.try_emplace("text_projection.weight", gain.new_ones(gain.sizes()).diag());
+  text.try_emplace("text_projection.bias", gain.new_zeros(gain.sizes()));
+  theirs.merge(named_back(text, kFromTransformers, "in_proj_"));
   return theirs;
 }
 

@@ -14,6 +14,7 @@
 #include "ops/batch_norm.h"
 #include "ops/bias_gelu.h"
 #include "ops/convolution.h"
+#include "ops/depthwise.h"
 #include "ops/dispatch.h"
 #include "ops/dropout.h"
 #include "ops/matmul.h"
@@ -52,7 +53,7 @@ void try_add_layer_norm(TrialRun& run) {
 void try_bias_gelu(TrialRun& run) {
   for (const Shape& shape : row_shapes(run)) {
     for (const double scale : {1.0, 60.0}) {
-      for (const Gelu form : {Gelu::kExact, Gelu::kQuick, Gelu::kTanh}) {
+      for (const Gelu form : {Gelu::kExact, Gelu::kQuick, Gelu::kTanh, Gelu::kRelu}) {
         const at::Tensor x = run.narrow(shape, scale), bias = run.wide(shape[1]);
         const auto [dx, dbias] = bias_gelu_backward(run.narrow(shape), x, bias, form);
         run.forward.push_back(bias_gelu(x, bias, form));
@@ -168,6 +169,22 @@ void try_convolution(TrialRun& run) {
     const at::Tensor dx = convolution_backward(run.narrow(y.sizes()), x, weight, stride, grad, /*wants_dx=*/true);
     run.forward.push_back(y);
     run.backward.insert(run.backward.end(), {dx, grad.to(run.narrow_type())});
+  }
+}
+
+// None is quick, as above.
+void try_depthwise(TrialRun& run) {
+  for (const auto& [shape, outputs, side, stride] : run.cases<ConvolutionCase>(0, {{{2, 14, 14, 48}, 48, 7, 1},
+                                                                                   {{3, 16, 24, 21}, 21, 3, 1},
+                                                                                   {{2, 9, 16, 19}, 38, 7, 2},
+                                                                                   {{2, 30, 27, 32}, 64, 3, 2},
+                                                                                   {{1, 2, 1, 5}, 5, 5, 1},
+                                                                                   {{2, 8, 7, 24}, 24, 1, 2}})) {
+    const at::Tensor x = run.wide(shape), weight = run.wide({outputs, 1, side, side});
+    const at::Tensor y = depthwise(x, weight, stride == 1 ? run.wide(outputs) : at::Tensor(), stride);
+    const auto [dx, dweight, dbias] = depthwise_backward(run.wide(y.sizes()), x, weight, stride, /*wants_dx=*/true);
+    run.forward.push_back(y);
+    run.backward.insert(run.backward.end(), {dx, dweight, dbias});
   }
 }
 
@@ -337,7 +354,7 @@ at::Tensor TrialRun::bytes(at::IntArrayRef shape) {
 
 // An operator comes after those that its plain form calls.
 std::span<const Trial> trials() {
-  static constexpr std::array<Trial, 19> kTrials{{
+  static constexpr std::array<Trial, 20> kTrials{{
       {"add_layer_norm", try_add_layer_norm, replace<plain::add_layer_norm, plain::add_layer_norm_backward>},
       {"bias_gelu", try_bias_gelu, replace<plain::bias_gelu, plain::bias_gelu_backward>},
       {"swiglu", try_swiglu, replace<plain::swiglu, plain::swiglu_backward>},
@@ -347,6 +364,7 @@ std::span<const Trial> trials() {
       {"batch_norm", try_batch_norm,
        replace<plain::channel_moments, plain::batch_norm, plain::batch_norm_sums, plain::batch_norm_backward>},
       {"convolution", try_convolution, replace<plain::convolution, plain::convolution_backward>},
+      {"depthwise", try_depthwise, replace<plain::depthwise, plain::depthwise_backward>},
       {"matmul", try_matmul, replace<plain::matmul>},
       {"matmul_gelu", try_matmul_gelu, replace<plain::matmul_gelu, plain::matmul_gelu_backward>},
       {"cast_and_sum", try_cast_and_sum, replace<plain::cast_and_sum>},

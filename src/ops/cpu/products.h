@@ -50,15 +50,23 @@ void multiply_on_threads(const kernels::Product& p, const Finish& finish) {
                   .column_step = width,
                   .best_columns = p.b.packed && p.rows < kernels::kFewRows ? width : kernels::kBlockColumns,
                   .products_per_task = 1 << 19};  // About 10 microseconds.
+  // Where `b` stays in the L2 cache, a tall block goes in parts that are still there when they are finished.
+  constexpr int64_t kPartRows = 32 * kernels::kTileRows;
+  const bool goes_in_parts = p.b.packed && p.depth <= kernels::kBlockDepth;
   for_each_block(p.rows, p.depth, p.columns, cuts, [&](const ResultBlock& block) {
-    kernels::multiply({.rows = block.rows,
-                       .depth = p.depth,
-                       .columns = block.columns,
-                       .a = p.a.from(block.row, 0),
-                       .b = p.b.from(0, block.column),
-                       .start = p.start.from(block.row, block.column),
-                       .c = p.c.from(block.row, block.column)});
-    finish(block);
+    const int64_t end = block.row + block.rows;
+    const bool is_narrow = block.columns <= 2 * kernels::kBlockColumns;
+    for (ResultBlock part = block; part.row < end; part.row += part.rows) {
+      part.rows = goes_in_parts && is_narrow && end - part.row >= 2 * kPartRows ? kPartRows : end - part.row;
+      kernels::multiply({.rows = part.rows,
+                         .depth = p.depth,
+                         .columns = part.columns,
+                         .a = p.a.from(part.row, 0),
+                         .b = p.b.from(0, part.column),
+                         .start = p.start.from(part.row, part.column),
+                         .c = p.c.from(part.row, part.column)});
+      finish(part);
+    }
   });
 }
 
