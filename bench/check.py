@@ -88,8 +88,8 @@ def rounded(tolerance: str) -> None:
     print_work(own)
 
 
-def training_with_dropout() -> None:
-    """Each program drops other values. prepare.py has compared the losses without dropout."""
+def training_with_one_peer() -> None:
+    """prepare.py has compared the losses."""
     require_fused_operators(Path("stderr").read_text())
 
 

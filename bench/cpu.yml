@@ -58,15 +58,34 @@ train-family:
   <<: *training
   description: Training {model}, batch {batch}
   env: {NET: "{model}", BATCH: "{batch}", LENGTH: natural, FLAGS: ""}
-  parameters: [[model, batch], [convnext_tiny, 16], [MobileCLIP2-S0, 16], [PE-Core-T-16-384, 16]]
+  parameters: [[model, batch], [convnext_tiny, 16], [PE-Core-T-16-384, 16]]
   repeats: $FEW_ROUNDS
 
-train-xlm-r:
+# Only two programs fit in memory, so each of open_clip's modes has a run of its own.
+train-large: &against_one
   <<: *training
-  description: Training xlm-roberta-base-ViT-B-32, batch $BATCH
-  env: {NET: "local-dir:$CACHE/xlm-roberta-base-ViT-B-32", BATCH: 32, LENGTH: natural, FLAGS: ""}
-  check: $PYTHON $SCRIPTS/check.py training_with_dropout
+  description: Training {model}, batch {batch}, against {mode} open_clip
+  env: {NET: "local-dir:$CACHE/{model}", BATCH: "{batch}", LENGTH: natural, FLAGS: ""}
+  parameters:
+    - [model, batch, mode, flag]
+    - [xlm-roberta-base-ViT-B-32, 16, eager, ""]
+    - [xlm-roberta-base-ViT-B-32, 16, compiled, --torchcompile]
+    - [nllb-clip-base, 16, eager, ""]
+    - [nllb-clip-base, 16, compiled, --torchcompile]
+    - [ViT-L-14-CLIPA, 2, eager, ""]
+    - [ViT-L-14-CLIPA, 2, compiled, --torchcompile]
+  baseline:
+    open_clip: >-
+      $PYTHON -m open_clip_train.main --device cpu --precision $PRECISION --workers 1 --log-every-n-steps 1
+      --logs none --model $NET --train-data training.tsv --batch-size $BATCH --name {mode} {flag}
+  check: $PYTHON $SCRIPTS/check.py training_with_one_peer
   repeats: $FEW_ROUNDS
+
+# With --torchcompile, open_clip crashes on this model.
+train-mobileclip:
+  <<: *against_one
+  env: {NET: "{model}", BATCH: "{batch}", LENGTH: natural, FLAGS: ""}
+  parameters: [[model, batch, mode, flag], [MobileCLIP2-S0, 16, eager, ""]]
 
 train-locked:
   <<: *training

@@ -18,6 +18,7 @@ from safetensors.torch import save_file
 
 CACHE = Path(os.environ["CACHE"])  # Keeps weights and converted models between runs.
 MODEL = os.environ["MODEL"]
+TOWERS = Path(__file__).resolve().parents[1] / "resources/towers.json"
 
 
 @cache
@@ -35,34 +36,39 @@ def all_captions() -> list[str]:
 
 
 def config_of(model: str) -> dict[str, Any]:
+    """NLLB gets XLM-R's tokenizer, whose ids it has rows for, so that a run needs none of NLLB's own files."""
     config: dict[str, Any] = open_clip.get_model_config(Path(model).name)
+    if Path(model).name.startswith("nllb"):
+        config["text_cfg"]["hf_tokenizer_name"] = "xlm-roberta-base"
     return config
 
 
-def write_folder(model: str) -> None:
+def write_folder(model: str, text_changes: dict[str, float] | None = None) -> None:
     """For `local-dir:PATH/NAME`, a model of open_clip's with its tokenizer, so that no program asks the Hub."""
-    folder = Path(model.removeprefix("local-dir:"))
+    folder, config = Path(model.removeprefix("local-dir:")), config_of(model)
+    text = config["text_cfg"]
     folder.mkdir(exist_ok=True)
-    names_class = ["config.json"] if "hf_model_name" in config_of(model)["text_cfg"] else []
+    names_class = [] if "SigLIP" in model else ["config.json"]
     for name in ["tokenizer.json", "tokenizer_config.json", *names_class]:
-        shutil.copyfile(hf_hub_download(config_of(model)["text_cfg"]["hf_tokenizer_name"], name), folder / name)
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config_of(model)}))
+        shutil.copyfile(hf_hub_download(text["hf_tokenizer_name"], name), folder / name)
+    if "hf_model_name" in text:
+        own = json.loads(TOWERS.read_text())["text"][text["hf_model_name"]]
+        text["hf_model_name"] = str(folder / "text")
+        (folder / "text").mkdir(exist_ok=True)
+        (folder / "text/config.json").write_text(json.dumps(own | (text_changes or {})))
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     if not (folder / "open_clip_model.safetensors").exists():
         (folder / "open_clip_model.safetensors").symlink_to(random_weights(model))
 
 
 def without_dropout(model: str) -> str:
     """For a text tower from Transformers, a copy of the model in which two programs give the same losses."""
-    name = config_of(model)["text_cfg"].get("hf_model_name")
-    if not name:
+    if "hf_model_name" not in config_of(model)["text_cfg"]:
         return model
-    folder = Path(shutil.copytree(model.removeprefix("local-dir:"), Path(model).name, symlinks=True)).resolve()
-    own = json.loads(Path(hf_hub_download(name, "config.json")).read_text())
-    (folder / "config.json").write_text(json.dumps(own | {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}))
-    config = config_of(model)
-    config["text_cfg"]["hf_model_name"] = str(folder)
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    return f"local-dir:{folder}"
+    copy = f"local-dir:{Path(Path(model).name).resolve()}"
+    rates = ["hidden_dropout_prob", "attention_probs_dropout_prob", "dropout", "attention_dropout"]
+    write_folder(copy, dict.fromkeys(rates, 0))
+    return copy
 
 
 def random_weights(model: str) -> Path:
@@ -70,9 +76,7 @@ def random_weights(model: str) -> Path:
     path = CACHE / f"{Path(model).name}.safetensors"
     if not path.exists():
         torch.manual_seed(0)
-        save_file(
-            open_clip.create_model(Path(model).name, pretrained_text=False).state_dict(), path.with_suffix(".partial")
-        )
+        save_file(open_clip.create_model(model, pretrained_text=False).state_dict(), path.with_suffix(".partial"))
         path.with_suffix(".partial").rename(path)
     return path
 

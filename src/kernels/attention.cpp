@@ -34,11 +34,6 @@ class Panel {
     }
   }
 
-  void assign_transposed(Rows<const float> from, int64_t rows, int64_t columns) {
-    resize(/*rows=*/columns, /*columns=*/rows);
-    transpose(from, rows, columns, {values_, stride_});
-  }
-
   void copy_to(Rows<float> to, int64_t rows, int64_t columns, float scale = 1) const {
     for (int64_t i = 0; i < rows; ++i) {
       for_vectors(columns,
@@ -48,11 +43,46 @@ class Panel {
 
   float* operator[](int64_t row) const { return values_ + row * stride_; }
   int64_t stride() const { return stride_; }
+  Rows<const float> strip(int64_t first_column) const { return {values_ + first_column, stride_}; }
 
  private:
   Scratch<float> memory_;
   float* values_ = nullptr;
   int64_t stride_ = 0;
+};
+
+// The same for the keys or the values as a right factor. They outgrow the L1 cache, so they lie in strips of a tile's
+// width, each of which is read straight through.
+class Strips {
+ public:
+  void assign(Rows<const float> from, int64_t rows, int64_t columns) {
+    resize(rows, columns);
+    for (int64_t j = 0; j < columns; j += tile_columns()) {
+      for (int64_t i = 0; i < rows; ++i) {
+        for_vectors(std::min(tile_columns(), columns - j), [&](auto at) HWY_ATTR {
+          Whole{at.index}.store(at.load(from[i] + j), values_ + j * rows + i * tile_columns());
+        });
+      }
+    }
+  }
+
+  void assign_transposed(Rows<const float> from, int64_t rows, int64_t columns) {
+    resize(/*rows=*/columns, /*columns=*/rows);
+    for (int64_t j = 0; j < rows; j += tile_columns())
+      transpose(from.from(j), std::min(tile_columns(), rows - j), columns, {values_ + j * columns, tile_columns()});
+  }
+
+  Rows<const float> strip(int64_t first_column) const { return {values_ + first_column * rows_, tile_columns()}; }
+
+ private:
+  void resize(int64_t rows, int64_t columns) {
+    rows_ = rows;
+    values_ = memory_.reserve(rows * round_up(columns, tile_columns()));
+  }
+
+  Scratch<float> memory_;
+  float* values_ = nullptr;
+  int64_t rows_ = 0;
 };
 
 Factor plain(const Panel& panel) { return {panel[0], panel.stride(), 1}; }
@@ -62,26 +92,32 @@ struct Shape {
   int64_t rows, depth, columns;
 };
 
-// c = a * b, or c += a * b.
-void multiply(Factor a, const Panel& b, Shape shape, bool accumulate, Panel& c) {
+// c = a * b, or c += a * b. The longer side is the outer loop, so that the factor that is read many times is the small
+// one.
+template <class Right>
+void multiply(Factor a, const Right& b, Shape shape, bool accumulate, Panel& c) {
   c.resize(shape.rows, shape.columns);
-  for (int64_t i = 0, rows = 0; i < shape.rows; i += rows) {
-    rows = next_tile_rows(shape.rows - i, kTileRows);
-    for (int64_t j = 0; j < shape.columns; j += tile_columns()) {
-      multiply_tile(rows, {.depth = shape.depth,
-                           .a = a.from(i, 0).data,
-                           .a_row_step = a.row_step,
-                           .a_column_step = a.column_step,
-                           .b = {b[0] + j, b.stride()},
-                           .start = {accumulate ? c[i] + j : nullptr, c.stride()},
-                           .c = {c[i] + j, c.stride()},
-                           .ahead = b[0]});
+  const int64_t band = shape.columns > shape.rows ? tile_columns() : shape.columns;
+  for (int64_t first = 0; first < shape.columns; first += band) {
+    for (int64_t i = 0, rows = 0; i < shape.rows; i += rows) {
+      rows = next_tile_rows(shape.rows - i, kTileRows);
+      for (int64_t j = first; j < first + band; j += tile_columns()) {
+        multiply_tile(rows, {.depth = shape.depth,
+                             .a = a.from(i, 0).data,
+                             .a_row_step = a.row_step,
+                             .a_column_step = a.column_step,
+                             .b = b.strip(j),
+                             .start = {accumulate ? c[i] + j : nullptr, c.stride()},
+                             .c = {c[i] + j, c.stride()},
+                             .ahead = b.strip(j).data});
+      }
     }
   }
 }
 
 struct Panels {
-  Panel q, k, k_transposed, v, scores, out;
+  Strips k, k_transposed, v;
+  Panel q, scores, out;
   Panel dout, dscores, dk, dv;
 };
 

@@ -19,9 +19,9 @@ inline float score_scale(int64_t head_width) { return 1 / std::sqrt(static_cast<
 // Calls `body(index, keep)` for each vector of a padded row; `keep` is true in the lanes before `visible`.
 template <class Body>
 HWY_INLINE void for_keys(int64_t keys, int64_t visible, const Body& body) {
-  for (int64_t j = 0; j < keys; j += lanes()) {
-    body(Whole{j}, hn::FirstN(Floats(), std::clamp<int64_t>(visible - j, 0, lanes())));
-  }
+  int64_t j = 0;
+  for (const auto all = hn::FirstN(Floats(), lanes()); j + lanes() <= visible; j += lanes()) body(Whole{j}, all);
+  for (; j < keys; j += lanes()) body(Whole{j}, hn::FirstN(Floats(), std::max<int64_t>(visible - j, 0)));
 }
 
 struct Exponentials {

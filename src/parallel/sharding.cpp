@@ -80,7 +80,9 @@ void Sharding::end_backward() {
 void Sharding::start_gathering(Visit visit) {
   Unit* unit = visit.unit;
   if (unit == nullptr || !unit->values.empty()) return;
-  if (visit.pass == Pass::kBackward && unit->flats.size() == 1 && !unit->flats[0]->parameters()[0]->is_matrix()) return;
+  const bool is_table =
+      unit->flats.size() == 1 && std::ranges::none_of(unit->flats[0]->parameters(), &Parameter::is_matrix);
+  if (visit.pass == Pass::kBackward && is_table) return;
   for (const FlatParameter* flat : unit->flats) {
     at::Tensor& whole = unit->values.emplace_back();
     if (flat->slices() == 1 || flat->stage() != mesh_.stages.rank()) continue;

@@ -75,7 +75,8 @@ Origin locate_weights(const ModelRequest& request) {
   if (std::optional<PretrainedTag> tag = find_tag(request.model, name)) {
     origin.folder.emplace(tag->repo, request.cache_dir);
     origin.config = {catalogue_config(request.model), std::move(tag->preprocess_cfg)};
-    origin.config.model_cfg["quick_gelu"] = tag->quick_gelu;
+    // roberta-ViT-B-32 has QuickGELU in its config, and its tag does not say so.
+    if (tag->quick_gelu) origin.config.model_cfg["quick_gelu"] = true;
   } else if (fs::is_directory(status_of(name))) {
     const fs::path step_file = fs::path(name) / kStepFile;
     if (is_file(step_file) && !Repository::has_config(name)) return in_weights_file(step_file);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/attention.h"
+#include "kernels/depthwise.h"
 #include "support/instruction_sets.h"
 
 // Identities on buffers of exactly the right size, so that the sanitizers see any access past an edge.
@@ -76,6 +77,30 @@ TEST_P(Kernels, LayerNormCentresRowsAndTheirGradients) {
                                     dx.data(), dgamma.data(), dbeta.data()});
   EXPECT_NEAR(total(dx), 0, 1e-4);
   EXPECT_NEAR(total(dbeta), total(x), 1e-4);
+}
+
+// With y = filter(x) and no bias, <y, dy> = <x, dx> = <taps, dtaps>.
+TEST_P(Kernels, DepthwiseGradientsAreItsAdjoints) {
+  const auto dot = [](const Floats& a, const Floats& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  for (const kernels::DepthwiseShape shape :
+       {kernels::DepthwiseShape{5, 9, 21, 7, 1, 1}, {7, 17, 38, 3, 2, 2}, {1, 1, 6, 5, 2, 2}, {4, 14, 16, 1, 1, 1}}) {
+    const int64_t pixels = shape.height * shape.width;
+    const int64_t results = ceil_div(shape.height, shape.stride) * ceil_div(shape.width, shape.stride) * shape.outputs;
+    const Floats x = wavy(pixels * shape.outputs / shape.multiplier), dy = wavy(results);
+    const Floats taps = wavy(shape.side * shape.side * shape.outputs);
+    Floats y(results), dx(pixels * shape.outputs), sums(taps.size() + shape.outputs), spread;
+    for (int64_t first = 0; first < shape.outputs; first += kernels::kDepthwiseGroup) {
+      kernels::depthwise(shape, first, x.data(), taps.data(), nullptr, y.data());
+      kernels::depthwise_backward(shape, first, dy.data(), x.data(), taps.data(), {sums.data(), dx.data()});
+    }
+    for (const float value : x) spread.insert(spread.end(), shape.multiplier, value);
+    EXPECT_GT(dot(y, y), 0);
+    EXPECT_NEAR(dot(spread, dx), dot(y, dy), 1e-3);
+    EXPECT_NEAR(dot(taps, sums), dot(y, dy), 1e-3);
+    EXPECT_NEAR(std::accumulate(sums.end() - shape.outputs, sums.end(), 0.0), total(dy), 1e-4);
+  }
 }
 
 TEST_P(Kernels, GeluPassesLargeValues) {

@@ -92,6 +92,35 @@ TEST(Dropout, TheBackwardPassDropsWhatTheForwardPassDid) {
   }
 }
 
+// The last block's layout too, in which each sequence has one query.
+TEST(Dropout, AttentionOnSequencesOfSeveralLengthsSeesNoPadding) {
+  const std::vector<int64_t> keys{0, 2, 7, 10};
+  for (const std::vector<int64_t>& queries : {keys, {0, 1, 2, 3}}) {
+    const ops::AttentionLayout layout{queries, keys, 2};
+    const ops::Qkv x{at::randn({queries.back(), 8}), at::randn({10, 8}), at::randn({10, 8})};
+    const at::Tensor dy = at::randn_like(x.q);
+    const auto mask = [&](double rate) {
+      const Dropout dropout({.attention = rate}, std::vector<int64_t>{5, 6, 7}, 1, at::kCPU);
+      return dropout.by_row(queries).mask(Dropout::Site::kAttention);
+    };
+    const at::Tensor whole = ops::attention(x, layout).out;
+    EXPECT_TRUE(ops::dropped_attention(x, layout, mask(1e-9)).out.allclose(whole, 0, 1e-5));
+    EXPECT_FALSE(ops::dropped_attention(x, layout, mask(0.3)).out.allclose(whole, 0, 0.1));
+
+    const ops::Qkv grads{at::randn_like(x.q), at::randn_like(x.k), at::randn_like(x.v)};
+    ops::dropped_attention_backward(dy, x, {}, layout, mask(0.3), grads);
+    for (at::Tensor ops::Qkv::* part : {&ops::Qkv::q, &ops::Qkv::k, &ops::Qkv::v}) {
+      const at::Tensor direction = at::randn_like(x.*part);
+      const auto moved_by = [&](double step) {
+        ops::Qkv moved = x;
+        moved.*part = (x.*part).add(direction, step);
+        return ops::dropped_attention(moved, layout, mask(0.3)).out.mul(dy).sum().item<double>();
+      };
+      EXPECT_NEAR((moved_by(1e-2) - moved_by(-1e-2)) / 2e-2, (grads.*part).mul(direction).sum().item<double>(), 1e-2);
+    }
+  }
+}
+
 TEST(Mixup, SharesHaveTheMomentsOfTheBetaDistribution) {
   for (const double alpha : {0.001, 0.2, 0.5, 4.0}) {
     std::vector<double> shares(40'000);

@@ -24,7 +24,7 @@ def train_peer(folder, *flags):
 def test_the_doctor_passes_every_operator(accelerator):
     report = accelerator.run("doctor", "--device", accelerator.name).stdout
     print(report)
-    assert f"All {44 if accelerator.name == 'cpu' else 66} checks passed" in report
+    assert f"All {46 if accelerator.name == 'cpu' else 69} checks passed" in report
     assert all(" fused " in line for line in report.splitlines() if " attention " in line or " add_layer_norm " in line)
 
 

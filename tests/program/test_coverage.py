@@ -212,5 +212,7 @@ def test_every_tag_brings_its_activation_and_preprocessing():
     assert len(tags) == 181
     for pair, ours in zip(tags, json.loads(probe("models", models=tags)), strict=True):
         source = json.loads(json.dumps(get_pretrained_cfg(*pair)))
-        assert (ours["text"][1] == "quick_gelu") == source.get("quick_gelu", False), pair
+        config = open_clip.get_model_config(pair[0])
+        tower = ours["image" if "hf_model_name" in config["text_cfg"] else "text"]  # A BERT keeps its own.
+        assert (tower[1] == "quick_gelu") == (source.get("quick_gelu") or config.get("quick_gelu", False)), pair
         assert all(ours["preprocess"][key] == source[key] for key in ["mean", "std", "interpolation", "resize_mode"])

@@ -11,7 +11,7 @@ from helpers import ROOT, error_of, need, run
 def test_the_doctor_checks_the_cpu():
     report = run("doctor").stdout
     rows = re.findall(r"^  cpu +fp32 +(\w+) +fused +(\S+) +(\S+)  ok$", report, re.M)
-    assert len(rows) == 17 and all(0 < float(forward) < 2e-5 for _, forward, _ in rows)
+    assert len(rows) == 18 and all(0 < float(forward) < 2e-5 for _, forward, _ in rows)
     assert [name for name, _, backward in rows if backward != "-"] == [
         "add_layer_norm",
         "bias_gelu",
@@ -20,6 +20,7 @@ def test_the_doctor_checks_the_cpu():
         "attention",
         "batch_norm",
         "convolution",
+        "depthwise",
         "matmul",
         "matmul_gelu",
     ]

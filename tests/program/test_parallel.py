@@ -129,7 +129,7 @@ def test_a_signal_saves_and_a_dead_rank_is_named(flags, classifier, tmp_path):
         ("tiny_eva", "--opt lamb", "--pipeline-stages 2 --accum-freq 2"),
         ("tiny_siglip", "", "--pipeline-stages 2 --accum-freq 2"),
         ("tiny_rn", "--use-bn-sync --opt sgd", "--fsdp --grad-checkpointing"),
-        ("tiny_fastvit", "--use-bn-sync --opt sgd", "--fsdp"),
+        ("tiny_convnext", "--opt sgd", "--fsdp"),
         ("tiny_xlm_r", "--lock-text --lock-text-unlocked-layers 1", "--pipeline-stages 2 --accum-freq 2"),
         ("tiny", "--lock-image --lock-text --lock-text-unlocked-layers 2", "--fsdp"),
         ("tiny", "--lock-image --lock-text --lock-text-unlocked-layers 2", "--pipeline-stages 2 --accum-freq 2"),
@@ -139,6 +139,16 @@ def test_other_families_and_frozen_blocks(model, flags, layout, request, data, t
     model = request.getfixturevalue(model)
     one = one_rank(tmp_path, ("train", *model.flags, *data, *flags.split()), load_file(model.weights))
     run(*one.job, *layout.split(), "--nproc", 2, "--batch-size", 12, "--logs", tmp_path, "--name", "two")
+    assert_same_run(tmp_path / "two", one)
+
+
+def test_mobileclip_is_folded_from_sharded_weights(tiny_fastvit, data, tmp_path):
+    write_data(
+        tmp_path / "val", [5]
+    )  # It embeds all pictures almost alike, and among many, rounding would decide a rank.
+    flags = ("--use-bn-sync", "--opt", "sgd", "--val-data", tmp_path / "val/pairs.csv")
+    one = one_rank(tmp_path, ("train", *tiny_fastvit.flags, *data, *flags), load_file(tiny_fastvit.weights))
+    run(*one.job, "--fsdp", "--nproc", 2, "--batch-size", 12, "--logs", tmp_path, "--name", "two")
     assert_same_run(tmp_path / "two", one)
 
 
@@ -204,7 +214,7 @@ def test_a_save_that_fails_ends_every_rank(clip, tmp_path):
     [
         ("tiny", "--nproc 3 --pipeline-stages 2", "2 stages needs a multiple of that many ranks, and there are 3"),
         ("tiny", "--nproc 3 --pipeline-stages 3", "more than the 2 blocks"),
-        ("tiny_rn", "--nproc 2 --pipeline-stages 2", "is a ResNet. Use --fsdp."),
+        ("tiny_rn", "--nproc 2 --pipeline-stages 2", "has convolutions. Use --fsdp."),
         ("tiny_coca", "--nproc 2 --pipeline-stages 2", "cannot train a CoCa"),
         ("tiny_vit", "--task classify --nproc 2 --layers-per-ipu 1 1", "adds up to 2, and the model has 3 blocks"),
         ("tiny_vit", "--task classify --nproc 2 --ipus-per-replica 2 --layers-per-ipu 3", "has 1 number"),

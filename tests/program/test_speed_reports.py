@@ -23,7 +23,7 @@ def operations(work):
 
 def test_the_catalogue_has_pytorchs_counts():
     rows = {line.split()[0]: line.split()[1:] for line in run("models").stdout.splitlines()[2:]}
-    assert len(rows) == 78
+    assert len(rows) == 124
     for name in [
         "ViT-B-32",
         "ViT-L-14-336",

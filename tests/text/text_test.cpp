@@ -39,6 +39,38 @@ TEST(Tokenizer, DecodesWhatItEncodesAndLeavesBrokenCharactersOut) {
   EXPECT_EQ(Tokenizer::decode(ids), "x");
 }
 
+// Each byte of a small file is changed in turn. The sanitizers see any read past an edge.
+TEST(SubwordTokenizer, ADamagedFileIsAnErrorOrGivesIdsOfItsOwn) {
+  const std::string specials = R"("<s>": 0, "<pad>": 1, "</s>": 2, "<unk>": 3, )";
+  const std::string merged = R"({"added_tokens": [{"id": 7, "content": "eng_Latn"}], "model": {"vocab": {)" + specials +
+                             R"("a": 4, "é": 5, "aé": 6}, "merges": ["a é"]}})";
+  const std::string scored = R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "CAAAAACAAQBhBQAAYgA="},
+      "model": {"vocab": [["<s>", 0], ["<pad>", 0], ["</s>", 0], ["<unk>", 0], ["▁", -1], ["aé", -2]]}})";
+  const std::string listed =
+      R"({"model": {"vocab": {"[PAD]": 0, "[UNK]": 1, "[CLS]": 2, "[SEP]": 3, "a": 4, "##e": 5}}})";
+  for (const auto& [kind, file] :
+       {std::pair{"Nllb", merged}, {"Roberta", merged}, {"XLMRoberta", scored}, {"Bert", listed}}) {
+    const std::string settings = concat(R"({"tokenizer_class": ")", kind, R"(Tokenizer"})");
+    const auto gives_own_ids = [&](const std::string& bytes) {
+      const auto saved =
+          SavedTokenizer::load({{SavedTokenizer::kSettingsFile, settings}, {"tokenizer.json", bytes}}, {});
+      const std::vector<int32_t> ids = Tokenizer(9, saved).encode("aé <s>aaé 猫");
+      return ids.size() > 4 && std::ranges::min(ids) >= 0 && std::ranges::max(ids) <= saved->highest_id();
+    };
+    EXPECT_TRUE(gives_own_ids(file)) << kind;
+    for (size_t i = 0; i < file.size(); ++i) {
+      for (const char* other : {"", "9", "A"}) {
+        const std::string damaged = std::string(file).replace(i, 1, other);
+        try {
+          EXPECT_TRUE(gives_own_ids(damaged)) << damaged;
+        } catch (const Error& error) {
+          EXPECT_STRNE(error.what(), "");
+        }
+      }
+    }
+  }
+}
+
 TEST(SentencePieces, NamesTheFileThatIsWrong) {
   const std::string settings = R"({"tokenizer_class": "T5Tokenizer", "eos_token": "</s>", "pad_token": "</s>"})";
   const auto json = [](const std::string& model) {
