@@ -87,7 +87,7 @@ void add_image_weights(ResolvedModel& model, const ModelRequest& request) {
   ModelDescription& description = model.description;
   const std::string timm_name = name_in(description.model_cfg, "vision_cfg", "timm_model_name");
   if (timm_name.empty())
-    fail_usage("it is for a tower of timm's, and ", description.name, " has no vision_cfg.timm_model_name");
+    fail("it is for a tower of timm's, and ", description.name, " has no vision_cfg.timm_model_name");
   ModelRequest wanted = image_request(timm_name, request);
   wanted.image_size = description.config.image_size;
   const ResolvedClassifier trunk = resolve_classifier(wanted, {});

@@ -69,7 +69,7 @@ EMBED = "embed --model tiny.json --pretrained good.pt --output x.npy "
         ("models --profile", 2, "--profile needs a model"),
         ("models tiny.json --threads 1", 2, "--threads needs --profile"),
         ("models tiny.json --profile --precision int8", 2, "int8"),
-        (TRAIN + "--pretrained-image", 2, "--pretrained-image: it is for a tower of timm's"),
+        (TRAIN + "--pretrained-image", 1, "--pretrained-image: it is for a tower of timm's"),
         (TRAIN + "--task classify --siglip", 2, "--siglip: this flag is for CLIP models"),
         (TRAIN + "--loss-dist-impl ring", 2, "'ring' is not one of bidir"),
         (TRAIN + "--force-image-size 32 32 32", 2, "one side, or the height and the width"),
