@@ -165,7 +165,12 @@ recipes:
     lr: 1.0e-3
     wd: 0.1
 
-  finetune:
+  fewshot:
+    task: classify
+    linear_probe: true
+    precision: auto
+
+  finetune: &finetune
     precision: auto
     lr: 1.0e-5
     wd: 0.1
@@ -177,3 +182,8 @@ recipes:
     zeroshot_frequency: 1
     save_frequency: 0
     log_every_n_steps: 10
+
+  flyp:
+    <<: *finetune
+    flyp: true
+    epochs: 10

@@ -29,7 +29,7 @@ if(DIPTYCH_FUZZ)
 endif()
 
 if(DIPTYCH_WITH_TORCH)
-  diptych_sources(torch_test_sources device ops nn dist models optim losses eval)
+  diptych_sources(torch_test_sources device ops nn dist models optim losses eval train)
   diptych_test_program(torch_tests "diptych;GTest::gtest_main" ${torch_test_sources} support/seed.cpp)
   diptych_unite(torch_tests)
   target_compile_options(torch_tests PRIVATE ${united_fixtures})

@@ -10,7 +10,7 @@ namespace diptych {
 namespace {
 
 // With its data open and its model loaded. It refers to the group and the options.
-using Evaluation = std::function<Json()>;
+using Evaluation = std::function<Json(report::Findings&)>;
 
 Evaluation of_clip(const Group& group, const InferenceOptions& options, const EvalSets& sets, const Runtime& runtime) {
   if (options.changes.crop_fraction) fail_usage("--crop-pct is for classifiers");
@@ -18,8 +18,8 @@ Evaluation of_clip(const Group& group, const InferenceOptions& options, const Ev
   const auto benchmark =
       sets.clip_benchmark.empty() ? nullptr : std::make_shared<ClipBenchmark>(sets.clip_benchmark, sets.prompts);
   const std::shared_ptr<Clip> model = load_clip(resolve_model(options.model), runtime);
-  return [=, &group, &options] {
-    Json metrics = evaluator->everything(*model, /*epoch=*/0);
+  return [=, &group, &options](report::Findings& findings) {
+    Json metrics = evaluator->everything(*model, /*epoch=*/0, &findings);
     if (benchmark) metrics.update((*benchmark)(*model, options.loader, group));
     return metrics;
   };
@@ -39,8 +39,9 @@ Evaluation of_classifier(const Group& group, const InferenceOptions& options, co
   if (!sets.has_pairs()) loader.pixel_mode = PixelMode::kRaw;  // As published scores read them.
   const std::shared_ptr<Classifier> model =
       load_classifier(resolve_classifier(options.model, options.changes), runtime);
-  return [model, validator = std::make_shared<Validator>(data, model->config(), loader, group)] {
-    Json metrics = (*validator)(*model);
+  return [model,
+          validator = std::make_shared<Validator>(data, model->config(), loader, group)](report::Findings& findings) {
+    Json metrics = (*validator)(*model, &findings);
     log::info(accuracy_line(metrics));
     return metrics;
   };
@@ -49,7 +50,7 @@ Evaluation of_classifier(const Group& group, const InferenceOptions& options, co
 }  // namespace
 
 void evaluate(const Group& group, const InferenceOptions& options, const EvalSets& sets, const std::string& backend,
-              const std::function<void(const Json&)>& report) {
+              const std::function<void(const Json&, const report::Findings&)>& take) {
   Runtime runtime;
   Evaluation evaluation;
   together(group, [&] {
@@ -57,8 +58,9 @@ void evaluate(const Group& group, const InferenceOptions& options, const EvalSet
     evaluation = (names_classifier(options.model) ? of_classifier : of_clip)(group, options, sets, runtime);
   });
   connect_devices(group, runtime.device, backend);
-  const Json metrics = evaluation();
-  if (group.is_rank0()) report(metrics);
+  report::Findings findings;
+  const Json metrics = evaluation(findings);
+  if (group.is_rank0()) take(metrics, findings);
 }
 
 }  // namespace diptych

@@ -4,6 +4,7 @@
 #include "formats/tensor_file.h"
 #include "io/new_folder.h"
 #include "models/families.h"
+#include "models/open_clip_keys.h"
 #include "models/text/hub_config.h"
 #include "models/vit/weight_names.h"
 #include "pretrained/load.h"
@@ -49,6 +50,7 @@ bool open_clip_can_build(const ModelDescription& model) {
 }
 
 Folder clip_folder(const ExportOptions& options) {
+  if (options.format == ExportFormat::kTimm) fail_usage("--format timm is for classifiers, and this is a CLIP model");
   const std::unique_ptr<Clip> model = load_clip(resolve_model(options.model), Runtime());
   const ModelDescription& description = model->description();
   StateDict state = model->store().state();
@@ -76,11 +78,25 @@ Folder clip_folder(const ExportOptions& options) {
   return {files, "open_clip_model.safetensors", state};
 }
 
+Folder timm_folder(Classifier& model) {
+  Json config = classifier_json(model.config());
+  config["pretrained_cfg"].erase(kCropRoundsDown);
+  const Json& arguments = config.at("model_args");
+  const bool has_own_key = std::string(config.at("architecture")).starts_with("vit") &&
+                           (arguments.contains("norm_eps") || arguments.contains("representation_size"));
+  if (has_own_key || config.at("architecture") == kOpenClipTower)
+    log::warning("Only diptych loads it: timm has no config for this encoder");
+  if (model.config().classes.names.empty()) config.erase("label_names");
+  return {{{"config.json", config.dump(2) + "\n"}}, "model.safetensors", model.store().state()};
+}
+
 Folder classifier_folder(const ExportOptions& options) {
   if (options.blend || options.format == ExportFormat::kOpenClip)
     fail_usage("--blend and --format open_clip are for CLIP models, and this is a classifier");
   const std::unique_ptr<Classifier> model = load_classifier(resolve_classifier(options.model, {}), Runtime());
-  return {vit_model_files(model->config()), "model.safetensors", to_transformers_vit(model->store().state())};
+  const ClassifierConfig& config = model->config();
+  if (options.format ? options.format == ExportFormat::kTimm : !is_transformers_vit(config)) return timm_folder(*model);
+  return {vit_model_files(config), "model.safetensors", to_transformers_vit(model->store().state())};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "api/inference.h"
 #include "io/file.h"
 #include "models/clip/beam_search.h"
+#include "report/findings.h"
 
 // What the commands call. Each job has a source of its own.
 namespace diptych {
@@ -72,23 +73,25 @@ using TakeGuesses = std::function<void(const Batch&, int64_t, const std::vector<
                                     const TableOptions& table, const SearchOptions& search,
                                     const std::function<void(const std::string&, const std::string&)>& take);
 
-// Gives the result to `report` on the first rank.
+// Gives the result to `take` on the first rank. The findings last as long as that call.
 void evaluate(const Group& group, const InferenceOptions& options, const EvalSets& sets, const std::string& backend,
-              const std::function<void(const Json&)>& report);
+              const std::function<void(const Json&, const report::Findings&)>& take);
 
-enum class ExportFormat : uint8_t { kOpenClip, kTransformers };
-inline constexpr Names<ExportFormat, 2> kExportFormatNames{
-    {{"open_clip", ExportFormat::kOpenClip}, {"transformers", ExportFormat::kTransformers}}};
+enum class ExportFormat : uint8_t { kOpenClip, kTransformers, kTimm };
+inline constexpr Names<ExportFormat, 3> kExportFormatNames{{{"open_clip", ExportFormat::kOpenClip},
+                                                            {"transformers", ExportFormat::kTransformers},
+                                                            {"timm", ExportFormat::kTimm}}};
 
 struct ExportOptions {
   ModelRequest model;
   fs::path output;
-  std::optional<ExportFormat> format;  // By default open_clip's for CLIP, and Transformers' for a classifier.
-  std::optional<double> blend;         // The share of the model's own weights. The rest is those that it started from.
-  std::string start;                   // Where those are, if not where the checkpoint says.
+  std::optional<ExportFormat>
+      format;                   // By default open_clip's for CLIP, and for a classifier Transformers', or else timm's.
+  std::optional<double> blend;  // The share of the model's own weights. The rest is those that it started from.
+  std::string start;            // Where those are, if not where the checkpoint says.
 };
 
-// Writes a folder that open_clip loads as `local-dir:`, or Transformers with `from_pretrained`.
+// Writes a folder that open_clip or timm loads as `local-dir:`, or Transformers with `from_pretrained`.
 void export_model(const ExportOptions& options);
 
 // What `diptych models` prints.

@@ -44,7 +44,7 @@ Labeller by_prompts(const InferenceOptions& options, const Runtime& runtime, con
   if (options.changes.crop_fraction) fail_usage("--crop-pct is for classifiers");
   const Classes classes{std::ssize(labelling.labels), labelling.labels};
   Prompts prompts{.templates = read_templates(labelling.templates, encoding)};
-  for (int64_t i = 0; i < classes.count; ++i) prompts.class_names.push_back(replace_all(classes.title(i), "_", " "));
+  for (int64_t i = 0; i < classes.count; ++i) prompts.class_names.push_back(classes.in_words(i));
   const std::shared_ptr<Clip> model = load_clip(resolve_model(options.model), runtime);
   const at::Tensor weights = cached_classifier(*model, prompts, {}).mul(model->logit_scale().value().exp());
   const double bias = model->logit_bias() != nullptr ? model->logit_bias()->value().item<double>() : 0;

@@ -22,7 +22,8 @@ enum class Draw : uint8_t {
   kGenerated = 9,
   kMixup = 10,
   kDropout = 11,
-  kPatchDropout = 12
+  kPatchDropout = 12,
+  kPrompt = 13
 };
 
 // Counter-based random numbers (SplitMix64). A stream is a function of its key, such as (seed, epoch, position), and

@@ -26,6 +26,15 @@ void add_head_flags(Flags& flags, ClassifyOptions& classify) {
   add_crop_flag(flags, classify.model);
 }
 
+void add_probe_flags(Flags& flags, ClassifyOptions& classify) {
+  flags.section("Linear probe");
+  flags.add_boolean("--linear-probe", classify.linear_probe,
+                    "Embed each picture once, fit a new head by cross-validation, and write it as best.pt");
+  flags.add_choice("--head-init", classify.head_init, kHeadInitNames,
+                   "What a new head starts from; by default such a probe for CLIP's weights, and else random");
+  flags.add("--templates", classify.templates, "A file with one prompt a line for the probe, {} for the class's name");
+}
+
 void add_dataset_flags(Flags& flags, TrainOptions& options) {
   flags.section("Data");
   add_label_flag(flags, options.eval.pairs.table);
@@ -94,6 +103,7 @@ void add_output_flags(Flags& flags, RunOptions& run) {
 void add_classify_flags(Flags& flags, TrainOptions& options) {
   add_head_flags(flags, options.classify);
   add_image_size_flag(flags, options.model, Flags::Arity::kOne);
+  add_probe_flags(flags, options.classify);
   add_dataset_flags(flags, options);
   add_regularisation_flags(flags, options.classify);
   add_update_flags(flags, options);

@@ -2,17 +2,43 @@
 #include <nlohmann/json.hpp>
 
 #include "api/jobs.h"
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
+#include "cli/output.h"
 #include "cli/recipe.h"
 #include "cli/train_flags.h"
+#include "report/findings_page.h"
 #include "train/train.h"
 
 namespace diptych::cli {
 namespace {
 
 void print_metrics(const Json& metrics) {
-  if (!(std::cout << metrics.dump() << '\n').flush()) fail("cannot write to standard output");
+  if (!(std::cout << as_line(metrics) << '\n').flush()) fail("cannot write to standard output");
+}
+
+void log_classes(const report::Predictions& set) {
+  constexpr size_t kMostLogged = 20;
+  const std::vector<report::ClassScore> scores = set.by_class();
+  log::info(set.key, "top1 by class",
+            scores.size() > kMostLogged ? concat(", the lowest ", kMostLogged, " of ", scores.size()) : "", ":");
+  for (const report::ClassScore& score : std::span(scores).first(std::min(scores.size(), kMostLogged)))
+    log::info(string_printf("  %5.1f%% of %-5ld ", 100 * score.accuracy(), score.samples),
+              as_cell(set.classes.title(score.label)));
+}
+
+// A list, since two classes may have one name.
+Json with_classes(Json metrics, const report::Findings& findings) {
+  for (const report::Predictions& set : findings.sets) {
+    for (const report::ClassScore& score : set.by_class()) {
+      metrics[set.key + "by_class"].push_back({{"index", score.label},
+                                               {"label", set.classes.title(score.label)},
+                                               {"top1", score.accuracy()},
+                                               {"num_samples", score.samples}});
+    }
+  }
+  return metrics;
 }
 
 // A recipe is written in the flags of `train`, which evaluates once when it has nothing to train on.
@@ -38,6 +64,8 @@ void run_eval(std::span<const std::string> arguments) {
   InferenceOptions options;
   EvalSets sets;
   LaunchOptions launch;
+  bool by_class = false;
+  std::string html;
   Flags flags("eval",
               "Prints CLIP's zero-shot accuracy and retrieval metrics, or a classifier's accuracy, as one JSON object.",
               "diptych eval --model ViT-B-32 --pretrained laion2b_s34b_b79k --imagenet-val imagenet/val");
@@ -51,6 +79,9 @@ void run_eval(std::span<const std::string> arguments) {
   add_eval_flags(flags, sets);
   add_label_flag(flags, sets.pairs.table);
   flags.add("--config", config, "A recipe, such as b16_imagenet1k_valid; the other flags are then those of train");
+  flags.section("Output");
+  flags.add_switch("--by-class", by_class, "Add every class's accuracy to the JSON; the log has the lowest anyway");
+  add_html_flag(flags, html, "Also write a page with the confusion matrix and the worst mistakes to this file");
   add_model_flags(flags, options.model, options.runtime, options.loader);
   add_size_flags(flags, options.model);
   add_crop_flag(flags, options.changes);
@@ -65,9 +96,16 @@ void run_eval(std::span<const std::string> arguments) {
   }
   options.loader.stall_seconds = launch.stall_seconds;
   sets.prompts.encoding = sets.pairs.table.encoding;
+  const auto show = [&](const Json& metrics, const report::Findings& findings) {
+    std::ranges::for_each(findings.sets, log_classes);
+    print_metrics(by_class ? with_classes(metrics, findings) : metrics);
+    const std::string& model = options.model.pretrained.empty() ? options.model.model : options.model.pretrained;
+    if (!html.empty())
+      report::write_findings_page(html, "Evaluation of " + model, metrics, findings, options.loader.pixel_mode);
+  };
   share_job(
       launch, [&] { return join(arguments); },
-      [&](const Group& group) { evaluate(group, options, sets, launch.backend, print_metrics); });
+      [&](const Group& group) { evaluate(group, options, sets, launch.backend, show); });
 }
 
 }  // namespace diptych::cli

@@ -9,12 +9,12 @@ void run_export(std::span<const std::string> arguments) {
   std::string output;
   Flags flags(
       "export",
-      "Writes a CLIP model or a ViT classifier as a folder for open_clip or Transformers, which diptych loads too.",
+      "Writes a CLIP model or a classifier as a folder for open_clip, Transformers or timm, which diptych loads too.",
       "diptych export --pretrained logs/tuned/best.pt --blend 0.5 --output tuned");
   flags.section("Output");
   flags.add("--output", output, "A new or an empty folder");
   flags.add_choice("--format", options.format, kExportFormatNames,
-                   "By default open_clip, or transformers for a classifier");
+                   "By default open_clip; for a classifier, transformers if it is a plain ViT and else timm");
   flags.add("--blend", options.blend, "Mix this share of the weights with those that their run started from", {0, 1});
   flags.add("--start", options.start,
             "Those weights, as a tag, a file, a folder or hf-hub:REPO; a checkpoint knows them");

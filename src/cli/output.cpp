@@ -9,7 +9,8 @@
 namespace diptych::cli {
 
 std::string as_cell(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return c < ' '; }, ' ');
   return text;
 }
 
@@ -26,6 +27,14 @@ void print_line(const std::string& line) {
   if (!(std::cout << line << '\n')) fail("cannot write to standard output");
 }
 
+void add_html_flag(Flags& flags, std::string& path, std::string help) {
+  const auto set = [&path](const Words& words) {
+    path = words[0];
+    report::check_page_replaceable(path, "--html");
+  };
+  flags.add_custom("--html", Flags::Arity::kOne, set, "None", std::move(help));
+}
+
 void add_output_flags(Flags& flags, OutputOptions& output) {
   const auto add_form = [&](const char* name, OutputOptions::Form form, const char* help) {
     flags.add_custom(
@@ -35,12 +44,7 @@ void add_output_flags(Flags& flags, OutputOptions& output) {
   add_form("--json", OutputOptions::Form::kJson, "Print one JSON object a line");
   add_form("--csv", OutputOptions::Form::kCsv, "Print CSV, with a header");
   flags.make_rivals("--json", "--csv");
-  const auto set_page = [&output](const Words& words) {
-    output.html = words[0];
-    report::check_page_replaceable(output.html, "--html");
-  };
-  flags.add_custom("--html", Flags::Arity::kOne, set_page, "None",
-                   "Also write a page that shows the images to this file");
+  add_html_flag(flags, output.html, "Also write a page that shows the images to this file");
 }
 
 void fail_if_any(const Words& faults) {

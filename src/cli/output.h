@@ -23,6 +23,9 @@ struct OutputOptions {
   std::string html;
 };
 
+// It fails at once if the page would replace some other file.
+void add_html_flag(Flags& flags, std::string& path, std::string help);
+
 // --json, --csv and --html.
 void add_output_flags(Flags& flags, OutputOptions& output);
 

@@ -62,6 +62,12 @@ void add_data_flags(Flags& flags, TrainOptions& options) {
     return;
   }
   add_eval_flags(flags, options.eval);
+  flags.add_boolean("--flyp", options.labels_as_prompts,
+                    "The data has labels: caption each image with a prompt of its class, and validate zero-shot");
+  flags.add("--classnames", options.eval.prompts.class_names, "For --flyp: a file with one class name a line");
+  flags.add("--templates", options.eval.prompts.templates,
+            "For --flyp: a file with one prompt a line, {} for the name; by default ImageNet's");
+  add_label_flag(flags, options.eval.pairs.table);
   flags.add("--zeroshot-frequency", options.eval_frequency.zero_shot, "Epochs between zero-shot evaluations", kEpochs);
 }
 
@@ -171,6 +177,12 @@ void add_run_flags(Flags& flags, TrainOptions& options) {
       "s3", "Either way the aws command makes the copy");
 }
 
+void remark_on_step_flags(const Flags& flags, Words& remarks) {
+  Words given{"--lr", "--epochs", "--training-steps", "--opt", "--wd", "--aug-cfg", "--label-smoothing", "--mixup"};
+  std::erase_if(given, [&](const std::string& name) { return !flags.was_given(name); });
+  if (!given.empty()) remarks.push_back(concat("--linear-probe takes no steps, and so has no use for ", join(given)));
+}
+
 TaskKind task_of(std::span<const std::string> arguments, const Recipe& recipe) try {
   return from_name(kTaskNames, peek(arguments, "--task", 4).value_or(recipe.task.value_or("contrastive")));
 } catch (const Error& error) {
@@ -219,6 +231,7 @@ std::optional<TrainOptions> read_train_flags(std::span<const std::string> argume
   options.schedule.is_warmup_chosen = flags.was_given("--warmup") || options.schedule.warmup_fraction;
   if (options.model.sigmoid_loss) options.contrastive.sigmoid_loss = true;
   options.eval.prompts.encoding = options.data.table.encoding;
+  if (options.classify.linear_probe) remark_on_step_flags(flags, options.remarks);
   options.params = flags.values();
   return options;
 }

@@ -24,6 +24,8 @@ std::string Classes::title(int64_t label) const {
   return id == imagenet().ids.end() ? names[label] : imagenet().names[id - imagenet().ids.begin()];
 }
 
+std::string Classes::in_words(int64_t label) const { return replace_all(title(label), "_", " "); }
+
 const ImageNet& imagenet() {
   static const ImageNet classes = [] {
     ImageNet read;

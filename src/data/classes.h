@@ -18,6 +18,7 @@ struct Classes {
 
   // For people to read: its number if it has no name, and the words for a WordNet id.
   std::string title(int64_t label) const;
+  std::string in_words(int64_t label) const;  // The same for a prompt.
 };
 
 struct ImageNet {

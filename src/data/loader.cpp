@@ -242,6 +242,10 @@ std::string Loader::try_sample(Sample sample, const Job& job) const try {
 void Loader::prepare(Sample& sample, const Job& job) const {
   Slot& slot = job.pending->slots[job.slot];
   slot.label = sample.label;
+  if (plan_ && options_.draw_caption) {
+    Random random(Draw::kPrompt, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
+    sample.caption = options_.draw_caption(sample.label, random);
+  }
   slot.tokens = options_.tokenizer.encode(sample.caption);
 
   const std::string bytes = read_bytes(std::move(sample.image));

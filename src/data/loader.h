@@ -26,6 +26,7 @@ struct LoaderOptions {
   PixelMode pixel_mode = PixelMode::kAsSeen;
   PreprocessConfig preprocess;
   Tokenizer tokenizer;
+  std::function<std::string(int64_t label, Random&)> draw_caption;  // With a plan, in the place of a sample's own.
   Share share;
   bool leaves_bad_out = false;  // Without a plan: of its batch, which then names it in `faults` and may be empty.
   double stall_seconds = 600;   // The longest wait in which no sample is read or decoded.

@@ -61,6 +61,38 @@ class DigestedSource : public Source {
   mutable std::atomic<int64_t> passed_over_ = 0;
 };
 
+class RandomPart : public Source {
+ public:
+  RandomPart(const Source& inner, Shuffle shuffle) : inner_(inner), shuffle_(std::move(shuffle)) {}
+
+  std::optional<int64_t> size() const override { return shuffle_.wanted; }
+  int64_t activity() const override { return inner_.activity(); }
+  bool converts_before_resize() const override { return inner_.converts_before_resize(); }
+
+  std::unique_ptr<SampleStream> in_order(const std::stop_token& stop) const override {
+    return std::make_unique<Stream>(inner_.shuffled(shuffle_, stop), shuffle_.wanted);
+  }
+
+  std::unique_ptr<SampleStream> shuffled(const Shuffle& /*shuffle*/, const std::stop_token& /*stop*/) const override {
+    throw std::logic_error("a random part is read only in its own order");
+  }
+
+ private:
+  class Stream : public SampleStream {
+   public:
+    Stream(std::unique_ptr<SampleStream> inner, int64_t count) : inner_(std::move(inner)), left_(count) {}
+
+    std::optional<Sample> next() override { return left_-- > 0 ? inner_->next() : std::nullopt; }
+
+   private:
+    std::unique_ptr<SampleStream> inner_;
+    int64_t left_;
+  };
+
+  const Source& inner_;
+  Shuffle shuffle_;
+};
+
 }  // namespace
 
 Sample sample_of(const std::string& path, int64_t label) {
@@ -88,6 +120,10 @@ std::string place_of(const Sample& sample) {
 
 std::unique_ptr<Source> with_digests(const Source& source, std::function<bool(const Sample&)> keeps) {
   return std::make_unique<DigestedSource>(source, std::move(keeps));
+}
+
+std::unique_ptr<Source> random_part(const Source& source, int64_t count, int64_t seed) {
+  return std::make_unique<RandomPart>(source, Shuffle{.seed = seed, .wanted = count});
 }
 
 }  // namespace diptych

@@ -20,4 +20,7 @@ std::string place_of(const Sample& sample);
 // thread, and chooses those that are given.
 std::unique_ptr<Source> with_digests(const Source& source, std::function<bool(const Sample&)> keeps = nullptr);
 
+// The first `count` samples of a random order of `source`, as a data set of their own, which is read only in order.
+std::unique_ptr<Source> random_part(const Source& source, int64_t count, int64_t seed);
+
 }  // namespace diptych

@@ -18,22 +18,26 @@ Validator::Validator(const PairsSpec& spec, const ClassifierConfig& model, Loade
   if (group_.is_rank0()) first_image_ = check_readable(*images_, loader_);
 }
 
-Json Validator::operator()(const Classifier& model) const {
+Json Validator::operator()(const Classifier& model, report::Findings* findings) const {
   const auto score = [&](const Batch& batch) {
     check_labels(batch.labels, batch.names, model.config().classes.count);
     const at::Tensor logits = checked_logits(model, batch);
     const at::Tensor losses = logits.log_softmax(1).gather(1, to_device(batch.labels, at::kCPU).unsqueeze(1)).neg();
-    return std::vector{to_device(ranks_of_labels(logits, batch.labels), at::kCPU), losses.flatten()};
+    return std::vector{to_device(ranks_of_labels(logits, batch.labels), at::kCPU), losses.flatten(),
+                       as_predictions(logits, batch.labels)};
   };
   std::vector<int64_t> ranks;
   double loss = 0;
+  report::Predictions predictions{.classes = model.config().classes, .pictures = images_.get()};
   const auto take = [&](const Results& round) {
     std::ranges::copy(to_vector<int64_t>(round[0]), std::back_inserter(ranks));
     for (const float value : to_vector<float>(round[1])) loss += value;
+    add_predictions(round[2], predictions);
   };
   const at::Tensor none = to_device(ranks, at::kCPU);
   for_each_batch(group_, *images_, model.feeding(loader_), {"Validating", expected_, "images"},
-                 {none, none.to(at::kFloat)}, score, take);
+                 {none, none.to(at::kFloat), none.to(at::kFloat)}, score, take);
+  if (findings != nullptr) findings->sets.push_back(std::move(predictions));
   return {{"top1", recall_at(ranks, 1)},
           {"top5", recall_at(ranks, 5)},
           {"loss", loss / static_cast<double>(ranks.size())},

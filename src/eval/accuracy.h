@@ -2,6 +2,7 @@
 
 #include "data/labelled.h"
 #include "models/classifier/classifier.h"
+#include "report/findings.h"
 
 namespace diptych {
 
@@ -15,7 +16,7 @@ class Validator {
   int64_t digest_of_data() const { return images_->fingerprint().digest ^ first_image_; }
 
   // top1, top5, loss and num_samples. The work is spread over the ranks, and each gets the whole result.
-  Json operator()(const Classifier& model) const;
+  Json operator()(const Classifier& model, report::Findings* findings = nullptr) const;
 
  private:
   std::unique_ptr<Source> images_;

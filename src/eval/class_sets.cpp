@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "data/classes.h"
 #include "data/folders.h"
+#include "data/labelled.h"
 #include "data/shards/shards.h"
 #include "data/tables/lists.h"
 
@@ -51,6 +52,11 @@ Strings names_of_folders(Strings folders) {
 
 }  // namespace
 
+std::string Prompts::draw(int64_t label, Random& random) const {
+  check_labels({label}, {"it"}, std::ssize(class_names));
+  return fill_template(templates[random.below(templates.size())], class_names[label]);
+}
+
 ClassSet open_imagenet(const std::string& folder, const PromptFiles& files) {
   fs::path root = folder;
   Strings folders = sorted_class_folders(root);
@@ -86,6 +92,27 @@ ClassSet open_class_set(const std::string& address, const PromptFiles& files) {
   const Labels labels = files.class_names.empty() ? labels_in_order(folders)
                                                   : listed_labels(folders, prompts.class_names, files.class_names);
   return {open_class_folders(address, folders, labels), prompts};
+}
+
+ClassSplits open_class_splits(const PairsSpec& train, const PairsSpec& validation, const PromptFiles& files) {
+  LabelledData data(train);
+  Strings names = data.class_names();
+  Prompts prompts{names_of_folders(names), read_templates(files.templates, files.encoding)};
+  if (!files.class_names.empty()) {
+    const Strings listed =
+        read_class_names(files.class_names, names.empty() ? std::nullopt : std::optional(names.size()), files.encoding);
+    if (names.empty()) prompts.class_names = listed;
+    const Labels places = names.empty() ? Labels() : listed_labels(names, listed, files.class_names);
+    for (size_t i = 0; i < places.size(); ++i) prompts.class_names[i] = listed[places[i]];
+  } else if (labels_by_number(names, INT64_MAX)) {
+    fail_usage("the classes of ", train.address, " are only numbers. Name them with --classnames.");
+  }
+  if (prompts.class_names.size() < 2)
+    fail("the data has only one class, '", prompts.class_names.at(0), "'. It needs two or more.");
+  const Classes classes{std::ssize(prompts.class_names), std::move(names)};
+  ClassSplits splits{{data.open(classes, {}), prompts}, {nullptr, prompts}};
+  if (!validation.address.empty()) splits.validation.images = LabelledData(validation).open(classes, {});
+  return splits;
 }
 
 }  // namespace diptych

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/strings.h"
-#include "data/source.h"
+#include "data/datasets.h"
 
 // Labelled images, and the words to classify them by.
 namespace diptych {
@@ -13,6 +13,9 @@ struct Prompts {
   std::vector<std::string> class_names;
   std::vector<std::string> templates;  // `{}` stands for the class name.
   bool operator==(const Prompts&) const = default;
+
+  // One of the prompts of a class.
+  std::string draw(int64_t label, Random& random) const;
 };
 
 inline std::string fill_template(const std::string& text, const std::string& class_name) {
@@ -36,5 +39,11 @@ ClassSet open_imagenet(const std::string& folder, const PromptFiles& files);
 
 // Class folders, named after their classes unless there is a list of names; or shards with `cls` members and a list.
 ClassSet open_class_set(const std::string& address, const PromptFiles& files);
+
+// Any labelled data, and perhaps more of it, which may lack some classes. A list of names is in the classes' order.
+struct ClassSplits {
+  ClassSet train, validation;  // The second has no images if its address is empty.
+};
+ClassSplits open_class_splits(const PairsSpec& train, const PairsSpec& validation, const PromptFiles& files);
 
 }  // namespace diptych

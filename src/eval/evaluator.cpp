@@ -17,9 +17,7 @@ Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group gr
     zero_shot_sets_.push_back(
         {"imagenetv2-zeroshot-val", open_imagenet(sets.imagenet_v2, sets.prompts), PixelMode::kRaw});
   }
-  if (!sets.zeroshot_data.empty()) {
-    zero_shot_sets_.push_back({"zeroshot", open_class_set(sets.zeroshot_data, sets.prompts), loader.pixel_mode});
-  }
+  if (!sets.zeroshot_data.empty()) add_zero_shot(open_class_set(sets.zeroshot_data, sets.prompts));
   if (sets.has_pairs()) {
     pairs_ = open_pairs(on_rank(sets.pairs, group_.rank()));
     if (group_.is_rank0()) first_pair_ = check_readable(*pairs_, loader);
@@ -34,7 +32,7 @@ int64_t Evaluator::digest_of_data(const std::string& key) const {
   return pairs_->fingerprint().digest ^ first_pair_;
 }
 
-Json Evaluator::zero_shot(const Clip& model) const {
+Json Evaluator::zero_shot(const Clip& model, report::Findings* findings) const {
   Json metrics = Json::object();
   at::Tensor classifier;
   const Prompts* built_from = nullptr;
@@ -47,16 +45,19 @@ Json Evaluator::zero_shot(const Clip& model) const {
     }
     LoaderOptions loader = loader_;
     loader.pixel_mode = pixel_mode;
-    const std::vector<int64_t> ranks = zero_shot_ranks(model, classifier, *classes.images, loader, group_);
+    const Strings& names = classes.prompts.class_names;
+    if (findings != nullptr) findings->sets.push_back({key + "-", {std::ssize(names), names}, classes.images.get()});
+    const std::vector<int64_t> ranks = zero_shot_ranks(model, classifier, *classes.images, loader, group_,
+                                                       findings != nullptr ? &findings->sets.back() : nullptr);
     metrics[key + "-top1"] = recall_at(ranks, 1);
     metrics[key + "-top5"] = recall_at(ranks, 5);
   }
   return metrics;
 }
 
-Json Evaluator::everything(const Clip& model, int64_t epoch) const {
-  Json metrics = zero_shot(model);
-  metrics.update(retrieval(model, epoch));
+Json Evaluator::everything(const Clip& model, int64_t epoch, report::Findings* findings) const {
+  Json metrics = zero_shot(model, findings);
+  metrics.update(retrieval(model, epoch, findings));
   return metrics;
 }
 

@@ -1,11 +1,13 @@
 #include "eval/ranks.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/stack.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "base/error.h"
+#include "device/transfer.h"
 
 namespace diptych {
 namespace {
@@ -61,6 +63,20 @@ std::vector<int64_t> ranks_of_labels(const at::Tensor& scores, std::span<const i
     ranks[i] = rank_of(std::span(scores.const_data_ptr<float>() + i * scores.size(1), scores.size(1)), labels[i]);
   }
   return ranks;
+}
+
+at::Tensor as_predictions(const at::Tensor& logits, std::span<const int64_t> labels, double scale) {
+  const at::Tensor scores = logits.cpu();
+  return at::stack({to_device(labels, at::kCPU).to(at::kFloat), scores.argmax(1).to(at::kFloat),
+                    scores.mul(scale).softmax(1).amax(1)},
+                   1)
+      .flatten();
+}
+
+void add_predictions(const at::Tensor& packed, report::Predictions& set) {
+  const std::vector<float> values = to_vector<float>(packed);
+  for (size_t i = 0; i < values.size(); i += 3)
+    set.rows.push_back({static_cast<int64_t>(values[i]), static_cast<int64_t>(values[i + 1]), values[i + 2]});
 }
 
 double recall_at(const std::vector<int64_t>& ranks, int64_t k) {

@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "report/findings.h"
+
 namespace diptych {
 
 // 0 to `count` - 1.
@@ -22,6 +24,10 @@ std::vector<int64_t> ranks_of_matches(const at::Tensor& queries, std::span<const
 
 // The same for finite scores [queries, classes] on the CPU, of which one for each query is right.
 std::vector<int64_t> ranks_of_labels(const at::Tensor& scores, std::span<const int64_t> labels);
+
+// For finite `logits` [samples, classes], a tensor for `add_predictions`, which can travel between ranks.
+at::Tensor as_predictions(const at::Tensor& logits, std::span<const int64_t> labels, double scale = 1);
+void add_predictions(const at::Tensor& packed, report::Predictions& set);
 
 // The share of `ranks` below `k`.
 double recall_at(const std::vector<int64_t>& ranks, int64_t k);

@@ -18,16 +18,45 @@ namespace {
 
 constexpr int64_t kBatchesBetweenLines = 100;
 
+// Images or captions. Each has the number of its image as its id.
+struct Side {
+  at::Tensor embeddings;
+  std::vector<int64_t> ids;
+  std::vector<int64_t> rows;  // In the data set, where each is first.
+};
+
 // `ranks_of_matches`, with the queries shared out.
-std::vector<int64_t> rank_all(const Group& group, const at::Tensor& queries, std::span<const int64_t> query_ids,
-                              const at::Tensor& candidates, std::span<const int64_t> candidate_ids) {
-  const int64_t first = queries.size(0) * group.rank() / group.size();
-  const int64_t count = queries.size(0) * (group.rank() + 1) / group.size() - first;
+std::vector<int64_t> rank_all(const Group& group, const Side& queries, const Side& candidates) {
+  const int64_t first = std::ssize(queries.ids) * group.rank() / group.size();
+  const int64_t count = std::ssize(queries.ids) * (group.rank() + 1) / group.size() - first;
   std::vector<int64_t> own;
   together(group, [&] {
-    own = ranks_of_matches(queries.narrow(0, first, count), query_ids.subspan(first, count), candidates, candidate_ids);
+    own = ranks_of_matches(queries.embeddings.narrow(0, first, count), std::span(queries.ids).subspan(first, count),
+                           candidates.embeddings, candidates.ids);
   });
   return to_vector<int64_t>(group.all_gather_uneven(to_device(own, at::kCPU)));
+}
+
+// The `ranks` are those of the `queries`. A miss stands for its right answer's row if that `is_by_answer`.
+report::Misses misses_among(const Side& queries, const Side& candidates, const std::vector<int64_t>& ranks,
+                            bool is_by_answer) {
+  std::vector<int64_t> worst = counting_to(std::ssize(ranks));
+  std::erase_if(worst, [&](int64_t query) { return ranks[query] == 0; });
+  std::ranges::stable_sort(worst, std::greater(), [&](int64_t query) { return ranks[query]; });
+  report::Misses misses{.queries = std::ssize(ranks), .count = std::ssize(worst)};
+  for (const int64_t query : std::span(worst).first(std::min(misses.count, report::Misses::kMostKept))) {
+    const at::Tensor scores = queries.embeddings.narrow(0, query, 1).mm(candidates.embeddings.t()).cpu()[0];
+    report::Miss miss{queries.rows[query], ranks[query]};
+    for (const int64_t candidate : to_vector<int64_t>(scores.argsort(/*stable=*/true, 0, /*descending=*/true))) {
+      if (candidates.ids[candidate] == queries.ids[query]) {
+        if (is_by_answer) miss.row = candidates.rows[candidate];
+        break;
+      }
+      if (std::ssize(miss.found) < report::Misses::kMostFound) miss.found.push_back(candidates.rows[candidate]);
+    }
+    misses.worst.push_back(std::move(miss));
+  }
+  return misses;
 }
 
 // The embeddings of a data set, with each image once.
@@ -38,6 +67,7 @@ class Pairs {
     for (int64_t row = 0; row < images.size(0); ++row) {
       const auto [entry, is_new] = image_numbers_.try_emplace(image_ids[row], std::ssize(image_numbers_));
       if (is_new) new_rows.push_back(row);
+      if (is_new) row_of_image_.push_back(size());
       image_of_text_.push_back(entry->second);
     }
     images_.push_back(images.index_select(0, to_device(new_rows, images.device())));
@@ -46,13 +76,18 @@ class Pairs {
 
   int64_t size() const { return std::ssize(image_of_text_); }
 
-  Json metrics(const Group& group) && {
-    const at::Tensor images = at::cat(std::exchange(images_, {}));
-    const at::Tensor texts = at::cat(std::exchange(texts_, {}));
-    const std::vector<int64_t> numbers = counting_to(images.size(0));
-    if (images.size(0) < size()) log::info("Validation has ", size(), " captions for ", images.size(0), " images");
-    Json metrics = summary("image_to_text", rank_all(group, images, numbers, texts, image_of_text_));
-    metrics.update(summary("text_to_image", rank_all(group, texts, image_of_text_, images, numbers)));
+  Json metrics(const Group& group, report::Findings* findings) && {
+    const Side images{at::cat(std::exchange(images_, {})), counting_to(std::ssize(row_of_image_)), row_of_image_};
+    const Side texts{at::cat(std::exchange(texts_, {})), image_of_text_, counting_to(size())};
+    if (std::ssize(images.ids) < size())
+      log::info("Validation has ", size(), " captions for ", images.ids.size(), " images");
+    const std::vector<int64_t> of_images = rank_all(group, images, texts), of_texts = rank_all(group, texts, images);
+    if (findings != nullptr) {
+      findings->of_pictures = misses_among(images, texts, of_images, /*is_by_answer=*/true);
+      findings->of_captions = misses_among(texts, images, of_texts, /*is_by_answer=*/false);
+    }
+    Json metrics = summary("image_to_text", of_images);
+    metrics.update(summary("text_to_image", of_texts));
     return metrics;
   }
 
@@ -70,14 +105,14 @@ class Pairs {
   }
 
   std::unordered_map<int64_t, int64_t> image_numbers_;
-  std::vector<int64_t> image_of_text_;
+  std::vector<int64_t> image_of_text_, row_of_image_;
   std::vector<at::Tensor> images_;
   std::vector<at::Tensor> texts_;
 };
 
 }  // namespace
 
-Json Evaluator::retrieval(const Clip& model, int64_t epoch) const {
+Json Evaluator::retrieval(const Clip& model, int64_t epoch, report::Findings* findings) const {
   if (!pairs_) return Json::object();
   const at::NoGradGuard no_grad;
   const at::Tensor& logit_scale = model.logit_scale().value();
@@ -115,7 +150,8 @@ Json Evaluator::retrieval(const Clip& model, int64_t epoch) const {
   for_each_batch(group_, *pairs_, model.feeding(loader_), {"Validating", expected_pairs_, "samples"}, empty, encode,
                  take);
   const Json totals{{"clip_val_loss", mean_loss()}, {"epoch", epoch}, {"num_samples", seen.size()}};
-  Json metrics = std::move(seen).metrics(group_);
+  if (findings != nullptr) findings->pairs = pairs_.get();
+  Json metrics = std::move(seen).metrics(group_, findings);
   metrics.update(totals);
   if (model.decoder() != nullptr) metrics["val_generative_loss"] = total_token_loss / tokens;
   return metrics;

@@ -40,7 +40,8 @@ at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Gro
     if (!labels.empty()) ops::add_rows(sums, to_device(labels, sums.device()), model.encode_texts(tokens));
   };
   for (int64_t done = 0; done < count; progress.set(done)) {
-    together(group, [&] { add_batch(done + group.rank() * kPromptsPerBatch); }, Signals::kHeeded);
+    together(
+        group, [&] { add_batch(done + group.rank() * kPromptsPerBatch); }, Signals::kHeeded);
     done = std::min(count, done + group.size() * kPromptsPerBatch);
   }
   group.all_reduce(sums);
@@ -49,19 +50,25 @@ at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Gro
 }
 
 std::vector<int64_t> zero_shot_ranks(const Clip& model, const at::Tensor& classifier, const Source& images,
-                                     const LoaderOptions& loader, const Group& group) {
+                                     const LoaderOptions& loader, const Group& group,
+                                     report::Predictions* predictions) {
   const at::NoGradGuard no_grad;
-  const std::vector<int64_t> classes = counting_to(classifier.size(0));
+  const auto scale = model.logit_scale().value().exp().item<double>();
   const auto rank_batch = [&](const Batch& batch) {
-    check_labels(batch.labels, batch.names, std::ssize(classes));
-    return std::vector{
-        to_device(ranks_of_matches(model.encode_images(batch), batch.labels, classifier, classes), at::kCPU)};
+    check_labels(batch.labels, batch.names, classifier.size(0));
+    const at::Tensor cosines = model.encode_images(batch).mm(classifier.t()).cpu();
+    check_finite(cosines.sum());
+    return std::vector{to_device(ranks_of_labels(cosines, batch.labels), at::kCPU),
+                       as_predictions(cosines, batch.labels, scale)};
   };
   std::vector<int64_t> ranks;
+  const auto take = [&](const Results& round) {
+    std::ranges::copy(to_vector<int64_t>(round[0]), std::back_inserter(ranks));
+    if (predictions != nullptr) add_predictions(round[1], *predictions);
+  };
+  const at::Tensor none = to_device(ranks, at::kCPU);
   for_each_batch(group, images, model.feeding(loader), {"Classifying", images.size().value_or(0), "images"},
-                 {to_device(ranks, at::kCPU)}, rank_batch, [&](const Results& round) {
-                   std::ranges::copy(to_vector<int64_t>(round[0]), std::back_inserter(ranks));
-                 });
+                 {none, none.to(at::kFloat)}, rank_batch, take);
   return ranks;
 }
 

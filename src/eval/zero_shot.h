@@ -3,6 +3,7 @@
 #include "dist/group.h"
 #include "eval/class_sets.h"
 #include "models/clip/clip.h"
+#include "report/findings.h"
 
 namespace diptych {
 
@@ -16,8 +17,8 @@ at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Gro
 // or written costs a warning and time, and never changes the result. docs/formats.md describes the files.
 at::Tensor cached_classifier(const Clip& model, const Prompts& prompts, const Group& group);
 
-// For each image, how many classes come before its own.
+// For each image, how many classes come before its own. `predictions` may be null.
 std::vector<int64_t> zero_shot_ranks(const Clip& model, const at::Tensor& classifier, const Source& images,
-                                     const LoaderOptions& loader, const Group& group);
+                                     const LoaderOptions& loader, const Group& group, report::Predictions* predictions);
 
 }  // namespace diptych

@@ -81,6 +81,9 @@ class Architecture : public std::enable_shared_from_this<Architecture> {
   // A CLIP model's image tower as the encoder of a classifier. It renames the tower's `weights`, of which there may be
   // none, to match.
   virtual Pointer as_trunk(StateDict& /*weights*/) const { return shared_from_this(); }
+
+  // What that leaves out of a tower with these `weights`: from the trunk's features to embeddings, on the CPU.
+  virtual at::Tensor project(const StateDict& /*weights*/, const at::Tensor& features) const { return features; }
 };
 
 // The `architecture` of a tower that only open_clip has. Its `model_args` are the keys of open_clip's config.

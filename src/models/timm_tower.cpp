@@ -1,3 +1,5 @@
+#include <ATen/ops/gelu.h>
+
 #include <deque>
 
 #include "models/encoder.h"
@@ -94,6 +96,16 @@ class TimmTowerArchitecture : public Architecture {
     const std::string head = trunk_->head(projection_.outputs).name + ".";
     std::erase_if(weights, [&](const auto& entry) { return entry.first.starts_with(head); });
     return trunk_;
+  }
+
+  at::Tensor project(const StateDict& weights, const at::Tensor& features) const override {
+    const auto layer = [&](const std::string& name, const at::Tensor& x) {
+      const at::Tensor y = x.mm(weights.at(name + ".weight").cpu().t());
+      return weights.contains(name + ".bias") ? y.add(weights.at(name + ".bias").cpu()) : y;
+    };
+    if (projection_.kind == TowerHead::kNone) return features;
+    if (projection_.kind == TowerHead::kMlp) return layer("head.mlp.fc2", at::gelu(layer("head.mlp.fc1", features)));
+    return layer(projection_.kind == TowerHead::kLinear ? "head.proj" : "trunk." + trunk_->head(0).name, features);
   }
 
  private:

@@ -177,7 +177,7 @@ ResolvedClassifier from_image_tower(ModelRequest request, Origins origins) {
   const ClipConfig& config = clip.description.config;
   if (clip.trained_as && !clip.trained_as->image->is_same(*config.image))
     fail(request.pretrained, " was trained with another config. Leave --model out to use its own.");
-  ResolvedClassifier model{.name = clip.description.name, .weight_files = clip.weight_files};
+  ResolvedClassifier model{.name = clip.description.name, .weight_files = clip.weight_files, .is_clip_tower = true};
   model.weights = weights_under(read_clip_weights(clip.weight_files), kImagePrefix);
   model.config = {.encoder = config.image->as_trunk(model.weights), .preprocess = clip.description.preprocess};
   if (!clip.weight_files.empty() && model.weights.empty()) {

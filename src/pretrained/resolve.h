@@ -41,6 +41,7 @@ struct ResolvedClassifier {
   std::set<std::string> new_parts;  // The prefixes of the parameters that the weights are not to give.
   bool is_described = false;        // The config came with the weights.
   bool has_any_size = false;        // See StoredConfig.
+  bool is_clip_tower = false;
 };
 
 // A classifier, or a CLIP model's image tower with no head.

@@ -29,6 +29,11 @@ std::string thumbnail(const Image& rgb) {
 
 }  // namespace
 
+std::string picture_tile(const Image& rgb, const std::string& name, const std::string& note) {
+  return concat("<figure><img alt='' src='data:image/webp;base64,", thumbnail(rgb), "'><figcaption>", escaped(note),
+                "<small>", escaped(name), "</small></figcaption></figure>\n");
+}
+
 void ContactSheet::add(const std::string& group, float score, const Image& rgb, const std::string& name,
                        const std::string& note) {
   auto& [tiles, count] = groups_[group];
@@ -37,8 +42,7 @@ void ContactSheet::add(const std::string& group, float score, const Image& rgb, 
     if (score <= tiles.rbegin()->first) return;
     tiles.erase(std::prev(tiles.end()));
   }
-  tiles.emplace(score, concat("<figure><img alt='' src='data:image/webp;base64,", thumbnail(rgb), "'><figcaption>",
-                              escaped(note), "<small>", escaped(name), "</small></figcaption></figure>\n"));
+  tiles.emplace(score, picture_tile(rgb, name, note));
 }
 
 void ContactSheet::write(const fs::path& path, std::string_view title) const {

@@ -7,6 +7,9 @@
 
 namespace diptych::report {
 
+// A small copy of a picture, with the `note` and its `name` below it.
+std::string picture_tile(const Image& rgb, const std::string& name, const std::string& note);
+
 // A page of small pictures, in groups by name and with the highest scores first. Of a large group, only as many are
 // kept as a browser shows with ease.
 class ContactSheet {

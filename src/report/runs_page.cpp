@@ -93,6 +93,27 @@ void add_last_values(const Measures& measures, Rows& rows) {
   }
 }
 
+// The measures that were taken before the first step and again later. A probe's are those without and with its head.
+Rows before_and_after(const Measures& evaluation, const Runs& runs) {
+  Rows rows;
+  const auto add = [&](const std::string& title, size_t run, double before, double after) {
+    if (rows.empty() || rows.back().first != title) rows.emplace_back(title, runs.size());
+    rows.back().second[run] = concat(brief(before), " \u2192 ", brief(after));
+  };
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const auto& measures = runs[i].evaluations;
+    if (measures.contains("zeroshot_top1") && measures.contains("estimated_top1"))
+      add("zeroshot_top1, estimated_top1", i, measures.at("zeroshot_top1").begin()->second,
+          measures.at("estimated_top1").begin()->second);
+  }
+  for (const auto& [title, curves] : evaluation) {
+    for (size_t i = 0; i < runs.size(); ++i) {
+      if (curves[i].size() > 1 && curves[i].contains(0)) add(title, i, curves[i].at(0), curves[i].rbegin()->second);
+    }
+  }
+  return rows;
+}
+
 // The main ones, and those that differ.
 Rows flag_rows(const Runs& runs) {
   const std::set<std::string> main{"model", "pretrained", "train_data", "batch_size", "lr", "epochs", "precision"};
@@ -126,8 +147,9 @@ void write_runs_page(const fs::path& output, const std::vector<std::string>& pat
   add_last_values(training, last);
   add_last_values(evaluation, last);
   write_page(output, join_some(names, 4),
-             charts("Training", training, runs) + charts("Evaluation", evaluation, runs) +
-                 table("Last values", last, runs) + table("Flags", flag_rows(runs), runs));
+             table("Before and after", before_and_after(evaluation, runs), runs) + charts("Training", training, runs) +
+                 charts("Evaluation", evaluation, runs) + table("Last values", last, runs) +
+                 table("Flags", flag_rows(runs), runs));
 }
 
 }  // namespace diptych::report

@@ -1,13 +1,19 @@
 #include "base/log.h"
+#include "data/samples.h"
 #include "data/tables/lists.h"
+#include "dist/agreement.h"
 #include "losses/trials.h"
 #include "pretrained/load.h"
 #include "train/classification_task.h"
+#include "train/probe/probe.h"
 #include "train/settings.h"
 #include "train/setup.h"
 
 namespace diptych {
 namespace {
+
+// Enough for a head that training then improves on.
+constexpr int64_t kProbedOfEachClass = 16;
 
 // The model keeps its head if the data's classes are among its own, and no others are asked for.
 void choose_classes(ResolvedClassifier& model, const Strings& found, const ClassifyOptions& options,
@@ -20,8 +26,9 @@ void choose_classes(ResolvedClassifier& model, const Strings& found, const Class
   // Folders named 0 to 9 are not the first ten of ImageNet's classes.
   const bool are_stray_numbers = !resumes && !options.classes && !names.empty() && std::ssize(names) != own.count &&
                                  labels_by_number(names, INT64_MAX) && !labels_by_name(names, own.names);
-  const std::optional<Labels> labels =
-      own.count > 0 && count_fits && !are_stray_numbers ? labels_among(own, names) : std::nullopt;
+  const std::optional<Labels> labels = own.count > 0 && !options.linear_probe && count_fits && !are_stray_numbers
+                                           ? labels_among(own, names)
+                                           : std::nullopt;
   if (labels && (listed.empty() || *labels == labels_in_order(listed))) {
     if (own.names.empty() && std::ssize(names) == own.count) own = classes_for(names, own.count);
     return;
@@ -32,6 +39,8 @@ void choose_classes(ResolvedClassifier& model, const Strings& found, const Class
   }
   if (names.empty() && !options.classes)
     fail_usage("the data does not name its classes. Give --num-classes or --classnames.");
+  if (names.size() == 1 && options.classes.value_or(1) == 1)
+    fail("the data has only one class, '", names[0], "'. A classifier needs two or more.");
   model.replace_head(classes_for(names, options.classes.value_or(std::ssize(names))));
 }
 
@@ -57,6 +66,7 @@ class ClassificationSetup : public Setup {
       fail_usage("--num-classes is not the model's ", config.classes.count,
                  ", and there is nothing to train a new head on");
     }
+    if (data && !checkpoint) plan_probe();
     if (!data && !classify.class_names.empty()) log::warning("--classnames has no effect without training data");
     if (options.eval.has_pairs())
       validator_ = std::make_unique<Validator>(options.eval.pairs, config, options.loader, group_);
@@ -65,14 +75,26 @@ class ClassificationSetup : public Setup {
   std::string model_settings() const override {
     return classifier_json(resolved_.config).dump(-1, ' ', false, Json::error_handler_t::replace);
   }
+  bool may_have_random_head() const override { return !probe_; }
   int64_t digest_of_data(const std::string& /*metric*/) const override { return validator_->digest_of_data(); }
 
   ParameterStore& load(const Runtime& runtime) override {
     model_ = load_classifier(resolved_, runtime, source_ ? std::optional(options_.seed) : std::nullopt);
-    if (source_) check_loss(Loss::kCrossEntropy, runtime);
-    resolved_.weights.clear();  // Unmaps the file.
+    if (source_ && !classify_.linear_probe) check_loss(Loss::kCrossEntropy, runtime);
+    if (!probe_) resolved_.weights.clear();  // Unmaps the file.
     prepare(*model_);
     return model_->store();
+  }
+
+  Value::Dict describe() const override { return model_->describe(); }
+
+  Json fit_head(std::optional<int64_t> epoch_samples) override {
+    if (!probe_) return {};
+    const Probe probe = run_probe(epoch_samples);
+    resolved_.weights[resolved_.config.head_prefix() + "weight"] = probe.head.weight;
+    resolved_.weights[resolved_.config.head_prefix() + "bias"] = probe.head.bias;
+    together(group_, [this] { model_->store().load(std::exchange(resolved_.weights, {})); });
+    return probe.scores;
   }
 
   Json evaluate(int64_t /*epoch*/) override { return (*validator_)(*model_); }
@@ -89,6 +111,40 @@ class ClassificationSetup : public Setup {
   }
 
  private:
+  void plan_probe() {
+    const bool is_asked_for = classify_.linear_probe || classify_.head_init == HeadInit::kProbe;
+    const bool has_only_new_head = resolved_.new_parts == std::set{resolved_.config.head_prefix()};
+    if (is_asked_for && !has_weights())
+      fail_usage("a linear probe needs trained weights, and ", model_name(), " has none. Name them with --pretrained.");
+    if (is_asked_for && resolved_.new_parts.size() > 1)
+      fail_usage("a linear probe needs a trained encoder, and --pre-logits would give it a new layer");
+    const bool is_default = !classify_.head_init && resolved_.is_clip_tower && has_weights() &&
+                            options_.data.type != DatasetType::kSynthetic;
+    if (has_only_new_head && (is_asked_for || is_default)) probe_ = {.needs_every_class = classify_.linear_probe};
+    if (probe_ && resolved_.is_clip_tower) probe_->clip = options_.model;
+    if (classify_.templates.empty()) return;
+    if (!probe_ || !probe_->clip) fail_usage("--templates is for the linear probe of a CLIP model");
+    probe_->templates = read_templates(classify_.templates, options_.data.table.encoding);
+  }
+
+  // A model that ranks divide has no values yet, so each rank loads a whole one for this.
+  Probe run_probe(std::optional<int64_t> epoch_samples) const {
+    std::unique_ptr<Classifier> whole;
+    together(group_, [&] {
+      Runtime runtime = model_->runtime();
+      const log::Quiet quiet;
+      if (std::exchange(runtime.defers_weights, false)) whole = load_classifier(resolved_, runtime, options_.seed);
+    });
+    const Classifier& model = whole ? *whole : *model_;
+    std::unique_ptr<Source> part;
+    if (epoch_samples)
+      part = random_part(*source_, std::min(*epoch_samples, kProbedOfEachClass * model.config().classes.count),
+                         options_.seed);
+    const Examples examples =
+        embed_examples(group_, model, part ? *part : *source_, options_.loader, part ? 1 : options_.max_bad_fraction);
+    return fit_probe(group_, model, examples, probe_.value_or(ProbeOptions()));
+  }
+
   void check_model_flags() const {
     const Outline outline = resolved_.config.outline();
     if (!outline.transformer && (classify_.drop.attention > 0 || classify_.drop.activation > 0)) {
@@ -97,11 +153,12 @@ class ClassificationSetup : public Setup {
     if (outline.keeps_shapes && classify_.mixup)
       fail_usage("--mixup needs images of one shape, and ", resolved_.name, " keeps their own");
     check_image_encoder(outline);
-    remark_on_batch_norm(options_, outline.has_batch_norm, group_.size());
+    if (!classify_.linear_probe) remark_on_batch_norm(options_, outline.has_batch_norm, group_.size());
   }
 
   const ClassifyOptions& classify_;
   ResolvedClassifier resolved_;
+  std::optional<ProbeOptions> probe_;  // If the head is to be one.
   std::unique_ptr<Validator> validator_;
   std::unique_ptr<Classifier> model_;
 };

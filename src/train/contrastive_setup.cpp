@@ -22,9 +22,8 @@ class ContrastiveSetup : public Setup {
         resolved_(resolve_model(options.model, checkpoint)) {
     start_from(resolved_.description.name, resolved_.weight_files);
     if (options.has_training_data()) check_model_flags();
-    evaluator_ = std::make_unique<Evaluator>(options.eval, options.loader, group_);
+    options.labels_as_prompts ? open_labelled_data() : open_captioned_data();
     if (!options.has_training_data()) return;
-    source_ = open_pairs(on_rank(options.data, group_.rank()));
     if (contrastive_.has_teacher()) find_teacher();
     if (checkpoint) return;
     if (!has_weights()) {
@@ -71,7 +70,12 @@ class ContrastiveSetup : public Setup {
   Json evaluate(int64_t epoch) override { return evaluator_->everything(*model_, epoch); }
 
   Feeding feeding() const override {
-    return {.loader = model_->feeding(options_.loader), .batches_at_once = options_.accum_freq};
+    Feeding feeding{.loader = model_->feeding(options_.loader), .batches_at_once = options_.accum_freq};
+    if (options_.labels_as_prompts)
+      feeding.loader.draw_caption = [prompts = prompts_](int64_t label, Random& random) {
+        return prompts.draw(label, random);
+      };
+    return feeding;
   }
 
   std::unique_ptr<Task> make_task(Parallelism& parallelism) override {
@@ -86,6 +90,22 @@ class ContrastiveSetup : public Setup {
 
  private:
   const ClipConfig& config() const { return resolved_.description.config; }
+
+  void open_captioned_data() {
+    evaluator_ = std::make_unique<Evaluator>(options_.eval, options_.loader, group_);
+    if (options_.has_training_data()) source_ = open_pairs(on_rank(options_.data, group_.rank()));
+  }
+
+  // The prompts' files are for these classes, and not for ImageNet's.
+  void open_labelled_data() {
+    const EvalSets& sets = options_.eval;
+    evaluator_ = std::make_unique<Evaluator>(EvalSets{sets.imagenet_val, sets.imagenet_v2}, options_.loader, group_);
+    auto [train, validation] =
+        open_class_splits(on_rank(options_.data, group_.rank()), on_rank(sets.pairs, group_.rank()), sets.prompts);
+    source_ = std::move(train.images);
+    prompts_ = std::move(train.prompts);
+    if (validation.images) evaluator_->add_zero_shot(std::move(validation));
+  }
 
   bool takes_sigmoid_loss(bool has_logit_bias) const {
     return has_logit_bias && !contrastive_.has_teacher() && contrastive_.sigmoid_loss.value_or(true);
@@ -160,6 +180,7 @@ class ContrastiveSetup : public Setup {
   const ContrastiveOptions contrastive_;
   ResolvedModel resolved_;
   std::unique_ptr<Evaluator> evaluator_;
+  Prompts prompts_;  // Of labelled data.
   std::optional<ResolvedModel> resolved_teacher_;
   std::unique_ptr<Clip> model_;
   std::unique_ptr<Clip> teacher_;

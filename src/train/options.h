@@ -19,8 +19,14 @@ enum class TaskKind : uint8_t { kContrastive, kClassify };
 inline constexpr Names<TaskKind, 2> kTaskNames{
     {{"contrastive", TaskKind::kContrastive}, {"classify", TaskKind::kClassify}}};
 
+enum class HeadInit : uint8_t { kProbe, kRandom };
+inline constexpr Names<HeadInit, 2> kHeadInitNames{{{"probe", HeadInit::kProbe}, {"random", HeadInit::kRandom}}};
+
 struct ClassifyOptions {
   ClassifierChanges model;
+  bool linear_probe = false;          // Fit a new head to the frozen encoder, and take no steps.
+  std::optional<HeadInit> head_init;  // Of a new head that takes steps. By default a probe, for CLIP's weights.
+  std::string templates;              // A file, for a probe's prompts.
   std::optional<int64_t> classes;
   std::string class_names;                 // A file.
   std::string dataset_path;                // A folder with the training and the validation data.
@@ -130,6 +136,8 @@ struct SetupOptions {
   EvalFrequency eval_frequency;
   std::string best_metric;  // By which best.pt is chosen. Empty for none; "auto" until the options are settled.
   int64_t seed = 0;
+  double max_bad_fraction = 0.01;
+  bool labels_as_prompts = false;  // FLYP: a CLIP model's data has labels, and is validated zero-shot.
   bool grad_checkpointing = false;
   bool sync_statistics = false;
 
@@ -148,7 +156,6 @@ struct TrainOptions : SetupOptions {
   OptimizerOptions optimizer;
   ScheduleOptions schedule;
   RunOptions run;
-  double max_bad_fraction = 0.01;
   bool finds_batch_size = false;  // `loader.batch_size` is then for `train` to set.
   Params params;
   std::vector<std::string> remarks;  // On the flags, to be logged once for all ranks.

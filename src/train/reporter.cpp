@@ -113,7 +113,7 @@ void Reporter::evaluation(int64_t epoch, const Json& metrics) {
     stored.push_back(Json(metric.key()).dump() + ": " + metric.value().dump());  // Spaced as Python's json.dumps does.
     scalars["val/" + metric.key()] = metric.value();
   }
-  log::info("Eval Epoch: ", epoch, " ", task_ == TaskKind::kClassify ? accuracy_line(metrics) : join(shown, "\t"));
+  log::info("Eval Epoch: ", epoch, " ", metrics.contains("top1") ? accuracy_line(metrics) : join(shown, "\t"));
   add_scalars(scalars, epoch);
   scalars["epoch"] = epoch;
   if (wandb_ != nullptr)

@@ -71,6 +71,29 @@ void check_classify_options(const TrainOptions& options) {
     log::warning("No checkpoint will be saved: --checkpoint-output-dir is empty");
 }
 
+// It takes no steps, so nothing is divided, saved on the way or chosen among.
+void settle_linear_probe(TrainOptions& options) {
+  if (options.data.address.empty()) fail_usage("--linear-probe needs labelled pictures. Give --train-data.");
+  if (!options.run.resume.empty())
+    fail_usage("--linear-probe has nothing to resume. Leave --resume out, and choose a --name that is free.");
+  if (options.run.is_dry_run || options.finds_batch_size)
+    fail_usage("--linear-probe takes no steps, so it has no --dry-run and no --batch-size auto");
+  if (options.classify.head_init == HeadInit::kRandom) fail_usage("--linear-probe cannot go with --head-init random");
+  options.parallel = {};
+  options.best_metric.clear();
+  options.run.evaluate_first = false;
+}
+
+// Validation is then zero-shot, and keeps the frequency of --val-data.
+void settle_prompts(TrainOptions& options) {
+  if (options.labels_as_prompts) {
+    if (options.data.address.empty()) fail_usage("--flyp needs labelled pictures. Give --train-data.");
+    if (options.eval.has_pairs()) options.eval_frequency.zero_shot = options.eval_frequency.validation;
+  } else if (!options.eval.prompts.class_names.empty() || !options.eval.prompts.templates.empty()) {
+    fail_usage("--classnames and --templates are for --flyp, or for --task classify");
+  }
+}
+
 void settle_evaluations(TrainOptions& options) {
   if (!options.has_training_data()) {
     options.best_metric.clear();
@@ -90,7 +113,7 @@ void check_options(const TrainOptions& options) {
   if (!options.has_training_data() && !options.eval.has_zero_shot() && !options.eval.has_pairs()) {
     fail_usage("there is nothing to do. Give --train-data, --val-data or --imagenet-val.");
   }
-  if (options.has_training_data() && options.runtime.precision == Precision::kInt8) {
+  if (options.has_training_data() && !options.classify.linear_probe && options.runtime.precision == Precision::kInt8) {
     fail_usage("--precision int8 only evaluates and embeds. Train in fp32 or amp_bf16.");
   }
   const OptimizerOptions& optimizer = options.optimizer;
@@ -161,10 +184,12 @@ TrainOptions settled_options(const TrainOptions& given, int64_t all_ranks) {
   divide_global_batch(options, ranks);
   if (options.task == TaskKind::kClassify) {
     locate_labelled_data(options, ranks);
+    if (options.classify.linear_probe) settle_linear_probe(options);
     check_classify_options(options);
   } else if (options.model.sigmoid_loss && options.contrastive.has_teacher()) {
     fail_usage("--siglip cannot go with a teacher, whose softmax is what is distilled");
   }
+  settle_prompts(options);
   check_options(options);
   settle_evaluations(options);
   if (options.run.is_dry_run && !options.has_training_data())
@@ -175,7 +200,7 @@ TrainOptions settled_options(const TrainOptions& given, int64_t all_ranks) {
 std::string shared_flags(const Params& params) {
   const std::vector<std::string_view> paths = split(
       "cache_dir checkpoint_output_dir classnames config dataset_path distill_model distill_pretrained imagenet_v2 "
-      "imagenet_val logs model pretrained pretrained_image train_data val_data",
+      "imagenet_val logs model pretrained pretrained_image templates train_data val_data",
       " ");
   const std::set<std::string> own{"device", "dist_url", "name",        "no_set_device_rank",
                                   "resume", "threads",  "wandb_notes", "workers"};
@@ -223,12 +248,12 @@ Choices as_resumed(Choices choices, const TrainingState& resumed, bool trains) {
   return choices;
 }
 
-// A classifier's head is usually new, so its rate is higher. SGD and LAMB take far smaller steps than Adam at any rate.
-Choices for_fine_tuning(Choices choices, TaskKind task) {
+// SGD and LAMB take far smaller steps than Adam at any rate.
+Choices for_fine_tuning(Choices choices, bool may_have_random_head) {
   OptimizerOptions& optimizer = choices.optimizer;
   if (optimizer.lr || choices.schedule.is_warmup_chosen) return choices;
   const bool is_adam = optimizer.method == Method::kAdamW || optimizer.method == Method::kAdam;
-  optimizer.lr = !is_adam ? UpdateRule().lr : task == TaskKind::kClassify ? 1e-4 : 1e-5;
+  optimizer.lr = !is_adam ? UpdateRule().lr : may_have_random_head ? 1e-4 : 1e-5;
   choices.schedule.warmup_fraction = 0.1;
   log::info("The run starts from trained weights, so it takes the fine-tuning values --lr ", python_repr(*optimizer.lr),
             " --warmup-fraction 0.1. Give --lr or --warmup for others.");

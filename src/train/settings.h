@@ -33,8 +33,9 @@ struct Choices {
 // As the checkpoint that is resumed had them. Bare weights decide nothing.
 Choices as_resumed(Choices choices, const TrainingState& resumed, bool trains);
 
-// For a run that starts from trained weights: a low rate and a short warm-up, unless a flag has set either.
-Choices for_fine_tuning(Choices choices, TaskKind task);
+// For a run that starts from trained weights: a low rate and a short warm-up, unless a flag has set either. A
+// random head needs a higher rate.
+Choices for_fine_tuning(Choices choices, bool may_have_random_head);
 
 // CLIP has open_clip's defaults, which for Adam depend on the image tower.
 UpdateRule update_rule(const OptimizerOptions& given, TaskKind task, bool is_vit_clip);

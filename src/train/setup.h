@@ -17,13 +17,19 @@ class Setup {
   virtual std::string model_settings() const = 0;  // Which all ranks must agree on.
   bool has_weights() const { return has_weights_; }
   const std::vector<fs::path>& weight_files() const { return weight_files_; }  // All that are read, with a teacher's.
-  virtual bool is_vit_clip() const { return false; }                    // As open_clip's defaults for Adam mean it.
-  Source* training_data() const { return source_.get(); }               // Null if there is none.
+  virtual bool is_vit_clip() const { return false; }       // As open_clip's defaults for Adam mean it.
+  Source* training_data() const { return source_.get(); }  // Null if there is none.
+  virtual bool may_have_random_head() const { return false; }
   virtual int64_t digest_of_data(const std::string& metric) const = 0;  // That it is measured on.
 
   // The rest needs the model, which this builds.
   virtual ParameterStore& load(const Runtime& runtime) = 0;
   virtual void record_choices(Params& /*params*/) const {}
+  virtual Value::Dict describe() const { return {}; }  // As a Task does, for a model that can be saved without one.
+
+  // If the model's head is to be a linear probe, fits that and returns its scores. A run that goes on to take steps
+  // gives the size of its epoch, and the probe then sees only some of the data. A collective.
+  virtual Json fit_head(std::optional<int64_t> /*epoch_samples*/) { return {}; }
   virtual Json evaluate(int64_t epoch) = 0;
   virtual Feeding feeding() const = 0;
   virtual std::unique_ptr<Task> make_task(Parallelism& parallelism) = 0;

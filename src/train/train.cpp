@@ -9,6 +9,7 @@
 #include "device/devices.h"
 #include "dist/launch.h"
 #include "dist/shared_file.h"
+#include "formats/tensor_file.h"
 #include "io/cores.h"
 #include "parallel/parallelism.h"
 #include "train/batch_size.h"
@@ -94,7 +95,7 @@ class Run {
       reporter_ = std::make_unique<Reporter>(folder_, options_.run, options_.task, shape_, wandb_.get());
     });
     try {
-      trains() ? train() : evaluate();
+      trains() ? train() : options_.classify.linear_probe ? probe() : evaluate();
     } catch (const AgreedError& error) {
       wind_up(group_, error.status());
       throw;
@@ -109,7 +110,8 @@ class Run {
   }
 
  private:
-  bool trains() const { return setup_->training_data() != nullptr; }
+  bool has_data() const { return setup_->training_data() != nullptr; }
+  bool trains() const { return has_data() && !options_.classify.linear_probe; }
 
   void open_inputs() {
     const std::string path = broadcast_string(group_, folder_.resume_file().path.string());
@@ -133,10 +135,11 @@ class Run {
     if (trains()) shape_ = epoch_shape(group_, options_, *setup_->training_data(), resumed_.settings.loader_version);
     if (!mesh_) mesh_.emplace(group_, trains() ? options_.parallel.stages : 1);
     runtime.defers_weights = trains() && options_.parallel.divides();
-    together(group_, [&] { parameters_ = &setup_->load(runtime); }, Signals::kHeeded);
+    together(
+        group_, [&] { parameters_ = &setup_->load(runtime); }, Signals::kHeeded);
     check_same(group_, concat("an epoch of ", shape_.samples, " samples\nthe model ", setup_->model_settings()));
     if (trains() && setup_->has_weights() && !resumed_.has_optimizer())
-      choices_ = for_fine_tuning(choices_, options_.task);
+      choices_ = for_fine_tuning(choices_, setup_->may_have_random_head());
     rule_ = update_rule(choices_.optimizer, options_.task, setup_->is_vit_clip());
     params_ = with_choices(options_.params, setup_->model_name(), runtime, rule_, choices_.schedule, group_.size());
     params_["workers"] = std::to_string(setup_->feeding().loader.workers.value_or(0));
@@ -163,10 +166,10 @@ class Run {
 
   // A run that goes on under a new default name is still the same run; one given a name is the run of that name.
   void open_outputs() {
-    if (trains()) check_run_replaces_nothing(options_.run, setup_->weight_files(), checkpoint_);
+    if (has_data()) check_run_replaces_nothing(options_.run, setup_->weight_files(), checkpoint_);
     folder_.create(default_run_name(params_, options_.loader));
     if (trains()) prepare_step_folders(options_.run.save.step_folder.value_or(""), checkpoint_.has_value());
-    folder_.write_params(params_, /*replace=*/trains());
+    folder_.write_params(params_, /*replace=*/has_data());
     const bool continues = !resumed_.run_id.empty() && (options_.run.name.empty() || folder_.resumes_itself());
     run_id_ = continues ? resumed_.run_id : folder_.name();
     if (wandb_) wandb_->start(folder_.name(), run_id_, params_);
@@ -189,6 +192,22 @@ class Run {
       reporter_->evaluation(resumed_.position.epoch, metrics);
       if (report_ && group_.is_rank0()) report_(metrics);
     });
+  }
+
+  // The model is saved before anything else can go wrong.
+  void probe() {
+    const Json scores = setup_->fit_head(std::nullopt);
+    run_on_rank0(group_, [this] {
+      folder_.rewind_to({});
+      folder_.start_uploads();
+      if (!folder_.is_kept() || options_.run.save.is_off()) return;
+      const Value model = make_model_file(folder_.name(), *parameters_, setup_->describe());
+      folder_.checkpoints().save_best([&](const fs::path& path) { write_torch_file(path, model); });
+    });
+    together(group_, [&] { reporter_->evaluation(0, scores); });
+    if (!options_.eval.has_pairs()) return;
+    const Json metrics = setup_->evaluate(0);
+    together(group_, [&] { reporter_->evaluation(0, metrics); });
   }
 
   void prepare_training() {
@@ -218,6 +237,7 @@ class Run {
   }
 
   void train() {
+    setup_->fit_head(shape_.samples);
     prepare_training();
     log_plan();
     Saver saver(group_, folder_, options_.run, shape_.device_iterations, options_.launch.stall_seconds,
@@ -320,7 +340,8 @@ void train(const TrainOptions& options, const Report& report) {
     keep_replicas_of_resumed_run(job, settled);
     if (options.finds_batch_size) settled = with_batch_size(job, settled);
     for (const std::string& remark : settled.remarks) log::info(remark);
-    together(group, [&] { settled = settled_options(settled, group.size()); }, Signals::kHeeded);
+    together(
+        group, [&] { settled = settled_options(settled, group.size()); }, Signals::kHeeded);
     set_own_cores(own_cores() * settled.parallel.stages);  // Only the first stage decodes.
     Run run(job, std::move(settled), report);
     if (!options.run.is_dry_run) return run.go();

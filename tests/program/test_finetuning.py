@@ -7,8 +7,9 @@ from unittest.mock import ANY
 import open_clip
 import pytest
 import torch
+from classifiers import write_classes
 from families import embeddings, peer_embeddings
-from helpers import assert_same_weights, checkpoint, error_of, results, run, scalars
+from helpers import assert_same_weights, checkpoint, error_of, peer_flags, results, run, run_open_clip, scalars
 from safetensors.torch import load_file, save_file
 from steps import steps_on
 
@@ -174,3 +175,36 @@ def test_a_blend_needs_the_weights_that_the_run_began_with(tiny, pairs, tmp_path
     assert "WARNING" not in run(*export, "--start", tiny.weights).stderr
     assert_same_weights(load_file(tmp_path / "out/open_clip_model.safetensors"), load_file(tiny.weights))
     assert "is there already" in error_of(*export, "--start", tiny.weights)
+
+
+def test_flyp_is_open_clip_on_the_classes_prompts(tiny, tmp_path):
+    data = write_classes(tmp_path / "data", 16, names=["red_ant", "bee", "cat", "dog"])
+    (tmp_path / "one.txt").write_text("a {} runs\n")
+    rows = "".join(f"{file}\ta {file.parent.name.replace('_', ' ')} runs\n" for file in data.files)
+    (tmp_path / "pairs.tsv").write_text("filepath\ttitle\n" + rows)
+    job = (*tiny.flags, "--batch-size", 16, "--epochs", 3, "--lr", 1e-3, "--warmup", 1, "--aug-cfg", "scale=(1,1)")
+    job += ("--logs", tmp_path, "--report-to", "tensorboard", "--log-every-n-steps", 1)
+    run_open_clip(*peer_flags(job), "--train-data", tmp_path / "pairs.tsv", "--name", "theirs")
+    prompts = ("--templates", tmp_path / "one.txt")
+    labelled = ("--flyp", "--train-data", data.folder, "--val-data", data.folder, "--keep-best")
+    run("train", *job, *labelled, *prompts, "--name", "ours")
+    ours, theirs = (scalars(tmp_path / name)["train/loss"] for name in ["ours", "theirs"])
+    assert len(ours) == 3 and ours == pytest.approx(theirs, abs=1e-4)
+    best = run("eval", "--pretrained", tmp_path / "ours/best.pt", "--zeroshot-data", data.folder, *prompts).stdout
+    assert json.loads(best) == max(results(tmp_path / "ours"), key=lambda row: row["zeroshot-top1"])
+
+
+def test_flyp_draws_the_same_prompts_in_any_split_and_after_a_stop(tiny, tmp_path):
+    data = write_classes(tmp_path / "data", 16, names=["0", "1", "2", "3"])
+    job = ("train", "--config", "flyp", *tiny.flags, "--train-data", data.folder, "--precision", "fp32", "--epochs", 2)
+    job += ("--logs", tmp_path, "--report-to", "tensorboard", "--log-every-n-steps", 1, "--batch-size", 8)
+    assert "only numbers. Name them with --classnames" in error_of(*job, status=2)
+    (tmp_path / "names.txt").write_text("ant\nbee\ncat\ndog\n")
+    (tmp_path / "one.txt").write_text("a bad photo of a {}.\n")  # The first of the 80.
+    job += ("--classnames", tmp_path / "names.txt")
+    run(*job, "--name", "whole")
+    run(*job, "--name", "split", "--stop-after-steps", 1)
+    run(*job, "--name", "split", "--resume", "latest", "--nproc", 2, "--batch-size", 4)
+    run(*job, "--name", "first", "--templates", tmp_path / "one.txt")
+    whole, split, first = (scalars(tmp_path / name)["train/loss"] for name in ["whole", "split", "first"])
+    assert len(whole) == 4 and split == pytest.approx(whole, abs=1e-5) and first != pytest.approx(whole, abs=1e-3)

@@ -1,5 +1,6 @@
 """`report` and `--html`, as Chromium shows them."""
 
+import json
 import os
 import re
 import shutil
@@ -10,8 +11,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import need, results, run, scalars, train_both
+import torch
+from classifiers import logits_of, write_classes
+from helpers import error_of, need, results, run, scalars, train_both
 from PIL import Image
+from sklearn.metrics import confusion_matrix
 
 HOSTILE = """<img src=x onerror="document.write('run')">&amp;'"""
 BLUE, ORANGE = (0x00, 0x72, 0xB2), (0xD5, 0x5E, 0x00)
@@ -79,12 +83,16 @@ def test_runs_of_both_programs_side_by_side(tiny, pairs, tmp_path):
 
 def test_a_classifiers_run(fit, tiny_vit, animals, tmp_path):
     data = ("--train-data", animals.folder, "--val-data", animals.folder, "--batch-size", 4, "--epochs", 2)
-    run(*fit, *tiny_vit.flags, *data)
+    run(*fit, *tiny_vit.flags, *data, "--eval-first", "true")
     run("report", tmp_path / "run", "--output", tmp_path / "a.html")
-    curves = Page(tmp_path / "a.html").curves()
+    page = Page(tmp_path / "a.html")
+    curves, (before, _, after) = page.curves(), results(tmp_path / "run")
+    assert page.texts("h2")[0] == "Before and after" and page.texts("th")[2] == "loss"
+    shown = [float(number) for number in page.texts("td")[0].split("\u2192")]
+    assert shown == pytest.approx([before["loss"], after["loss"]], abs=1e-3)
     expected = [((step + 1) / 4, value) for step, value in scalars(tmp_path / "run")["train/loss"].items()]
     assert np.array(curves["Loss"][0]) == pytest.approx(np.array(expected), abs=1e-3)
-    assert curves["top1"] == [[(i + 1, row["top1"]) for i, row in enumerate(results(tmp_path / "run"))]]
+    assert curves["top1"] == [[(i, row["top1"]) for i, row in enumerate(results(tmp_path / "run"))]]
 
 
 @pytest.mark.skipif("DIPTYCH_TEST_LOG" not in os.environ, reason="DIPTYCH_TEST_LOG names no out.log of an ImageNet run")
@@ -105,3 +113,57 @@ def test_a_contact_sheet(command, tiny, tmp_path):
     page = Page(tmp_path / "sheet.html")
     assert set(colours) <= set(page.texts("small")) and not page.texts("b") + page.texts("i")
     assert min(map(page.shows, colours.values())) > 100 * 100
+
+
+@pytest.mark.parametrize("kind", ["classifier", "zero-shot"])
+def test_the_mistakes_of_an_evaluation(kind, tiny, tiny_vit, tmp_path):
+    names = sorted([HOSTILE, "<b>bee", "cat", "dog"])
+    data = write_classes(tmp_path / "data", 14, names=names)
+    (tmp_path / "names.txt").write_text("\n".join(names))
+    if kind == "classifier":
+        model = shutil.copytree(tiny_vit.folder, tmp_path / "model")
+        (model / "config.json").write_text(json.dumps(json.loads(tiny_vit.config.read_text()) | {"label_names": names}))
+        job, key = ("--model", model, "--val-data", data.folder), "by_class"
+        logits = logits_of("--model", model, *data.files)
+    else:
+        job, key = (*tiny.flags, "--zeroshot-data", data.folder), "zeroshot-by_class"
+        logits = logits_of(*tiny.flags, "--labels", tmp_path / "names.txt", *data.files)
+    result = run("eval", *job, "--by-class", "--html", tmp_path / "a.html", "--nproc", 2, "--batch-size", 3)
+    matrix = confusion_matrix(data.labels, logits.argmax(1))
+    expected = {name: (matrix[i, i] / matrix[i].sum(), matrix[i].sum()) for i, name in enumerate(names)}
+    assert {row["label"]: (row["top1"], row["num_samples"]) for row in json.loads(result.stdout)[key]} == expected
+    assert f"{100 * expected['cat'][0]:.1f}% of {expected['cat'][1]:<5} cat" in result.stderr
+
+    page = Page(tmp_path / "a.html")
+    assert page.texts("span") == names and not page.texts("b")
+    assert [int(cell or 0) for cell in page.texts("td")[-16:]] == matrix.flatten().tolist()
+    confidence, guesses = logits.softmax(1).max(1)
+    wrong = [i for i in confidence.argsort(descending=True) if guesses[i] != data.labels[i]]
+    assert page.texts("small")[3:] == [str(data.files[i]) for i in wrong]
+    notes = [f"{names[data.labels[i]]}, taken for {names[guesses[i]]}" for i in wrong]
+    assert [note.rsplit(" (", 1)[0] for note in page.texts("figcaption")] == notes
+
+
+def test_the_worst_queries_of_a_retrieval(tiny, pairs, tmp_path):
+    images, captions = [*pairs.images[:6], pairs.images[0]], [*pairs.captions[:6], "<b>a second caption"]
+    rows = "".join(f"{image}\t{text}\n" for image, text in zip(images, captions, strict=True))
+    (tmp_path / "val.tsv").write_text("filepath\ttitle\n" + rows)
+    job = ("eval", *tiny.flags, "--val-data", tmp_path / "val.tsv", "--html")
+    run(*job, tmp_path / "a.html")
+    pixels = torch.stack([tiny.transform(Image.open(file)) for file in images[:6]])
+    scores = tiny.peer.encode_image(pixels, True) @ tiny.peer.encode_text(tiny.tokenizer(captions), True).T
+    found = {captions[i]: [images[j] for j in scores[:, i].argsort(descending=True)] for i in range(7)}
+    before = {text: found[text][: found[text].index(own)] for text, own in zip(captions, images, strict=True)}
+    worst = sorted((text for text in captions if before[text]), key=lambda text: -len(before[text]))
+
+    page = Page(tmp_path / "a.html")
+    assert page.texts("h3") == worst and not page.texts("b")
+    tiles = [str(file) for text in worst for file in [images[captions.index(text)], *before[text][:3]]]
+    assert page.texts("small")[1 : 1 + len(tiles)] == tiles
+    orders = [scores[i].argsort(descending=True).tolist() for i in range(6)]
+    places = [min(order.index(j) for j in range(7) if images[j] == images[i]) for i, order in enumerate(orders)]
+    missed = sorted((i for i in range(6) if places[i]), key=lambda i: -places[i])
+    assert page.texts("li") == [
+        captions[j] for i in missed for j in [*orders[i][: min(3, places[i])], orders[i][places[i]]]
+    ]
+    assert "val.tsv" in error_of(*job, tmp_path / "val.tsv", status=2)

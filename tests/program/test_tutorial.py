@@ -21,6 +21,8 @@ def test_the_tutorials_commands(size, tiny, tmp_path):
     print(run("-e", "-c", script, program=["bash"], env=env, cwd=tmp_path, timeout=3600).stdout)
     first, *_, last = results(tmp_path / "logs/stamps")
     assert last["clip_val_loss"] < first["clip_val_loss"]
-    assert all("<figure>" in (tmp_path / f"{name}.html").read_text() for name in ["report", "animals", "found"])
+    assert all(
+        "<figure>" in (tmp_path / f"{name}.html").read_text() for name in ["mistakes", "report", "animals", "found"]
+    )
     assert (tmp_path / "stamps-clip/open_clip_config.json").exists()
     assert not any(CLIPModel.from_pretrained(tmp_path / "stamps-hf", output_loading_info=True)[1].values())

@@ -25,8 +25,8 @@ at::Tensor Classifier::logits(const at::Tensor& pixels, const ImagePass& pass) c
   return head_((*encoder_)(pixels, pass).embeddings);
 }
 
-at::Tensor Classifier::logits(const Batch& batch) const {
-  return logits(images_on(batch, runtime().device), {.sizes = batch.own_sizes});
+at::Tensor Classifier::features(const Batch& batch) const {
+  return (*encoder_)(images_on(batch, runtime().device), {.sizes = batch.own_sizes}).embeddings;
 }
 
 Value::Dict Classifier::describe() const {

@@ -16,7 +16,8 @@ class Classifier : public Module {
 
   // From what `images_on` gives to [images, classes], in fp32.
   at::Tensor logits(const at::Tensor& pixels, const ImagePass& pass = {}) const;
-  at::Tensor logits(const Batch& batch) const;
+  at::Tensor logits(const Batch& batch) const { return head_(features(batch)); }
+  at::Tensor features(const Batch& batch) const;  // What the head takes.
 
   const ClassifierConfig& config() const { return config_; }
   ParameterStore& store() { return store_; }

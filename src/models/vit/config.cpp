@@ -36,9 +36,12 @@ Json describe_timms(const VitConfig& config) {
                     {"pre_norm", config.has_norm_pre},
                     {"fc_norm", config.norm_after_pool}});
   if (transformer.layer_scale) arguments["init_values"] = *transformer.layer_scale;
-  if (transformer.norm_eps != kTimmNormEps) arguments["norm_eps"] = transformer.norm_eps;
+  const bool is_clips = config.has_norm_pre && transformer.norm_eps == TransformerConfig().norm_eps &&
+                        config.pool != VitPool::kLatent && !config.has_conv_stem;
+  if (transformer.norm_eps != kTimmNormEps && !is_clips) arguments["norm_eps"] = transformer.norm_eps;
   if (config.pre_logits > 0) arguments["representation_size"] = config.pre_logits;
   const char* name = config.pool == VitPool::kLatent ? "vit_base_patch16_siglip_224" : "vit_base_patch16_224";
+  if (is_clips) name = "vit_base_patch16_clip_224";
   return {{"architecture", config.has_conv_stem ? "vit_base_mci_224" : name}, {"model_args", arguments}};
 }
 
@@ -76,6 +79,10 @@ class VitArchitecture : public Architecture {
     trunk.norm_after_pool &= trunk.pool == VitPool::kAverage;  // With a class token the order makes no difference.
     weights = tower_under_timm_names(weights, trunk.norm_after_pool);
     return vit_architecture(trunk);
+  }
+
+  at::Tensor project(const StateDict& weights, const at::Tensor& features) const override {
+    return config_.pooler_queries > 0 ? features : features.mm(weights.at("proj").cpu());
   }
 
  private:

@@ -163,11 +163,16 @@ Files clip_model_files(const ClipConfig& config, const PreprocessConfig& preproc
   return files;
 }
 
+bool is_transformers_vit(const ClassifierConfig& config) try {
+  vit_model_files(config);
+  return true;
+} catch (const UsageError&) {
+  return false;
+}
+
 Files vit_model_files(const ClassifierConfig& config) {
   const VitConfig* vit = as_vit(*config.encoder);
-  if (vit == nullptr)
-    fail_usage(
-        "only a ViT is exported. timm loads the state_dict of the checkpoint of any of its own models as it is.");
+  if (vit == nullptr) fail_usage("only a ViT is exported to Transformers. Use --format timm.");
   refuse_any("ViT", {{vit->has_norm_pre, "a norm before its first block, as CLIP's towers do"},
                      {vit->norm_after_pool, "a norm after its pooling"},
                      {vit->pool == VitPool::kLatent || vit->pooler_queries > 0, "attention pooling"},

@@ -25,6 +25,9 @@ StateDict to_transformers_vit(const StateDict& vit);
 // Whether it has the image tower of a SiglipModel, or of a Siglip2Model, which is the one for NaFlex.
 bool is_siglip(const ClipConfig& config);
 
+// Whether a ViTForImageClassification can be this model.
+bool is_transformers_vit(const ClassifierConfig& config);
+
 // The files of a Hugging Face folder, but for its weights. Each function fails, and says why, for a model that
 // Transformers cannot build.
 using Files = std::map<std::string, std::string>;

@@ -14,12 +14,15 @@ std::vector<std::string> metrics_of(const SetupOptions& options, TaskKind task) 
   std::vector<std::string> keys;
   const bool validates = options.eval.has_pairs() && options.eval_frequency.validation > 0;
   if (task == TaskKind::kClassify) return validates ? std::vector<std::string>{"top1", "top5", "loss"} : keys;
-  for (const char* direction : {"text_to_image_", "image_to_text_"}) {
-    for (const char* measure : {"mean_rank", "median_rank", "R@1", "R@5", "R@10"}) {
-      if (validates) keys.push_back(concat(direction, measure));
+  if (validates && options.labels_as_prompts) {
+    keys = {"zeroshot-top1", "zeroshot-top5"};
+  } else if (validates) {
+    for (const char* direction : {"text_to_image_", "image_to_text_"}) {
+      for (const char* measure : {"mean_rank", "median_rank", "R@1", "R@5", "R@10"})
+        keys.push_back(concat(direction, measure));
     }
+    keys.insert(keys.end(), {"clip_val_loss", "val_generative_loss"});
   }
-  if (validates) keys.insert(keys.end(), {"clip_val_loss", "val_generative_loss"});
   for (const auto& [set, address] :
        {std::pair{"imagenet", options.eval.imagenet_val}, {"imagenetv2", options.eval.imagenet_v2}}) {
     if (address.empty() || options.eval_frequency.zero_shot == 0) continue;

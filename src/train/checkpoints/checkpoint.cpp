@@ -150,6 +150,14 @@ Value make_checkpoint(const std::string& run_name, const ParameterStore& paramet
   return checkpoint;
 }
 
+Value make_model_file(const std::string& run_name, const ParameterStore& parameters, Value::Dict description) {
+  Value::Dict weights;
+  for (const Parameter* parameter : parameters.all())
+    weights.push_back({parameter->name(), to_host(parameter->value())});
+  for (const auto& [name, buffer] : parameters.buffers()) weights.push_back({name, to_host(buffer)});
+  return Value::Dict{{"name", run_name}, {"state_dict", std::move(weights)}, {"diptych", std::move(description)}};
+}
+
 TrainingState read_training_state(const fs::path& path) {
   const Value checkpoint = read_tensor_file(path, Verify::kAllButTensors);
   return in_context("cannot resume " + path.string(), [&] { return parse(checkpoint); });

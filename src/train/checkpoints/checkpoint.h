@@ -61,6 +61,9 @@ struct TrainingState {
 Value make_checkpoint(const std::string& run_name, const ParameterStore& parameters, Value::Dict description,
                       const TrainingState& state, const at::Tensor& values);
 
+// The same for a model that has taken no steps: its weights and its description, with no epoch and no optimizer.
+Value make_model_file(const std::string& run_name, const ParameterStore& parameters, Value::Dict description);
+
 // Takes open_clip's checkpoints and bare weights too. Does not read the tensors; loading the model verifies them.
 TrainingState read_training_state(const fs::path& path);
 
