@@ -86,7 +86,7 @@ check: build/build.ninja
 	build/bin/torch_tests --gtest_brief=1
 	$(ENV)/bin/python -m pytest tests/program/test_training.py::test_config_options
 
-test: build .deps/services/.created .deps/clip_benchmark/.created
+test: build .deps/services/.created .deps/clip_benchmark/.created .deps/peft/.created
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target tests
 	$(MAKE) python
 	build/bin/core_tests --gtest_brief=1
@@ -94,7 +94,7 @@ test: build .deps/services/.created .deps/clip_benchmark/.created
 	build/bin/cuda_tests --gtest_brief=1
 	OMP_WAIT_POLICY=passive $(ENV)/bin/python -m pytest $(PYTEST_FLAGS)
 
-bench: build .deps/peers/.created
+bench: build .deps/peers/.created .deps/peft/.created
 	$(NEED_INPUTS)
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target bench_worker
 	.deps/peers/bin/python bench/main.py --photos "$(PHOTOS)" --captions "$(CAPTIONS)" $(BENCH_FLAGS)
@@ -162,6 +162,10 @@ build/fuzz/build.ninja: .deps/env/.created .deps/fuzz/.created
 .deps/clip_benchmark/.created: .deps/env/.created
 	$(ENV)/bin/python -m pip install --quiet --upgrade --no-deps --target $(@D) clip_benchmark==1.6.2
 	$(ENV)/bin/python -m pip install --quiet --upgrade --target $(@D) requests
+	touch $@
+
+.deps/peft/.created: .deps/env/.created
+	$(ENV)/bin/python -m pip install --quiet --upgrade --no-deps --target $(@D) peft==0.22.0 accelerate==1.16.0 psutil
 	touch $@
 
 .deps/peers/.created: bench/requirements.txt .deps/env/.created

@@ -92,6 +92,27 @@ train-locked:
   description: Training $NET with --lock-image, batch $BATCH
   env: {NET: $MODEL, BATCH: 32, LENGTH: natural, FLAGS: --lock-image}
 
+# diptych's images go through its loader, and PEFT's are in memory already.
+lora: &lora
+  <<: *row
+  description: Training $MODEL with LoRA of rank 8, batch 32
+  env:
+    FLAGS: --model $CACHE/$MODEL-transformers --train-data training.tsv --batch-size 32 --precision $PRECISION
+  setup: $PYTHON $SCRIPTS/prepare_lora.py 32 8
+  cmd: $DIPTYCH train --device cpu --workers 1 --log-every-n-steps 1 --logs none $FLAGS --lora-rank 8
+  baseline:
+    PEFT: $PYTHON $SCRIPTS/lora_peer.py eager $FLAGS --lora-rank 8
+    PEFT compiled: $PYTHON $SCRIPTS/lora_peer.py compiled $FLAGS --lora-rank 8
+  turns: {until: Train Epoch, items: 32}
+  warmup: 2
+  output: [[samples/s, throughput], [peak GB, peak_memory]]
+
+lora-memory:
+  <<: *lora
+  description: The same against diptych's training of all weights
+  baseline:
+    all weights: $DIPTYCH train --device cpu --workers 1 --log-every-n-steps 1 --logs none $FLAGS
+
 # ---- Classifiers. diptych's images go through its loader, and the peer's are in memory already. ----
 
 classifier_options: &classifier

@@ -60,6 +60,7 @@ def main() -> None:
         "WORKER": BIN / "bench_worker",
         "CACHE": CACHE,
         "TORCHINDUCTOR_CACHE_DIR": CACHE / "inductor",
+        "PYTHONPATH": SCRIPTS.parent / ".deps/peft",
         "PYTHONUNBUFFERED": 1,  # A line must come when its step ends.
     }
     CACHE.mkdir(parents=True, exist_ok=True)

@@ -182,6 +182,16 @@ recipes:
     zeroshot_frequency: 1
     save_frequency: 0
     log_every_n_steps: 10
+    val_fraction: 0.2
+    min_epoch_steps: 4
+    mask_duplicates: true
+    blends: [0.25, 0.5, 0.75]
+    minimal_disk: true
+
+  lora:
+    <<: *finetune
+    lora_rank: 8
+    lr: 3.0e-4
 
   flyp:
     <<: *finetune

@@ -8,8 +8,7 @@
 #include "models/text/hub_config.h"
 #include "models/vit/weight_names.h"
 #include "pretrained/load.h"
-#include "pretrained/origin.h"
-#include "pretrained/weights.h"
+#include "pretrained/peft.h"
 
 namespace diptych {
 namespace {
@@ -20,23 +19,17 @@ struct Folder {
   StateDict weights;
 };
 
-// They are fitted to the model as they were at the start of its run.
 StateDict starting_state(const ModelDescription& model, const ExportOptions& options) {
   if (options.start.empty() && !model.start)
     fail_usage("the weights do not say what they started from. Name that with --start.");
-  const std::string source = options.start.empty() && model.start ? model.start->source : options.start;
-  const std::vector<fs::path> files =
-      in_context(options.start.empty() ? "the run's starting weights (name them with --start)" : "--start", [&] {
-        return find_weight_files({.model = model.name, .pretrained = source, .cache_dir = options.model.cache_dir});
-      });
-  if (model.start && fingerprint_of(files) != model.start->fingerprint) {
-    if (options.start.empty())
-      fail(source, " has changed since the run started from it. Name the starting weights with --start.");
-    log::warning(source, " is not what the run started from");
-  }
-  ResolvedModel start{.description = model, .weight_files = files};
-  if (model.start) start.trained_as.emplace(model.config).image_size = model.start->image_size;
-  return load_clip(start, Runtime())->store().state();
+  return in_context(options.start.empty() ? "the run's starting weights (name them with --start)" : "--start",
+                    [&] { return load_start(model, options.start, options.model.cache_dir); });
+}
+
+Folder peft_folder(const ExportOptions& options, const fs::path& checkpoint, const ParameterStore& model,
+                   StateDict (*renamed)(const StateDict&)) {
+  PeftAdapter adapter = as_peft_adapter(checkpoint, model.state(), renamed, options.blend.value_or(1));
+  return {{{"adapter_config.json", adapter.config.dump(2) + "\n"}}, "adapter_model.safetensors", adapter.weights};
 }
 
 bool open_clip_can_build(const ModelDescription& model) {
@@ -51,8 +44,16 @@ bool open_clip_can_build(const ModelDescription& model) {
 
 Folder clip_folder(const ExportOptions& options) {
   if (options.format == ExportFormat::kTimm) fail_usage("--format timm is for classifiers, and this is a CLIP model");
-  const std::unique_ptr<Clip> model = load_clip(resolve_model(options.model), Runtime());
+  const ResolvedModel resolved = resolve_model(options.model);
+  const std::unique_ptr<Clip> model = load_clip(resolved, Runtime());
   const ModelDescription& description = model->description();
+  if (options.format == ExportFormat::kPeft) {
+    const bool siglip = is_siglip(description.config);
+    siglip ? siglip_model_files(description)
+           : clip_model_files(description.config, description.preprocess);  // Or fails.
+    return peft_folder(options, resolved.weight_files[0], model->store(),
+                       siglip ? to_transformers_siglip : to_transformers);
+  }
   StateDict state = model->store().state();
   if (const std::optional<double> share = options.blend) {
     for (const auto& [name, start] : starting_state(description, options)) {
@@ -93,8 +94,13 @@ Folder timm_folder(Classifier& model) {
 Folder classifier_folder(const ExportOptions& options) {
   if (options.blend || options.format == ExportFormat::kOpenClip)
     fail_usage("--blend and --format open_clip are for CLIP models, and this is a classifier");
-  const std::unique_ptr<Classifier> model = load_classifier(resolve_classifier(options.model, {}), Runtime());
+  const ResolvedClassifier resolved = resolve_classifier(options.model, {});
+  const std::unique_ptr<Classifier> model = load_classifier(resolved, Runtime());
   const ClassifierConfig& config = model->config();
+  if (options.format == ExportFormat::kPeft) {
+    vit_model_files(config);  // Or fails.
+    return peft_folder(options, resolved.weight_files[0], model->store(), to_transformers_vit);
+  }
   if (options.format ? options.format == ExportFormat::kTimm : !is_transformers_vit(config)) return timm_folder(*model);
   return {vit_model_files(config), "model.safetensors", to_transformers_vit(model->store().state())};
 }

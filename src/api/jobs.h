@@ -77,10 +77,11 @@ using TakeGuesses = std::function<void(const Batch&, int64_t, const std::vector<
 void evaluate(const Group& group, const InferenceOptions& options, const EvalSets& sets, const std::string& backend,
               const std::function<void(const Json&, const report::Findings&)>& take);
 
-enum class ExportFormat : uint8_t { kOpenClip, kTransformers, kTimm };
-inline constexpr Names<ExportFormat, 3> kExportFormatNames{{{"open_clip", ExportFormat::kOpenClip},
+enum class ExportFormat : uint8_t { kOpenClip, kTransformers, kTimm, kPeft };
+inline constexpr Names<ExportFormat, 4> kExportFormatNames{{{"open_clip", ExportFormat::kOpenClip},
                                                             {"transformers", ExportFormat::kTransformers},
-                                                            {"timm", ExportFormat::kTimm}}};
+                                                            {"timm", ExportFormat::kTimm},
+                                                            {"peft", ExportFormat::kPeft}}};
 
 struct ExportOptions {
   ModelRequest model;

@@ -10,6 +10,8 @@
 
 namespace diptych {
 
+using Strings = std::vector<std::string>;
+
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream out;

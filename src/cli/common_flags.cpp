@@ -39,6 +39,7 @@ void add_model_name_flags(Flags& flags, ModelRequest& model) {
       "--pretrained", Flags::Arity::kOne, [&model](const Words& words) { model.pretrained = words[0]; }, "",
       "A tag, a weights file or a folder; enough alone for a diptych checkpoint");
   flags.offer([](auto arguments) { return tags_of(peek(arguments, "--model", 5).value_or("")); });
+  flags.add("--lora-base", model.lora_base, "The weights that a LoRA checkpoint was trained on, if they have moved");
   add_name_flag(flags, "--language", model.language, "That of the texts, for NLLB: a code such as fra_Latn");
   flags.add("--cache-dir", model.cache_dir, "Where downloads are kept, in place of the Hugging Face cache");
 }

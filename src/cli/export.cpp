@@ -14,7 +14,8 @@ void run_export(std::span<const std::string> arguments) {
   flags.section("Output");
   flags.add("--output", output, "A new or an empty folder");
   flags.add_choice("--format", options.format, kExportFormatNames,
-                   "By default open_clip; for a classifier, transformers if it is a plain ViT and else timm");
+                   "By default open_clip; for a classifier, transformers if it is a plain ViT and else timm. peft "
+                   "keeps LoRA adapters apart");
   flags.add("--blend", options.blend, "Mix this share of the weights with those that their run started from", {0, 1});
   flags.add("--start", options.start,
             "Those weights, as a tag, a file, a folder or hf-hub:REPO; a checkpoint knows them");

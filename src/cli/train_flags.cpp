@@ -75,7 +75,7 @@ void add_optimizer_flags(Flags& flags, TrainOptions& options) {
   OptimizerOptions& optimizer = options.optimizer;
   flags.section("Optimizer");
   flags.add_choice("--opt", optimizer.method, kMethodNames, "The method");
-  flags.add("--momentum", optimizer.momentum, "SGD's; 0.9 by default", {0, 0.999});
+  flags.add("--momentum", optimizer.momentum, "SGD's and Muon's; 0.9 by default", {0, 0.999});
   flags.add("--lr", optimizer.lr,
             "The peak learning rate; 5e-4 by default, and less for trained weights unless --warmup is given",
             kNotNegative);
@@ -151,10 +151,12 @@ void add_run_flags(Flags& flags, TrainOptions& options) {
   flags.add("--save-every-minutes", run.save.every_minutes, "The same in minutes", kNotNegative);
   flags.add_switch("--save-most-recent", run.save.most_recent, "Also write epoch_latest.pt after each epoch");
   flags.add_switch("--delete-previous-checkpoint", run.save.delete_previous, "Once the next one is written");
+  flags.add_boolean("--minimal-disk", run.save.keeps_least,
+                    "Keep one state to resume from, and only the weights in best.pt");
   flags.add_custom(
       "--keep-best", Flags::Arity::kAtMostOne,
       [&options](const Words& words) { options.best_metric = parse_metric(join(words)); }, "None",
-      "Keep the state with the best evaluation as best.pt: by a key of results.jsonl, auto or none");
+      "Keep the state with the best evaluation as best.pt: by a key of results.jsonl, mean_recall, auto or none");
   flags.add("--log-every-n-steps", run.log_every_n_steps, "Steps between log lines", kPositiveCount);
   flags.add_custom(
       "--report-to", Flags::Arity::kOne, [&run](const Words& words) { parse_report_to(words[0], run); }, "",
@@ -213,6 +215,7 @@ std::optional<TrainOptions> read_train_flags(std::span<const std::string> argume
   add_model_flags(flags, options.model, options.runtime, options.loader);
   add_data_flags(flags, options);
   add_optimizer_flags(flags, options);
+  add_tuning_flags(flags, options);
   add_parallel_flags(flags, options);
   add_schedule_flags(flags, options.schedule);
   add_run_flags(flags, options);
@@ -229,6 +232,7 @@ std::optional<TrainOptions> read_train_flags(std::span<const std::string> argume
   options.data.shards.reading = options.eval.pairs.shards.reading;
   options.loader.stall_seconds = options.run.remote.stall_seconds = options.launch.stall_seconds;
   options.schedule.is_warmup_chosen = flags.was_given("--warmup") || options.schedule.warmup_fraction;
+  options.is_batch_size_chosen = flags.was_given("--batch-size");
   if (options.model.sigmoid_loss) options.contrastive.sigmoid_loss = true;
   options.eval.prompts.encoding = options.data.table.encoding;
   if (options.classify.linear_probe) remark_on_step_flags(flags, options.remarks);

@@ -11,6 +11,7 @@ std::optional<TrainOptions> read_train_flags(std::span<const std::string> argume
 
 // The flags that only one task has. They are added after those that both have.
 void add_contrastive_flags(Flags& flags, ContrastiveOptions& own, ModelRequest& model, Words& remarks);
+void add_tuning_flags(Flags& flags, TrainOptions& options);
 void add_classify_flags(Flags& flags, TrainOptions& options);
 
 // The rest of open_clip's training flags. Each is either accepted with a line that says how it differs or why it is

@@ -22,8 +22,19 @@ struct PixelBuffer {
   std::any owner;
 };
 
+// Not the same in every program, so it is never stored.
+template <class T>
+uint64_t hash_of(std::span<T> values) {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+}
+
 struct Batch {
   int64_t size() const { return std::ssize(names); }
+
+  std::vector<uint64_t> caption_ids() const;  // Equal for equal tokens.
+
+  // The images and the tokens of those rows.
+  Batch subset(std::span<const int64_t> rows) const;
 
   Size image_size;
   PixelBuffer pixels;  // [size, height, width, 3]
@@ -33,6 +44,7 @@ struct Batch {
   PackedTokens tokens;
   std::vector<int64_t> labels;
   std::vector<uint64_t> image_ids;  // Equal for equal image files.
+  std::vector<uint64_t> pixel_ids;  // Equal for equal pixels, if the loader is asked for them.
   std::vector<std::string> names;
   std::vector<std::string> faults;  // One for each bad sample, which was replaced or left out.
   int64_t first_sample = 0;         // In training, its number in the epoch, counted over all ranks.

@@ -5,10 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "base/strings.h"
+
 // The names of classes, and the numbers that they get.
 namespace diptych {
 
-using Strings = std::vector<std::string>;
 using Labels = std::vector<int64_t>;
 
 // What a model tells apart.

@@ -64,9 +64,11 @@ class PermutedStream : public SampleStream {
 
 class IndexedSource : public Source {
  public:
-  IndexedSource(int64_t size, SampleAt sample_at) : size_(size), sample_at_(std::move(sample_at)) {}
+  IndexedSource(int64_t size, SampleAt sample_at, bool converts = false)
+      : size_(size), sample_at_(std::move(sample_at)), converts_(converts) {}
 
   std::optional<int64_t> size() const override { return size_; }
+  bool converts_before_resize() const override { return converts_; }
   Fingerprint fingerprint() const override { return fingerprint_of_samples(size_, sample_at_); }
 
   std::unique_ptr<SampleStream> in_order(const std::stop_token& /*stop*/) const override {
@@ -80,6 +82,7 @@ class IndexedSource : public Source {
  private:
   int64_t size_;
   SampleAt sample_at_;
+  bool converts_;
 };
 
 std::string random_bmp(Size size, int64_t key) {
@@ -95,9 +98,10 @@ std::unique_ptr<Source> indexed_source(int64_t size, std::function<Sample(int64_
   return std::make_unique<IndexedSource>(size, std::move(sample_at));
 }
 
-std::unique_ptr<Source> indexed_source(std::vector<Sample> samples) {
+std::unique_ptr<Source> indexed_source(std::vector<Sample> samples, bool converts_before_resize) {
   const int64_t size = std::ssize(samples);
-  return indexed_source(size, [samples = std::move(samples)](int64_t i) { return samples[i]; });
+  return std::make_unique<IndexedSource>(
+      size, [samples = std::move(samples)](int64_t i) { return samples[i]; }, converts_before_resize);
 }
 
 std::unique_ptr<Source> synthetic_source(int64_t size) {

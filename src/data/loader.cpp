@@ -125,6 +125,7 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
     batch.labels.push_back(slot.label);
     if (options_.preprocess.flexible_patch > 0) batch.own_sizes.push_back(slot.own_size);
     batch.image_ids.push_back(slot.image_id);
+    if (options_.identifies_pixels) batch.pixel_ids.push_back(slot.pixel_id);
     if (!slot.fault.empty()) batch.faults.push_back(slot.fault);
   }
   if (!batch.erasures.empty()) batch.erasures.resize(batch.size());
@@ -258,19 +259,21 @@ void Loader::prepare(Sample& sample, const Job& job) const {
     std::fill(std::ranges::copy(image.pixels, pixels.begin()).out, pixels.end(), 0);
     slot.own_size = image.size();
   };
-  if (!plan_) {
+  if (!plan_ || options_.identifies_images) slot.image_id = std::hash<std::string>()(bytes);
+  const std::optional<EpochPlan>& plan = plan_ ? plan_ : options_.framing;
+  if (!plan) {
     const Image image = decoded();
     store(preprocess(image, keeps_shape ? at_own_shape(options_.preprocess, image.size()) : options_.preprocess));
-    slot.image_id = std::hash<std::string>()(bytes);
     return;
   }
-  Random random(Draw::kAugmentation, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
+  Random random(Draw::kAugmentation, {plan->shuffle.seed, plan->shuffle.epoch, job.number});
   if (keeps_shape) {
-    store(augment_at_own_shape(decoded(), options_.preprocess, plan_->augment, random));
-    return;
+    store(augment_at_own_shape(decoded(), options_.preprocess, plan->augment, random));
+  } else {
+    augment_into(pixels, bytes, *plan, random);
   }
-  augment_into(pixels, bytes, *plan_, random);
-  if (plan_->augment.erase_prob > 0)
+  if (options_.identifies_pixels) slot.pixel_id = hash_of(pixels) + static_cast<uint64_t>(slot.own_size.width);
+  if (plan_ && plan_->augment.erase_prob > 0)
     batch.erasures[job.slot] = random_erasures(options_.preprocess, plan_->augment, random);
 }
 

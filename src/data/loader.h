@@ -20,22 +20,6 @@ namespace diptych {
 //   2: Training crops of JPEGs are `quick_augment`'s, and any number of ranks reads plain local shards in one lane.
 inline constexpr int64_t kLoaderVersion = 2;
 
-struct LoaderOptions {
-  int64_t batch_size = 64;
-  std::optional<int64_t> workers;  // Threads. See `default_workers`.
-  PixelMode pixel_mode = PixelMode::kAsSeen;
-  PreprocessConfig preprocess;
-  Tokenizer tokenizer;
-  std::function<std::string(int64_t label, Random&)> draw_caption;  // With a plan, in the place of a sample's own.
-  Share share;
-  bool leaves_bad_out = false;  // Without a plan: of its batch, which then names it in `faults` and may be empty.
-  double stall_seconds = 600;   // The longest wait in which no sample is read or decoded.
-  std::function<PixelBuffer(size_t)> allocate = PixelBuffer::allocate;  // Called on the loader's threads.
-};
-
-// An accelerator leaves the rank's cores to the loader. On a CPU the model needs them, and a few threads keep up.
-int64_t default_workers(bool on_accelerator);
-
 // The part of a training epoch that is still to come.
 struct EpochPlan {
   Shuffle shuffle;
@@ -45,6 +29,25 @@ struct EpochPlan {
   int64_t ranks = 1;  // Each takes a run of samples in turn, from one lane or several.
   int64_t version = kLoaderVersion;
 };
+
+struct LoaderOptions {
+  int64_t batch_size = 64;
+  std::optional<int64_t> workers;  // Threads. See `default_workers`.
+  PixelMode pixel_mode = PixelMode::kAsSeen;
+  PreprocessConfig preprocess;
+  Tokenizer tokenizer;
+  std::function<std::string(int64_t label, Random&)> draw_caption;  // With a plan, in the place of a sample's own.
+  bool identifies_images = false;    // With a plan. Without, batches always have their `image_ids`.
+  bool identifies_pixels = false;    // With a plan or a framing.
+  std::optional<EpochPlan> framing;  // Without a plan: crops as this one would, and not as for an evaluation.
+  Share share;
+  bool leaves_bad_out = false;  // Without a plan: of its batch, which then names it in `faults` and may be empty.
+  double stall_seconds = 600;   // The longest wait in which no sample is read or decoded.
+  std::function<PixelBuffer(size_t)> allocate = PixelBuffer::allocate;  // Called on the loader's threads.
+};
+
+// An accelerator leaves the rank's cores to the loader. On a CPU the model needs them, and a few threads keep up.
+int64_t default_workers(bool on_accelerator);
 
 // Decodes and tokenizes on threads, a few batches ahead. Samples are taken from the source in one order and each is
 // prepared in its own slot with its own random numbers, so batches do not depend on the number of workers.
@@ -65,7 +68,7 @@ class Loader {
     std::string name;  // That of a deferred sample is known only once it is read.
     std::vector<int32_t> tokens;
     int64_t label = -1;
-    uint64_t image_id = 0;
+    uint64_t image_id = 0, pixel_id = 0;
     Size own_size;
     std::string fault;  // Why the sample was replaced or left out.
     std::exception_ptr error;

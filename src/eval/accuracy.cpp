@@ -10,9 +10,13 @@
 
 namespace diptych {
 
-Validator::Validator(const PairsSpec& spec, const ClassifierConfig& model, LoaderOptions loader, Group group)
-    : images_(LabelledData(on_rank(spec, group.rank())).open(model.classes, model.preprocess.size)),
-      expected_(spec.num_samples ? *spec.num_samples : images_->size().value_or(0)),
+Validator::Validator(const PairsSpec& spec, const ClassifierConfig& model, LoaderOptions loader, const Group& group)
+    : Validator(LabelledData(on_rank(spec, group.rank())).open(model.classes, model.preprocess.size), spec.num_samples,
+                std::move(loader), group) {}
+
+Validator::Validator(std::unique_ptr<Source> images, std::optional<int64_t> count, LoaderOptions loader, Group group)
+    : images_(std::move(images)),
+      expected_(count ? *count : images_->size().value_or(0)),
       loader_(std::move(loader)),
       group_(std::move(group)) {
   if (group_.is_rank0()) first_image_ = check_readable(*images_, loader_);

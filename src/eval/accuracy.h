@@ -10,7 +10,8 @@ namespace diptych {
 // done.
 class Validator {
  public:
-  Validator(const PairsSpec& spec, const ClassifierConfig& model, LoaderOptions loader, Group group);
+  Validator(const PairsSpec& spec, const ClassifierConfig& model, LoaderOptions loader, const Group& group);
+  Validator(std::unique_ptr<Source> images, std::optional<int64_t> count, LoaderOptions loader, Group group);
 
   // On rank 0: changes with the data.
   int64_t digest_of_data() const { return images_->fingerprint().digest ^ first_image_; }

@@ -18,11 +18,13 @@ Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group gr
         {"imagenetv2-zeroshot-val", open_imagenet(sets.imagenet_v2, sets.prompts), PixelMode::kRaw});
   }
   if (!sets.zeroshot_data.empty()) add_zero_shot(open_class_set(sets.zeroshot_data, sets.prompts));
-  if (sets.has_pairs()) {
-    pairs_ = open_pairs(on_rank(sets.pairs, group_.rank()));
-    if (group_.is_rank0()) first_pair_ = check_readable(*pairs_, loader);
-    expected_pairs_ = sets.pairs.num_samples ? *sets.pairs.num_samples : pairs_->size().value_or(0);
-  }
+  if (sets.has_pairs()) add_pairs(open_pairs(on_rank(sets.pairs, group_.rank())), sets.pairs.num_samples);
+}
+
+void Evaluator::add_pairs(std::unique_ptr<Source> pairs, std::optional<int64_t> count) {
+  pairs_ = std::move(pairs);
+  if (group_.is_rank0()) first_pair_ = check_readable(*pairs_, loader_);
+  expected_pairs_ = count ? *count : pairs_->size().value_or(0);
 }
 
 int64_t Evaluator::digest_of_data(const std::string& key) const {

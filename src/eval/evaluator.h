@@ -19,6 +19,9 @@ class Evaluator {
     zero_shot_sets_.push_back({"zeroshot", std::move(classes), loader_.pixel_mode});
   }
 
+  // As if `pairs` had named them.
+  void add_pairs(std::unique_ptr<Source> pairs, std::optional<int64_t> count = std::nullopt);
+
   bool has_zero_shot() const { return !zero_shot_sets_.empty(); }
   bool has_pairs() const { return pairs_ != nullptr; }
 

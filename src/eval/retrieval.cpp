@@ -85,6 +85,7 @@ class Pairs {
     if (findings != nullptr) {
       findings->of_pictures = misses_among(images, texts, of_images, /*is_by_answer=*/true);
       findings->of_captions = misses_among(texts, images, of_texts, /*is_by_answer=*/false);
+      findings->recalls = recalls_by_image(of_images, of_texts);
     }
     Json metrics = summary("image_to_text", of_images);
     metrics.update(summary("text_to_image", of_texts));
@@ -92,6 +93,18 @@ class Pairs {
   }
 
  private:
+  std::vector<double> recalls_by_image(const std::vector<int64_t>& of_images,
+                                       const std::vector<int64_t>& of_texts) const {
+    std::vector<std::vector<int64_t>> of_own_texts(of_images.size());
+    for (size_t i = 0; i < of_texts.size(); ++i) of_own_texts[image_of_text_[i]].push_back(of_texts[i]);
+    std::vector<double> recalls(of_images.size());
+    for (size_t i = 0; i < recalls.size(); ++i) {
+      for (const int64_t k : {1, 5, 10})
+        recalls[i] += (recall_at({of_images[i]}, k) + recall_at(of_own_texts[i], k)) / 6;
+    }
+    return recalls;
+  }
+
   static Json summary(const std::string& direction, std::vector<int64_t> ranks) {
     std::ranges::sort(ranks);
     const size_t count = ranks.size();

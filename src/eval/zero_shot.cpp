@@ -40,8 +40,7 @@ at::Tensor build_classifier(const Clip& model, const Prompts& prompts, const Gro
     if (!labels.empty()) ops::add_rows(sums, to_device(labels, sums.device()), model.encode_texts(tokens));
   };
   for (int64_t done = 0; done < count; progress.set(done)) {
-    together(
-        group, [&] { add_batch(done + group.rank() * kPromptsPerBatch); }, Signals::kHeeded);
+    together(group, [&] { add_batch(done + group.rank() * kPromptsPerBatch); }, Signals::kHeeded);
     done = std::min(count, done + group.size() * kPromptsPerBatch);
   }
   group.all_reduce(sums);

@@ -26,10 +26,10 @@ const Value* state_dict_in(const Value& content) {
     return std::ranges::count_if(items, is_state_dict) == 1 ? &*std::ranges::find_if(items, is_state_dict) : nullptr;
   }
   if (!content.is<Value::Dict>()) return nullptr;
-  // timm's train.py saves both, and timm then loads the average.
-  if (const Value* average = content.find("state_dict_ema"); average != nullptr && content.find("arch") != nullptr) {
-    if (is_state_dict(*average)) return average;
-  }
+  // timm's train.py saves both, and timm then loads the average. So does diptych.
+  const Value* average = content.find("state_dict_ema");
+  if (average != nullptr && is_state_dict(*average) && (content.find("arch") || content.find("diptych")))
+    return average;
   for (const std::string_view key : kUsualKeys) {
     const Value* entry = content.find(key);
     if (const Value* found = entry != nullptr ? state_dict_in(*entry) : nullptr) return found;

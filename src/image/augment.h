@@ -38,6 +38,9 @@ struct AugmentConfig {
   EraseMode erase_mode = EraseMode::kPixel;
 
   bool retouches() const { return policy || color_jitter_prob > 0 || gray_scale_prob > 0; }
+
+  // A crop of the whole area is the whole image or its centre, give or take a line of pixels.
+  bool is_random() const { return scale[0] < 1 || retouches() || flip_prob > 0 || erase_prob > 0; }
 };
 
 // Swaps left and right.

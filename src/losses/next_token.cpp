@@ -27,7 +27,7 @@ NextTokenLoss next_token_loss(const at::Tensor& hidden, Parameter& projection, s
     if (!weight.defined()) continue;
     log_probabilities.clamp_min_(PairLogits::kLeastLogProbability).exp_().scatter_(1, part(targets), right.expm1());
     const at::Tensor dlogits = log_probabilities.mul_(weight).to(matrix.scalar_type());
-    projection.grad().add_product(part(rows).t(), dlogits);
+    if (projection.is_trained()) projection.grad().add_product(part(rows).t(), dlogits);
     ops::matmul_into(part(result.dhidden), dlogits, matrix.t());
   }
   return result;

@@ -23,7 +23,13 @@ std::vector<PairLogits::Tile> PairLogits::tiles() const {
 }
 
 at::Tensor PairLogits::in(const Tile& tile) const {
-  return ops::matmul(tile.rows.of(scaled_images_), tile.columns.of(texts_).t());
+  at::Tensor logits = ops::matmul(tile.rows.of(scaled_images_), tile.columns.of(texts_).t());
+  if (!ids_.defined()) return logits;
+  constexpr double kMasked = -1e4;  // Finite, since a row of a tile may have nothing else.
+  const at::Tensor own = tile.rows.of(group_.own_slice(ids_)).t().unsqueeze(2), all = tile.columns.of(ids_).t();
+  const at::Tensor are_duplicates = own[0].eq(all[0]).logical_or_(own[1].eq(all[1]));
+  are_duplicates.diagonal(tile.diagonal).fill_(false);
+  return logits.masked_fill_(are_duplicates, kMasked);
 }
 
 PairGradients PairLogits::gradients(const at::Tensor& share,

@@ -35,6 +35,10 @@ class PairLogits {
   PairLogits(const at::Tensor& images, const at::Tensor& texts, const at::Tensor& logit_scale, Group group = {},
              std::optional<int64_t> tile_side = std::nullopt);
 
+  // `ids` is int64 [batch, 2], for each row's image and its caption. Rows that have either in common are then not each
+  // other's negatives. A collective.
+  void mask_duplicates(const at::Tensor& ids) { ids_ = group_.all_gather(ids); }
+
   const Group& group() const { return group_; }
   int64_t rows() const { return scaled_images_.size(0); }
   int64_t columns() const { return texts_.size(0); }
@@ -51,7 +55,8 @@ class PairLogits {
   int64_t tile_side_;
   at::Tensor scale_;
   at::Tensor scaled_images_;
-  at::Tensor texts_;  // Of all ranks.
+  at::Tensor texts_;  // Of all ranks, as is the next, which may be undefined.
+  at::Tensor ids_;
 };
 
 }  // namespace diptych

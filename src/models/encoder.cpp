@@ -1,6 +1,7 @@
 #include "models/encoder.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace diptych {
 
@@ -34,6 +35,13 @@ LayerGroups groups_of_blocks(const Module& encoder, const Module& stem, const st
     if (std::ranges::count(ends, parameter) > 0) groups.emplace_back();
   }
   return groups;
+}
+
+void decay_by_depth(LayerGroups groups, double decay) {
+  std::erase_if(groups, [](const auto& group) { return group.empty(); });
+  for (int64_t i = 0; i < std::ssize(groups); ++i) {
+    for (Parameter* parameter : groups[i]) parameter->lr_scale = std::pow(decay, std::ssize(groups) - 1 - i);
+  }
 }
 
 void decay_all_matrices(const Module& module) {

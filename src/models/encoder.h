@@ -21,6 +21,9 @@ class Encoder : public Layer<Encoded(Inputs...)> {
  public:
   using Layer<Encoded(Inputs...)>::Layer;
   virtual LayerGroups layer_groups() const = 0;
+
+  // The same for the decay of the rate by depth, where that divides the encoder otherwise.
+  virtual LayerGroups depth_groups() const { return layer_groups(); }
 };
 
 // A group for each block, the last with the modules `with_last_block`; before them one for all that is not named here;
@@ -31,6 +34,9 @@ LayerGroups groups_around(const Module& encoder, const Transformer& transformer,
 
 // A group for the stem, one for each block with what lies between it and the block before, and one for the rest.
 LayerGroups groups_of_blocks(const Module& encoder, const Module& stem, const std::vector<const Module*>& blocks);
+
+// Multiplies the rate by `decay` for each group that lies after a parameter's own.
+void decay_by_depth(LayerGroups groups, double decay);
 
 // For a model that does not pass on to timm's optimizers which of its parameters are not to decay.
 void decay_all_matrices(const Module& module);

@@ -46,6 +46,13 @@ class TimmTower : public ImageEncoder {
     return groups;
   }
 
+  LayerGroups depth_groups() const override {
+    LayerGroups groups = trunk_->depth_groups();
+    if (kind_ != TowerHead::kTrunks) groups.emplace_back();
+    for (const Linear& layer : layers_) std::ranges::copy(layer.parameters(), std::back_inserter(groups.back()));
+    return groups;
+  }
+
  private:
   void add_layer(const char* name, int64_t outputs, int64_t inputs, bool has_bias) {
     const Init init = Init::by_fan_in(inputs);

@@ -38,7 +38,10 @@ Attention::Attention(const Scope& scope, const Options& options)
     : Layer(scope),
       width_(options.width),
       in_(child(options.names[0]), {3 * width_, width_}, options.in, options.in_bias),
-      out_(child(options.names[1]), {width_, width_}, options.out) {}
+      out_(child(options.names[1]), {width_, width_}, options.out) {
+  in_.set_roles({LoraTarget::kQuery, LoraTarget::kKey, LoraTarget::kValue});
+  out_.set_roles({LoraTarget::kOutput});
+}
 
 at::Tensor Attention::forward(const Activation& x, const BlockPass& pass) const {
   if (!pass.query_rows.defined() && !pass.key_rows.defined() && !pass.context.value.defined() && pass.past == nullptr)

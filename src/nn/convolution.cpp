@@ -18,16 +18,23 @@ Convolution::Convolution(const Scope& scope, const Shape& shape, Init init)
       shape_(shape),
       weight_(declare("weight", {shape.outputs, shape.inputs, shape.side, shape.side}, init)) {
   weight_.use_as_matrix(runtime(), Arithmetic::kNoIntegers);
+  adapter_.roles = {LoraTarget::kConvolution};
 }
 
 Convolution::Forked Convolution::convolve(const at::Tensor& x) const {
   const at::Tensor input = x.detach();
   const bool wants_dx = ops::needs_backward(x);
-  const ops::Tensors outputs = ops::with_joint_backward(
-      {shape_.side > 1 ? ops::convolution(input, weight(), shape_.stride) : pointwise(input), input},
-      {x, weight_.leaf()}, [this, input, wants_dx](ops::Tensors& grads) {
-        const at::Tensor dx = grads[1].defined() ? ops::writable(std::move(grads[1])) : at::Tensor();
-        return ops::Tensors{backward(grads[0].contiguous(), input, wants_dx, dx)};
+  const at::Tensor y = shape_.side > 1 ? ops::convolution(input, weight(), shape_.stride) : pointwise(input);
+  const Adapter::Pass adapted = adapter_.add_to(y, input);
+  ops::Tensors inputs = adapter_.leaves(adapted);
+  inputs.insert(inputs.begin(), {x, weight_.leaf()});
+  const ops::Tensors outputs =
+      ops::with_joint_backward({y, input}, inputs, [this, input, wants_dx, adapted](ops::Tensors& grads) {
+        const at::Tensor dy = grads[0].contiguous();
+        const at::Tensor dx =
+            backward(dy, input, wants_dx, grads[1].defined() ? ops::writable(std::move(grads[1])) : at::Tensor());
+        if (!adapted.parts.empty()) adapter_.backward(adapted, dy, input, dx);
+        return ops::Tensors{dx};
       });
   return {outputs[0], wants_dx ? outputs[1] : x};
 }

@@ -38,6 +38,7 @@ class Convolution : public Layer<at::Tensor(const at::Tensor&)> {
 
   Shape shape_;
   Parameter& weight_;
+  Adapter adapter_{*this, weight_, shape_.stride};
 };
 
 // A convolution in which each output sees one channel, on images [images, height, width, channels] in fp32. Its

@@ -41,7 +41,7 @@ void ParameterStore::divide() {
     if (!block->is_block()) continue;
     std::map<std::pair<bool, at::ScalarType>, std::vector<Parameter*>> kinds;
     for (Parameter* parameter : block->parameters()) {
-      if (parameter->shape().size() > 1)
+      if (parameter->shape().size() > 1 && !parameter->stays_whole)
         kinds[{parameter->requires_grad, FlatParameter::type_of(*parameter)}].push_back(parameter);
     }
     for (const auto& [kind, parameters] : kinds) {

@@ -39,24 +39,30 @@ Activation Linear::as_factor(const Activation& x) const {
 
 at::Tensor Linear::product(const Activation& x, Outputs outputs, const at::Tensor& bias) const {
   const Activation rows = as_factor(x);
-  return with_backward(multiply(rows.value, outputs, bias), rows, outputs, bias);
+  const at::Tensor y = multiply(rows.value, outputs, bias);
+  return with_backward(y, rows, outputs, bias, adapter_.add_to(y, rows.value, outputs.first));
 }
 
+// Under LoRA the backward pass needs the plain matrix, and a packed one beside it would double the model's memory.
 at::Tensor Linear::multiply(const at::Tensor& rows, Outputs outputs, const at::Tensor& bias) const {
-  if (weight_.is_trained()) return ops::matmul(rows, matrix(outputs).t(), bias);
+  if (weight_.is_trained() || is_adapted()) return ops::matmul(rows, matrix(outputs).t(), bias);
   return ops::packed_linear(rows, weight_.matrix().packed(outputs.first, outputs.count), bias);
 }
 
-at::Tensor Linear::with_backward(const at::Tensor& y, const Activation& x, Outputs outputs,
-                                 const at::Tensor& bias) const {
-  const std::array inputs{x.value, bias, weight_.leaf()};
+at::Tensor Linear::with_backward(const at::Tensor& y, const Activation& x, Outputs outputs, const at::Tensor& bias,
+                                 const Adapter::Pass& adapted) const {
+  ops::Tensors inputs = adapter_.leaves(adapted);
+  const bool needs_input = weight_.is_trained() || !inputs.empty();
+  inputs.insert(inputs.begin(), {x.value, bias, weight_.leaf()});
   if (!ops::needs_backward(inputs)) return y;
-  const auto backward = [this, outputs, input = weight_.is_trained() ? x.saved() : nullptr,
+  const auto backward = [this, outputs, adapted, input = needs_input ? x.saved() : nullptr,
                          wants_dx = x.value.requires_grad(),
                          wants_dbias = ops::needs_backward(bias)](const at::Tensor& dy) {
     const auto [dproduct, dbias] = take_gradient(dy, weight_.matrix().type(), wants_dbias);
-    if (input) weight_.grad().add_product(dproduct.t(), input(), outputs.first);
-    return ops::Tensors{wants_dx ? ops::matmul(dproduct, matrix(outputs)) : at::Tensor(), dbias};
+    if (weight_.is_trained()) weight_.grad().add_product(dproduct.t(), input(), outputs.first);
+    const at::Tensor dx = wants_dx ? ops::matmul(dproduct, matrix(outputs)) : at::Tensor();
+    if (!adapted.parts.empty()) adapter_.backward(adapted, dproduct, input(), dx);
+    return ops::Tensors{dx, dbias};
   };
   return ops::taking_any_gradient(ops::with_backward(y, inputs, backward));
 }

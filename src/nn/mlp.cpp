@@ -33,10 +33,13 @@ Mlp::Mlp(const Scope& scope, const Options& options)
              bias_init(options, options.width), options.arithmetic),
       second_(child(options.names[1]), matrix_shape(options, options.width, options.hidden), options.second,
               bias_init(options, options.hidden), options.arithmetic),
-      form_(options.gelu) {}
+      form_(options.gelu) {
+  for (Linear* layer : {&first_, &second_}) layer->set_roles({LoraTarget::kMlp});
+}
 
 at::Tensor Mlp::forward(const Activation& x, const ops::Mask& mask) const {
-  if (mask.rate == 0 && !first_.has_hooks() && !second_.has_hooks()) return first_.through_gelu_into(second_, x, form_);
+  const auto is_plain = [](const Linear& layer) { return !layer.has_hooks() && !layer.is_adapted(); };
+  if (mask.rate == 0 && is_plain(first_) && is_plain(second_)) return first_.through_gelu_into(second_, x, form_);
   return second_(drop(gelu(first_(x), form_), mask));
 }
 

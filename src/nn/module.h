@@ -53,6 +53,9 @@ class Module {
   // block's own forward pass may use those.
   virtual bool is_block() const { return false; }
 
+  // For a module that keeps something that it has made of its parameters and buffers, when those are replaced.
+  virtual void forget_derived() {}
+
   // Has the descendants keep only each block's input for the backward pass, and compute the rest again there.
   void set_recompute(bool recompute);
 

@@ -58,6 +58,10 @@ class Parameter {
   // These count until the store's `make_trainable`.
   bool requires_grad = true;
   WeightDecay decay;
+  double lr_scale = 1;
+  bool stays_whole = false;  // Ranks do not divide it, even if it is a matrix of a block.
+
+  bool is_in_base = false;  // Of a LoRA run, whose checkpoints then leave it out.
 
  private:
   friend class FlatParameter;

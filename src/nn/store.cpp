@@ -90,6 +90,19 @@ void ParameterStore::load(const StateDict& state) {
   assign([state](const Parameter& parameter) { return state.at(parameter.name()).to(at::kFloat).contiguous(); });
 }
 
+void ParameterStore::replace(const StateDict& state) {
+  Shapes shapes;
+  for (const Parameter* parameter : all()) {
+    if (state.contains(parameter->name())) shapes.emplace_back(parameter->name(), parameter->shape());
+  }
+  check_matches(shapes, state);
+  assign([state, before = deferred_](const Parameter& parameter) {
+    const auto found = state.find(parameter.name());
+    if (found != state.end()) return found->second.to(at::kFloat).contiguous();
+    return before ? before(parameter) : parameter.value();
+  });
+}
+
 void ParameterStore::assign(ValueOf value_of) {
   for (Module* module : model_.modules()) {
     for (auto& [name, buffer] : module->buffers_) buffer = buffer.to(runtime().device);

@@ -19,6 +19,15 @@ struct Partition {
   bool slices_frozen = false;
 };
 
+// A copy of what training changes in a model, on its device.
+struct Snapshot {
+  // Moves it that share of the way to other weights. Buffers that count are taken as they are.
+  void move_towards(const at::Tensor& other_values, const StateDict& other_buffers, double share);
+
+  at::Tensor values;  // Laid out as the flat buffers are.
+  StateDict buffers;
+};
+
 // The memory of a model's parameters. They get values from `initialize` or `load`, and for training move into flat
 // buffers, so that an optimizer is one pass. Those start with what every rank keeps, and go on with this rank's part of
 // what ranks divide.
@@ -42,6 +51,12 @@ class ParameterStore {
   // Takes every parameter from `state`, without copying where it can. Fails unless the names and shapes are exactly
   // the model's, listing all that are not.
   void load(const StateDict& state);
+
+  // Gives the parameters that `state` names new values, after `load` and before `make_trainable`.
+  void replace(const StateDict& state);
+  at::Tensor loaded_value(const Parameter& parameter) const {
+    return deferred_ ? deferred_(parameter) : parameter.value();
+  }
 
   // Moves those that require gradients into the flat buffers, and gives the ranks the same values. A collective.
   void make_trainable(Partition partition = Partition());
@@ -67,6 +82,12 @@ class ParameterStore {
 
   // A frozen parameter gives its own value. One that is divided has to be fetched, by all ranks together.
   HostTensor to_save(const at::Tensor& flat, const Parameter& parameter) const;
+
+  // Of the model as it is, but for what `state` names. Fails if a shape does not fit.
+  Snapshot snapshot(const StateDict& state = {}) const;
+
+  // The model takes those weights, and they take the model's.
+  void exchange(Snapshot& weights);
 
   void clear_grads();
   at::Tensor grad_norm();

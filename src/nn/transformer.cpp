@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "device/transfer.h"
+#include "nn/lora/dropout.h"
 #include "nn/recompute.h"
 
 namespace diptych {
@@ -68,6 +69,7 @@ void Transformer::add_cross_attention(Module& parent, const MakeBlock& make_bloc
 }
 
 at::Tensor Transformer::forward(const at::Tensor& x, const Sequences& sequences, const Dropout& dropout) const {
+  LoraDropout::pack_as(sequences.offsets);
   BlockPass own = self_attention(sequences, heads_, dropout, x.device());
   BlockPass across = cross_blocks_.empty() ? BlockPass() : cross_attention(sequences, heads_);
   if (sequences.past != nullptr) sequences.past->resize(2 * blocks_.size());

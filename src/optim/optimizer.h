@@ -11,7 +11,7 @@
 namespace diptych {
 
 // An UpdateRule over a trainable store, with open_clip's two groups: gains and biases, which do not decay and which
-// LAMB leaves to Adam, and the rest.
+// LAMB leaves to Adam, and the rest. Each parameter multiplies the rate by its own `lr_scale`.
 class Optimizer {
  public:
   // It keeps the moments of what this rank keeps of the store.
@@ -35,12 +35,20 @@ class Optimizer {
   void restore(const Value& state);
 
  private:
+  struct Stretch : Extent {  // Neighbouring parameters, joined.
+    double lr_scale;
+  };
   struct ParameterGroup {
     UpdateRule options;
     std::vector<Parameter*> parameters;
-    std::vector<Extent> stretches;  // Neighbouring parameters, joined.
+    std::vector<Stretch> stretches;  // Without those that Muon takes.
   };
+  bool takes_muon(const Parameter& parameter) const;
+  void step_with_muon(const Parameter& parameter, const UpdateRule& rule, const Moments::Tensors& flats,
+                      const at::Tensor& grad_scale);
+  Value::Dict state_of(const Parameter& parameter, const Moments::Tensors& moments) const;
   std::vector<const char*> moment_names() const;
+  std::vector<const char*> moment_names(const Parameter& parameter) const;
   bool counts_steps_by_tensor() const;
   std::span<const ParameterGroup> saved_groups() const;
   Moments make_moments() const;

@@ -1,6 +1,7 @@
 #include "optim/saved_rule.h"
 
 #include "optim/lamb.h"
+#include "optim/muon.h"
 
 namespace diptych {
 namespace {
@@ -42,13 +43,34 @@ Value::Dict describe_timm_lamb(const UpdateRule& rule, int64_t steps) {
           {"step", steps}};
 }
 
+Value::Dict describe_muon(const UpdateRule& rule) {
+  return {{"lr", rule.lr},
+          {"weight_decay", rule.weight_decay},
+          {"momentum", rule.momentum},
+          {"nesterov", false},
+          {"ns_steps", kMuonIterations},
+          {"ns_coefficients", "quintic"},
+          {"eps", rule.eps},
+          {"safety_factor", 1.0},
+          {"adjust_lr_fn", "match_rms_adamw"},
+          {"conv_mode", "flatten"},
+          {"normalize_spatial", true},
+          {"fallback_lr_scale", 1.0},
+          {"betas", Value::List{.items = {rule.beta1, rule.beta2}, .is_tuple = true}},
+          {"algo", "muon"},
+          {"scale_eps", false},
+          {"verbose", false}};
+}
+
 bool is_on(const Value& setting) { return setting.is<bool>() ? setting.as<bool>() : setting.number() != 0; }
 
 Method read_method(const Value& group) {
-  if (group.find("nesterov") != nullptr) return Method::kSgd;
+  if (const Value* kind = group.find("algo"); kind != nullptr && kind->as<std::string>() == "muon")
+    return Method::kMuon;
+  if (group.find("dampening") != nullptr) return Method::kSgd;
   if (group.find("max_weight_norm") != nullptr) return Method::kLamb;
   const Value* betas = group.find("betas");
-  if (betas == nullptr || betas->as<Value::List>().items.size() != 2) {
+  if (betas == nullptr || betas->as<Value::List>().items.size() != 2 || group.find("algo") != nullptr) {
     fail("it is from an optimizer that --opt does not offer. Give the file to --pretrained to take its weights alone.");
   }
   if (group.find("trust_clip") != nullptr) return Method::kTimmLamb;
@@ -74,6 +96,7 @@ void check_is_followed(const Value& group, Method method) {
 Value describe_group(const UpdateRule& rule, bool is_adapted, int64_t steps, Value::List indices) {
   Value::Dict group = rule.method == Method::kSgd        ? describe_sgd(rule)
                       : rule.method == Method::kTimmLamb ? describe_timm_lamb(rule, steps)
+                      : rule.method == Method::kMuon     ? describe_muon(rule)
                                                          : describe_adam(rule);
   if (rule.method == Method::kLamb) group.emplace_back("max_weight_norm", is_adapted ? kLambNormCap : 0.0);
   group.emplace_back("params", std::move(indices));
@@ -84,10 +107,8 @@ UpdateRule read_group(const Value& group, UpdateRule rule) {
   check_is_followed(group, rule.method);
   rule.lr = group.at("lr").number();
   rule.weight_decay = group.at("weight_decay").number();
-  if (rule.method == Method::kSgd) {
-    rule.momentum = group.at("momentum").number();
-    return rule;
-  }
+  if (rule.method == Method::kSgd || rule.method == Method::kMuon) rule.momentum = group.at("momentum").number();
+  if (rule.method == Method::kSgd) return rule;
   const std::vector<Value>& betas = group.at("betas").as<Value::List>().items;
   rule.beta1 = betas.at(0).number();
   rule.beta2 = betas.at(1).number();
@@ -97,7 +118,8 @@ UpdateRule read_group(const Value& group, UpdateRule rule) {
 
 std::string as_flags(const UpdateRule& rule) {
   if (rule.method == Method::kSgd) return concat("--momentum ", rule.momentum, " --wd ", rule.weight_decay);
-  return concat("--beta1 ", rule.beta1, " --beta2 ", rule.beta2, " --eps ", rule.eps, " --wd ", rule.weight_decay);
+  return concat(rule.method == Method::kMuon ? concat("--momentum ", rule.momentum, " ") : "", "--beta1 ", rule.beta1,
+                " --beta2 ", rule.beta2, " --eps ", rule.eps, " --wd ", rule.weight_decay);
 }
 
 }  // namespace diptych

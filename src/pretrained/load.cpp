@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "ops/checks/self_check.h"
+#include "pretrained/origin.h"
 #include "pretrained/towers.h"
 #include "pretrained/weights.h"
 
@@ -32,7 +33,7 @@ std::unique_ptr<Clip> load_clip(ResolvedModel model, const Runtime& runtime, std
     return clip;
   }
   const std::string weights = model.weight_files[0].string();
-  StateDict state = read_clip_weights(model.weight_files, model.verify);
+  StateDict state = read_clip_weights(model.weight_files, model.reading);
   const std::string misfit = concat(weights, " does not fit the model ", name);
   in_context(misfit, [&] { fit_together(model, state); });
   auto clip = std::make_unique<Clip>(model.description, runtime);
@@ -42,6 +43,19 @@ std::unique_ptr<Clip> load_clip(ResolvedModel model, const Runtime& runtime, std
   });
   log::info("Loaded ", name, " from ", weights);
   return clip;
+}
+
+StateDict load_start(const ModelDescription& model, const std::string& source, const std::string& cache_dir) {
+  const std::string found = source.empty() && model.start ? model.start->source : source;
+  const std::vector<fs::path> files =
+      find_weight_files({.model = model.name, .pretrained = found, .cache_dir = cache_dir});
+  if (model.start && fingerprint_of(files) != model.start->fingerprint) {
+    if (source.empty()) fail(found, " has changed since the run started from it");
+    log::warning(source, " is not what the run started from");
+  }
+  ResolvedModel start{.description = model, .weight_files = files};
+  if (model.start) start.trained_as.emplace(model.config).image_size = model.start->image_size;
+  return load_clip(start, Runtime())->store().state();
 }
 
 std::unique_ptr<Classifier> load_classifier(ResolvedClassifier model, const Runtime& runtime,

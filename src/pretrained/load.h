@@ -9,6 +9,10 @@ namespace diptych {
 // The model with its weights. Whatever it has none for is drawn from `seed`; with no seed, that is an error.
 std::unique_ptr<Clip> load_clip(ResolvedModel model, const Runtime& runtime,
                                 std::optional<int64_t> seed = std::nullopt);
+
+// The weights that the run of `model` began with, fitted to it as they were then. If `source` is not empty, it names
+// them in the place of the model's own record.
+StateDict load_start(const ModelDescription& model, const std::string& source, const std::string& cache_dir);
 std::unique_ptr<Classifier> load_classifier(ResolvedClassifier model, const Runtime& runtime,
                                             std::optional<int64_t> seed = std::nullopt);
 

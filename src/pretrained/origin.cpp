@@ -4,7 +4,9 @@
 
 #include "base/suggest.h"
 #include "formats/saved_weights.h"
+#include "io/outputs.h"
 #include "pretrained/catalogue.h"
+#include "pretrained/lora.h"
 #include "pretrained/weights.h"
 
 namespace diptych {
@@ -45,7 +47,7 @@ bool means_classifier(const ModelRequest& request, const Origin& weights, bool i
   if (std::ranges::count(catalogue_names(), request.model) == 0) return true;
   if (!weights.config.empty()) return weights.config.classifier.has_value();
   if (!weights.file) return is_for_classifier;
-  return !read_tensors({*weights.file}, Verify::kAllButTensors).contains("logit_scale");
+  return !read_tensors({*weights.file}, {Verify::kAllButTensors}).contains("logit_scale");
 }
 
 Origin read_model(const ModelRequest& request, const Origin& weights, bool is_for_classifier) {
@@ -115,11 +117,38 @@ Origin with_config(Origin origin) {
   return origin;
 }
 
+std::vector<fs::path> find_base(const fs::path& checkpoint, const LoraRecord& record, const ModelRequest& request) {
+  const std::string base = request.lora_base.empty() ? record.base : request.lora_base;
+  const std::string start = concat(checkpoint.string(), " holds only LoRA adapters, for the weights ", record.base);
+  const char* advice = ". If those have moved, name them with --lora-base.";
+  std::vector<fs::path> files;
+  if (Origin found = locate_weights({.model = request.model, .pretrained = base, .cache_dir = request.cache_dir});
+      found.has_weights && !(found.file && is_same_file(*found.file, checkpoint))) {
+    files = in_context(start, [&] { return found.weight_files({.cache_dir = request.cache_dir}); });
+  }
+  if (files.empty()) fail(start, ", and ", base, " is missing", advice);
+  if (const std::string digest = digest_of_files(files); digest != record.digest) {
+    fail(start, ", and ", base, " has other contents: its SHA-256 is ", digest.substr(0, 12), "... and not ",
+         record.digest.substr(0, 12), "..", advice);
+  }
+  return files;
+}
+
 }  // namespace
 
-std::vector<fs::path> Origin::weight_files() {
-  if (file) return {*file};
-  return folder && has_weights ? folder->weight_files() : std::vector<fs::path>();
+std::vector<fs::path> Origin::weight_files(const ModelRequest& request) {
+  std::vector<fs::path> files;
+  if (file || (folder && has_weights)) files = file ? std::vector{*file} : folder->weight_files();
+  if (files.size() != 1) return files;
+  const Value content = read_tensor_file(files[0], Verify::kAllButTensors);
+  if (const auto lora = in_context(files[0].string(), [&] { return lora_record_in(content); }))
+    std::ranges::copy(find_base(files[0], *lora, request), std::back_inserter(files));
+  return files;
+}
+
+std::string Origin::address() const {
+  if (file) return fs::absolute(*file).lexically_normal().string();
+  return folder && has_weights ? folder->address() : "";
 }
 
 bool Origin::read_record(const fs::path& checkpoint) {
@@ -149,10 +178,15 @@ Origins::Origins(const ModelRequest& request, const std::optional<ResumedFile>& 
   if (!pretrained.source.empty() && !pretrained.has_weights) fail_to_find_weights(request);
 }
 
+std::string address_of_base(const ModelRequest& request) {
+  return locate_weights({.model = request.model, .pretrained = request.lora_base, .cache_dir = request.cache_dir})
+      .address();
+}
+
 std::vector<fs::path> find_weight_files(const ModelRequest& request) {
   Origin origin = locate_weights(request);
   if (!origin.has_weights) fail_to_find_weights(request);
-  return origin.weight_files();
+  return origin.weight_files(request);
 }
 
 }  // namespace diptych

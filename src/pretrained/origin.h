@@ -21,8 +21,11 @@ struct Origin {
   bool has_quick_gelu_module = false;  // OpenAI's archives say nothing of themselves but the classes of their parts.
   std::optional<ModelDescription> record;  // That diptych keeps in a CLIP model's checkpoint.
 
-  // Downloads them if need be.
-  std::vector<fs::path> weight_files();
+  // Downloads them if need be. Those of a LoRA checkpoint's base follow it.
+  std::vector<fs::path> weight_files(const ModelRequest& request);
+
+  // Where the weights are, as `StartingWeights` records it.
+  std::string address() const;
 
   // Takes the config that diptych keeps in a checkpoint. Returns whether there is one.
   bool read_record(const fs::path& checkpoint);
@@ -41,6 +44,9 @@ struct Origins {
   // The one whose config the weights go with.
   Origin& described() { return weights().config.empty() ? model : weights(); }
 };
+
+// Of the weights that `request.lora_base` names.
+std::string address_of_base(const ModelRequest& request);
 
 // The files that `request.pretrained` names, whose folder then needs no config.
 std::vector<fs::path> find_weight_files(const ModelRequest& request);

@@ -13,6 +13,7 @@ namespace diptych {
 struct ModelRequest {
   std::string model;       // A catalogue name, a config .json, local-dir:PATH or hf-hub:REPO.
   std::string pretrained;  // A tag, a file or a folder. Enough alone if it describes itself.
+  std::string lora_base;   // The same for the base of a LoRA checkpoint, if it is not where that says.
   std::string cache_dir;
   std::optional<std::string> pretrained_image;  // What a timm tower starts from. Empty for timm's own choice.
   bool needs_text = true;                       // If not, a tokenizer that cannot be followed does no harm.
@@ -33,10 +34,16 @@ struct ModelRequest {
   std::optional<ResizeMode> resize_mode;
 };
 
+// How a file of weights is read.
+struct WeightReading {
+  Verify verify = Verify::kEverything;  // Less if finding it has compared it with its checksums already.
+  bool goes_on_training = false;
+};
+
 // A checkpoint to resume, which takes the place of the request's weights.
 struct ResumedFile {
   fs::path path;
-  Verify verify = Verify::kEverything;  // Less if finding it has compared it with its checksums already.
+  WeightReading reading;
 };
 
 // What may be changed of a classifier.

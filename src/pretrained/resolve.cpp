@@ -80,13 +80,10 @@ class ClipResolver {
   ResolvedModel resolved() {
     description();  // A config that cannot be used fails before any download.
     Origin& weights = origins_.weights();
-    ResolvedModel model{.weight_files = weights.weight_files(), .is_resumed = origins_.is_resumed()};
-    if (weights.file) {
-      model.source = fs::absolute(*weights.file).lexically_normal().string();
-    } else if (weights.folder && weights.has_weights) {
-      model.source = weights.folder->address();
-      if (weights.read_record(model.weight_files.at(0))) take(weights);
-    }
+    ResolvedModel model{.weight_files = weights.weight_files(request_),
+                        .source = weights.address(),
+                        .is_resumed = origins_.is_resumed()};
+    if (!weights.file && !model.weight_files.empty() && weights.read_record(model.weight_files[0])) take(weights);
     model.description = with_tokenizer();
     if (weights.record) model.description.start = weights.record->start;
     if (weights.has_weights && !weights.config.empty()) {
@@ -177,7 +174,8 @@ ResolvedClassifier from_image_tower(ModelRequest request, Origins origins) {
   const ClipConfig& config = clip.description.config;
   if (clip.trained_as && !clip.trained_as->image->is_same(*config.image))
     fail(request.pretrained, " was trained with another config. Leave --model out to use its own.");
-  ResolvedClassifier model{.name = clip.description.name, .weight_files = clip.weight_files, .is_clip_tower = true};
+  ResolvedClassifier model{.name = clip.description.name, .weight_files = clip.weight_files, .source = clip.source};
+  model.clip_cfg = clip.description.model_cfg;
   model.weights = weights_under(read_clip_weights(clip.weight_files), kImagePrefix);
   model.config = {.encoder = config.image->as_trunk(model.weights), .preprocess = clip.description.preprocess};
   if (!clip.weight_files.empty() && model.weights.empty()) {
@@ -197,9 +195,10 @@ bool have_same_blocks(const ClassifierConfig& first, const ClassifierConfig& sec
 }
 
 // The weights say how many classes there are.
-void read_weights(Origin& origin, Verify verify, ResolvedClassifier& model) {
-  model.weight_files = origin.weight_files();
-  model.weights = read_classifier_weights(model.weight_files, verify);
+void read_weights(Origin& origin, const ModelRequest& request, WeightReading reading, ResolvedClassifier& model) {
+  model.weight_files = origin.weight_files(request);
+  model.source = origin.address();
+  model.weights = read_classifier_weights(model.weight_files, reading);
   if (model.weights.empty()) fail(model.weight_files.at(0).string(), " holds no tensors");
   const auto head = model.weights.find(model.config.head_prefix() + "weight");
   const int64_t classes = head == model.weights.end() || head->second.dim() == 0 ? 0 : head->second.size(0);
@@ -225,7 +224,7 @@ ResolvedClassifier as_stored(const ModelRequest& request, const std::optional<Re
                            .config = *config,
                            .is_described = &described == &weights,
                            .has_any_size = described.config.has_any_size};
-  if (weights.has_weights) read_weights(weights, checkpoint.value_or(ResumedFile()).verify, model);
+  if (weights.has_weights) read_weights(weights, request, checkpoint.value_or(ResumedFile()).reading, model);
   return model;
 }
 
@@ -243,7 +242,7 @@ void change_encoder(ResolvedClassifier& model, const EncoderChanges& changes) {
 
 ResolvedModel resolve_model(const ModelRequest& request, const std::optional<ResumedFile>& checkpoint) {
   ResolvedModel model = ClipResolver(request, Origins(request, checkpoint)).resolved();
-  if (checkpoint) model.verify = checkpoint->verify;
+  if (checkpoint) model.reading = checkpoint->reading;
   return model;
 }
 

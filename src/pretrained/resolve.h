@@ -22,8 +22,8 @@ struct ResolvedModel {
   std::optional<ClipConfig> trained_as;  // The config that came with the weights, if one did.
   std::string source;                    // Of the weights, as in StartingWeights.
   bool is_resumed = false;
-  Verify verify = Verify::kEverything;  // Of the weight files.
-  TowerWeights towers;                  // Empty until `find_tower_weights`.
+  WeightReading reading;
+  TowerWeights towers;  // Empty until `find_tower_weights`.
 };
 
 // The activation and the preprocessing come from `--model`, then from the weights (their tag, folder or own record),
@@ -33,15 +33,17 @@ ResolvedModel resolve_model(const ModelRequest& request, const std::optional<Res
 struct ResolvedClassifier {
   // Gives up the head that the weights have, if any.
   void replace_head(Classes classes);
+  bool is_clip_tower() const { return !clip_cfg.is_null(); }
 
   std::string name;
   ClassifierConfig config;
   std::vector<fs::path> weight_files;  // Empty if the request names no weights.
+  std::string source;                  // Of those.
   StateDict weights;
   std::set<std::string> new_parts;  // The prefixes of the parameters that the weights are not to give.
   bool is_described = false;        // The config came with the weights.
   bool has_any_size = false;        // See StoredConfig.
-  bool is_clip_tower = false;
+  Json clip_cfg;                    // Of the model whose image tower it is. Otherwise null.
 };
 
 // A classifier, or a CLIP model's image tower with no head.

@@ -42,7 +42,7 @@ std::optional<std::string> encoder_name(std::string name, HubModel model) {
 void add_text_weights(TowerWeights& towers, const std::string& name, const HubTextConfig& hub,
                       const fs::path& cache_dir) {
   const std::vector<fs::path> files = Repository::named(name, cache_dir).weight_files();
-  for (const auto& [theirs, tensor] : read_tensors(files, Verify::kEverything)) {
+  for (const auto& [theirs, tensor] : read_tensors(files, {})) {
     const std::optional<std::string> ours = encoder_name(theirs, hub.model);
     if (!ours) continue;
     at::Tensor& place = towers.weights[kTextModelPrefix + *ours];

@@ -77,6 +77,15 @@ Json divided(Json channels, double scale) {
   return channels;
 }
 
+Json filter_and_scale(Json settings, bool squashes) {
+  const bool normalizes = settings["do_normalize"] == true;
+  const double scale = 255 * settings["rescale_factor"].get<double>();
+  return {{"interpolation", settings["resample"] == kPillowBilinear ? "bilinear" : "bicubic"},
+          {"resize_mode", squashes ? "squash" : "shortest"},
+          {"mean", divided(normalizes ? settings["image_mean"] : Json(0), scale)},
+          {"std", divided(normalizes ? settings["image_std"] : Json(1), scale)}};
+}
+
 }  // namespace
 
 Json preprocess_cfg_from_transformers(const Json& processor, const Json& config) {
@@ -106,12 +115,7 @@ Json preprocess_cfg_from_transformers(const Json& processor, const Json& config)
   const bool shrinks = is_classifier && resized.is_number() && side.is_number() && resized > side;
   require(size == result || (size == as_size(resized, squashes) && (resized == side || shrinks)), "size");
 
-  const bool normalizes = settings["do_normalize"] == true;
-  const double scale = 255 * settings["rescale_factor"].get<double>();
-  Json pixels{{"interpolation", settings["resample"] == kPillowBilinear ? "bilinear" : "bicubic"},
-              {"resize_mode", squashes ? "squash" : "shortest"},
-              {"mean", divided(normalizes ? settings["image_mean"] : Json(0), scale)},
-              {"std", divided(normalizes ? settings["image_std"] : Json(1), scale)}};
+  Json pixels = filter_and_scale(settings, squashes);
   // Only an export of diptych says otherwise, so that it gives the numbers of its source.
   if ((!squashes || shrinks) && settings[kCropRoundsDown] != false) pixels[kCropRoundsDown] = true;
   if (is_dinov2(config)) pixels["side"] = side;

@@ -46,6 +46,7 @@ struct Findings {
   std::vector<Predictions> sets;
   const Source* pairs = nullptr;
   Misses of_captions, of_pictures;  // As the queries.
+  std::vector<double> recalls;      // For each picture, the mean of R@1, R@5 and R@10 for it and for its captions.
 };
 
 }  // namespace diptych::report

@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "data/hold_out.h"
 #include "data/samples.h"
 #include "data/tables/lists.h"
 #include "dist/agreement.h"
@@ -48,7 +49,7 @@ class ClassificationSetup : public Setup {
  public:
   ClassificationSetup(Group group, const SetupOptions& options, const ClassifyOptions& classify,
                       const std::optional<ResumedFile>& checkpoint)
-      : Setup(std::move(group), options), classify_(classify) {
+      : Setup(std::move(group), options, checkpoint), classify_(classify) {
     resolved_ = resolve_classifier(options.model, classify.model, checkpoint);
     start_from(resolved_.name, resolved_.weight_files);
     const ClassifierConfig& config = resolved_.config;
@@ -70,11 +71,14 @@ class ClassificationSetup : public Setup {
     if (!data && !classify.class_names.empty()) log::warning("--classnames has no effect without training data");
     if (options.eval.has_pairs())
       validator_ = std::make_unique<Validator>(options.eval.pairs, config, options.loader, group_);
+    if (std::unique_ptr<Source> held = options.holds_out() ? hold_out(source_, options.tuning.val_fraction) : nullptr)
+      validator_ = std::make_unique<Validator>(std::move(held), std::nullopt, options.loader, group_);
   }
 
   std::string model_settings() const override {
     return classifier_json(resolved_.config).dump(-1, ' ', false, Json::error_handler_t::replace);
   }
+  bool has_validation() const override { return validator_ != nullptr; }
   bool may_have_random_head() const override { return !probe_; }
   int64_t digest_of_data(const std::string& /*metric*/) const override { return validator_->digest_of_data(); }
 
@@ -82,7 +86,9 @@ class ClassificationSetup : public Setup {
     model_ = load_classifier(resolved_, runtime, source_ ? std::optional(options_.seed) : std::nullopt);
     if (source_ && !classify_.linear_probe) check_loss(Loss::kCrossEntropy, runtime);
     if (!probe_) resolved_.weights.clear();  // Unmaps the file.
+    adapt(model_->store(), {{Tower::kImage, {&model_->encoder()}}}, base_of_lora());
     prepare(*model_);
+    decay_by_depth(model_->depth_groups(), options_.tuning.image_layer_decay);
     return model_->store();
   }
 
@@ -91,9 +97,11 @@ class ClassificationSetup : public Setup {
   Json fit_head(std::optional<int64_t> epoch_samples) override {
     if (!probe_) return {};
     const Probe probe = run_probe(epoch_samples);
-    resolved_.weights[resolved_.config.head_prefix() + "weight"] = probe.head.weight;
-    resolved_.weights[resolved_.config.head_prefix() + "bias"] = probe.head.bias;
-    together(group_, [this] { model_->store().load(std::exchange(resolved_.weights, {})); });
+    resolved_.weights.clear();
+    const std::string head = resolved_.config.head_prefix();
+    together(group_, [&] {
+      model_->store().replace({{head + "weight", probe.head.weight}, {head + "bias", probe.head.bias}});
+    });
     return probe.scores;
   }
 
@@ -111,6 +119,19 @@ class ClassificationSetup : public Setup {
   }
 
  private:
+  // The head trains whole, and so does whatever else is new.
+  LoraRecord base_of_lora() const {
+    LoraRecord record{.base = resolved_.source, .is_classifier = true};
+    record.clip_cfg = resolved_.clip_cfg;
+    std::set<std::string> parts = resolved_.new_parts;
+    parts.insert(resolved_.config.head_prefix());
+    for (const Parameter* parameter : model_->parameters()) {
+      if (std::ranges::any_of(parts, [&](const std::string& part) { return parameter->name().starts_with(part); }))
+        record.trained.push_back(parameter->name());
+    }
+    return record;
+  }
+
   void plan_probe() {
     const bool is_asked_for = classify_.linear_probe || classify_.head_init == HeadInit::kProbe;
     const bool has_only_new_head = resolved_.new_parts == std::set{resolved_.config.head_prefix()};
@@ -118,10 +139,10 @@ class ClassificationSetup : public Setup {
       fail_usage("a linear probe needs trained weights, and ", model_name(), " has none. Name them with --pretrained.");
     if (is_asked_for && resolved_.new_parts.size() > 1)
       fail_usage("a linear probe needs a trained encoder, and --pre-logits would give it a new layer");
-    const bool is_default = !classify_.head_init && resolved_.is_clip_tower && has_weights() &&
+    const bool is_default = !classify_.head_init && resolved_.is_clip_tower() && has_weights() &&
                             options_.data.type != DatasetType::kSynthetic;
     if (has_only_new_head && (is_asked_for || is_default)) probe_ = {.needs_every_class = classify_.linear_probe};
-    if (probe_ && resolved_.is_clip_tower) probe_->clip = options_.model;
+    if (probe_ && resolved_.is_clip_tower()) probe_->clip = options_.model;
     if (classify_.templates.empty()) return;
     if (!probe_ || !probe_->clip) fail_usage("--templates is for the linear probe of a CLIP model");
     probe_->templates = read_templates(classify_.templates, options_.data.table.encoding);

@@ -7,6 +7,7 @@
 #include "device/transfer.h"
 #include "image/draws.h"
 #include "losses/cross_entropy.h"
+#include "nn/lora/dropout.h"
 
 namespace diptych {
 
@@ -42,17 +43,20 @@ void ClassificationTask::add_batch(const Batch& batch, const at::Tensor& weight)
   buffers_.begin_step();
   const at::Tensor labels = to_device(batch.labels, weight.device()).unsqueeze(1);
   const at::Tensor targets = labels.eq(at::arange(model_.config().classes.count, labels.options())).to(at::kFloat);
-  const at::Tensor logits =
-      model_.logits(mixed(images_on(batch, weight.device())),
-                    {.statistics = Statistics::kBatch, .dropout = dropout_for(batch), .sizes = batch.own_sizes});
+  const at::Tensor logits = run(batch);
   const CrossEntropy loss = cross_entropy(logits, mixed(targets), classify_.label_smoothing);
   totals_ = is_first ? loss.totals : totals_.add(loss.totals);
   parallelism_.backward({{logits, loss.gradient.mul(weight)}}, /*is_last=*/batches_done_ == options_.accum_freq);
 }
 
-Dropout ClassificationTask::dropout_for(const Batch& batch) const {
+at::Tensor ClassificationTask::run(const Batch& batch) const {
+  const c10::Device device = model_.runtime().device;
   const std::vector<int64_t> keys = dropout_keys(options_.seed, step_, batch.first_sample, batch.size());
-  return {classify_.drop, keys, model_.config().outline().blocks, model_.runtime().device};
+  const auto lora_dropout = make_if<LoraDropout>(options_.lora.dropout > 0, keys, device);
+  return model_.logits(mixed(images_on(batch, device)),
+                       {.statistics = Statistics::kBatch,
+                        .dropout = {classify_.drop, keys, model_.config().outline().blocks, device},
+                        .sizes = batch.own_sizes});
 }
 
 // Each with the one before it in its group, and the first with the last. Normalisation is linear, so it may come after.
@@ -77,9 +81,9 @@ bool ClassificationTask::has_evaluation(int64_t epoch, bool is_last) const {
   return validator_ != nullptr && is_due(options_.eval_frequency.validation, epoch, is_last);
 }
 
-Json ClassificationTask::evaluate(int64_t /*epoch*/, bool /*is_last*/) {
+Json ClassificationTask::evaluate(int64_t /*epoch*/, bool /*is_last*/, report::Findings* findings) {
   Json metrics;
-  parallelism_.evaluating([&] { metrics = (*validator_)(model_); });
+  parallelism_.evaluating([&] { metrics = (*validator_)(model_, findings); });
   return metrics;
 }
 

@@ -22,12 +22,12 @@ class ClassificationTask : public Task {
   void after_update() override;
   void abandon_step() override;
   bool has_evaluation(int64_t epoch, bool is_last) const override;
-  Json evaluate(int64_t epoch, bool is_last) override;
+  Json evaluate(int64_t epoch, bool is_last, report::Findings* findings) override;
   Value::Dict describe() const override { return model_.describe(); }
 
  private:
   void add_batch(const Batch& batch, const at::Tensor& weight);
-  Dropout dropout_for(const Batch& batch) const;
+  at::Tensor run(const Batch& batch) const;
   at::Tensor mixed(const at::Tensor& samples) const;
 
   Classifier& model_;

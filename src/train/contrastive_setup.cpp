@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/log.h"
+#include "data/hold_out.h"
 #include "losses/trials.h"
 #include "pretrained/catalogue.h"
 #include "pretrained/load.h"
@@ -17,7 +18,7 @@ class ContrastiveSetup : public Setup {
  public:
   ContrastiveSetup(Group group, const SetupOptions& options, ContrastiveOptions contrastive,
                    const std::optional<ResumedFile>& checkpoint)
-      : Setup(std::move(group), options),
+      : Setup(std::move(group), options, checkpoint),
         contrastive_(std::move(contrastive)),
         resolved_(resolve_model(options.model, checkpoint)) {
     start_from(resolved_.description.name, resolved_.weight_files);
@@ -43,6 +44,7 @@ class ContrastiveSetup : public Setup {
     return resolved_.description.model_cfg.dump() +
            (resolved_teacher_ ? resolved_teacher_->description.model_cfg.dump() : "");
   }
+  bool has_validation() const override { return options_.eval.has_pairs() || has_held_out_; }
   int64_t digest_of_data(const std::string& metric) const override { return evaluator_->digest_of_data(metric); }
 
   // open_clip goes by the name. For a config of the user's own, the family decides.
@@ -54,8 +56,13 @@ class ContrastiveSetup : public Setup {
 
   ParameterStore& load(const Runtime& runtime) override {
     model_ = load_clip(resolved_, runtime, options_.seed);
-    prepare(*model_);
     model_->freeze(contrastive_.frozen);
+    adapt(model_->store(),
+          {{Tower::kImage, model_->parts_of(Tower::kImage)}, {Tower::kText, model_->parts_of(Tower::kText)}},
+          {.base = resolved_.source});
+    prepare(*model_);
+    decay_by_depth(model_->image_encoder().depth_groups(), options_.tuning.image_layer_decay);
+    decay_by_depth(model_->text_encoder().depth_groups(), options_.tuning.text_layer_decay);
     Runtime whole = runtime;
     whole.defers_weights = false;
     if (resolved_teacher_) teacher_ = load_clip(*resolved_teacher_, whole);
@@ -69,8 +76,27 @@ class ContrastiveSetup : public Setup {
 
   Json evaluate(int64_t epoch) override { return evaluator_->everything(*model_, epoch); }
 
+  void cache_frozen_parts(int64_t loader_version) override {
+    const std::set<Tower> towers = unchanging_towers();
+    if (towers.empty()) return;
+    for (const Tower tower : towers)
+      log::info("The ", to_name(kTowerNames, tower), " tower is frozen, so its embeddings are computed once");
+    LoaderOptions loader = model_->feeding(options_.loader);
+    loader.framing = {.augment = options_.augment, .version = loader_version};
+    frozen_ = compute_frozen_features(group_, *model_, towers, *source_, std::move(loader));
+  }
+
+  Snapshot starting_weights() override {
+    if (lora()) return without_adapters(model_->store());
+    if (!model_->description().start) fail("the run did not start from trained weights");
+    const log::Quiet quiet;
+    return model_->store().snapshot(load_start(model_->description(), "", options_.model.cache_dir));
+  }
+
   Feeding feeding() const override {
     Feeding feeding{.loader = model_->feeding(options_.loader), .batches_at_once = options_.accum_freq};
+    feeding.loader.identifies_images = options_.tuning.masks_duplicates;
+    feeding.loader.identifies_pixels = unchanging_towers().contains(Tower::kImage);
     if (options_.labels_as_prompts)
       feeding.loader.draw_caption = [prompts = prompts_](int64_t label, Random& random) {
         return prompts.draw(label, random);
@@ -84,6 +110,10 @@ class ContrastiveSetup : public Setup {
                               .caption_weight = contrastive_.caption_weight,
                               .teacher = teacher_.get(),
                               .freeze_statistics = contrastive_.freeze_statistics,
+                              .masks_duplicates = options_.tuning.masks_duplicates,
+                              .has_labels = options_.labels_as_prompts,
+                              .has_lora_dropout = options_.lora.dropout > 0,
+                              .frozen = &frozen_,
                               .seed = options_.seed};
     return std::make_unique<ContrastiveTask>(*model_, parallelism, *evaluator_, options_.eval_frequency, objective);
   }
@@ -94,6 +124,30 @@ class ContrastiveSetup : public Setup {
   void open_captioned_data() {
     evaluator_ = std::make_unique<Evaluator>(options_.eval, options_.loader, group_);
     if (options_.has_training_data()) source_ = open_pairs(on_rank(options_.data, group_.rank()));
+    if (std::unique_ptr<Source> held = take_held_out()) evaluator_->add_pairs(std::move(held));
+  }
+
+  std::unique_ptr<Source> take_held_out() {
+    std::unique_ptr<Source> held = options_.holds_out() ? hold_out(source_, options_.tuning.val_fraction) : nullptr;
+    has_held_out_ = held != nullptr;
+    return held;
+  }
+
+  // Those that give a sample the same embedding in every epoch. A CoCa's decoder needs their tokens too.
+  std::set<Tower> unchanging_towers() const {
+    if (!source_ || config().decoder || options_.parallel.divides() || options_.data.type == DatasetType::kSynthetic)
+      return {};
+    if (source_->size().value_or(INT64_MAX) > FrozenFeatures::kMostSamples) return {};
+    const auto is_frozen = [](const Module& tower) {
+      return std::ranges::none_of(tower.parameters(), &Parameter::requires_grad);
+    };
+    const bool images_vary = options_.augment.is_random() || config().patch_dropout > 0 || config().image_drops.any() ||
+                             (config().image_outline().has_batch_norm && !contrastive_.freeze_statistics);
+    std::set<Tower> towers;
+    if (is_frozen(model_->image_encoder()) && !images_vary) towers.insert(Tower::kImage);
+    if (is_frozen(model_->text_encoder()) && !options_.labels_as_prompts && !config().text_drops.any())
+      towers.insert(Tower::kText);
+    return towers;
   }
 
   // The prompts' files are for these classes, and not for ImageNet's.
@@ -104,6 +158,7 @@ class ContrastiveSetup : public Setup {
         open_class_splits(on_rank(options_.data, group_.rank()), on_rank(sets.pairs, group_.rank()), sets.prompts);
     source_ = std::move(train.images);
     prompts_ = std::move(train.prompts);
+    if (!validation.images) validation.images = take_held_out();
     if (validation.images) evaluator_->add_zero_shot(std::move(validation));
   }
 
@@ -184,6 +239,8 @@ class ContrastiveSetup : public Setup {
   std::optional<ResolvedModel> resolved_teacher_;
   std::unique_ptr<Clip> model_;
   std::unique_ptr<Clip> teacher_;
+  FrozenFeatures frozen_;
+  bool has_held_out_ = false;
   bool sigmoid_loss_ = false;
 };
 

@@ -55,8 +55,9 @@ StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, con
 
   StepOutput output{.logit_scale = model_.logit_scale().value().exp()};
   const PairGradients grads =
-      contrast({at::cat(images), at::cat(texts), model_.logit_scale().value(), group_}, batches, loss_weight, output);
-  if (parallelism_.has_outputs()) {
+      contrast(masked({at::cat(images), at::cat(texts), model_.logit_scale().value(), group_}, batches), batches,
+               loss_weight, output);
+  if (parallelism_.has_outputs() && model_.logit_scale().is_trained()) {
     model_.logit_scale().grad().add(grads.logit_scale);
     if (grads.logit_bias.defined()) model_.logit_bias()->grad().add(grads.logit_bias);
   }
@@ -89,6 +90,10 @@ StepOutput ContrastiveTask::forward_backward(std::span<const Batch> batches, con
 }
 
 Encoded ContrastiveTask::run_images(const Batch& batch, Statistics statistics) const {
+  if (const FrozenFeatures* frozen = objective_.frozen; frozen != nullptr && !frozen->images.empty())
+    return {
+        frozen->images.of(batch, batch.pixel_ids, [this](const Batch& rest) { return model_.encode_images(rest); })};
+  const auto lora_dropout = lora_dropout_for(batch, /*tower=*/0);
   const ClipConfig& config = model_.config();
   ImagePass pass{.statistics = objective_.freeze_statistics ? Statistics::kRunning : statistics,
                  .wants_tokens = model_.decoder() != nullptr && at::GradMode::is_enabled()};
@@ -102,6 +107,36 @@ Encoded ContrastiveTask::run_images(const Batch& batch, Statistics statistics) c
   return model_.run_images(batch, std::move(pass));
 }
 
+Encoded ContrastiveTask::run_texts(const Batch& batch) const {
+  if (const FrozenFeatures* frozen = objective_.frozen; frozen != nullptr && !frozen->texts.empty())
+    return {frozen->texts.of(batch, batch.caption_ids(),
+                             [this](const Batch& rest) { return model_.encode_texts(rest.tokens); })};
+  const auto lora_dropout = lora_dropout_for(batch, /*tower=*/1);
+  const ClipConfig& config = model_.config();
+  return model_.run_texts(batch.tokens,
+                          dropout_for(batch, config.text_drops, config.text.transformer.layers, /*tower=*/1));
+}
+
+std::unique_ptr<LoraDropout> ContrastiveTask::lora_dropout_for(const Batch& batch, int64_t tower) const {
+  if (!objective_.has_lora_dropout) return nullptr;
+  return std::make_unique<LoraDropout>(dropout_keys(objective_.seed, step_, batch.first_sample, batch.size(), tower),
+                                       model_.runtime().device);
+}
+
+PairLogits ContrastiveTask::masked(PairLogits logits, std::span<const Batch> batches) const {
+  if (!objective_.masks_duplicates) return logits;
+  std::vector<int64_t> ids;
+  for (const Batch& batch : batches) {
+    const std::vector<uint64_t> captions = batch.caption_ids();
+    for (int64_t i = 0; i < batch.size(); ++i) {
+      ids.push_back(static_cast<int64_t>(batch.image_ids[i]));
+      ids.push_back(objective_.has_labels ? batch.labels[i] : static_cast<int64_t>(captions[i]));
+    }
+  }
+  logits.mask_duplicates(to_device(ids, model_.runtime().device).view({-1, 2}));
+  return logits;
+}
+
 Dropout ContrastiveTask::dropout_for(const Batch& batch, const DropRates& rates, int64_t blocks, int64_t tower) const {
   if (!rates.any()) return {};
   return {rates, dropout_keys(objective_.seed, step_, batch.first_sample, batch.size(), tower), blocks,
@@ -112,16 +147,11 @@ Dropout ContrastiveTask::dropout_for(const Batch& batch, const DropRates& rates,
 // compute. If they run first, a table that has to be gathered is whole only while there are no activations.
 ContrastiveTask::Pair ContrastiveTask::run(const Batch& batch, Statistics statistics) const {
   const bool is_again = statistics == Statistics::kBatchAgain, texts_first = parallelism_.frees_blocks();
-  const auto run_texts = [&] {
-    if (is_again && !needs_texts_again_) return Encoded();
-    const ClipConfig& config = model_.config();
-    return model_.run_texts(batch.tokens,
-                            dropout_for(batch, config.text_drops, config.text.transformer.layers, /*tower=*/1));
-  };
+  const bool needs_texts = !is_again || needs_texts_again_;
   Pair pair;
-  if (texts_first) pair.texts = run_texts();
+  if (needs_texts && texts_first) pair.texts = run_texts(batch);
   if (!is_again || needs_images_again_) pair.images = run_images(batch, statistics);
-  if (!texts_first) pair.texts = run_texts();
+  if (needs_texts && !texts_first) pair.texts = run_texts(batch);
   return pair;
 }
 
@@ -137,7 +167,7 @@ PairGradients ContrastiveTask::contrast(const PairLogits& logits, std::span<cons
   const ContrastiveLoss own(logits);
   PairGradients grads = take("contrastive_loss", own, share);
   if (objective_.teacher == nullptr) return grads;
-  const ContrastiveLoss teacher(logits_of(*objective_.teacher, batches, group_));
+  const ContrastiveLoss teacher(masked(logits_of(*objective_.teacher, batches, group_), batches));
   const PairGradients more = take("distill_loss", DistillationLoss(own, teacher), 1);
   return {grads.images.add(more.images), grads.texts.add(more.texts), grads.logit_scale.add(more.logit_scale)};
 }
@@ -153,7 +183,7 @@ at::Tensor ContrastiveTask::share_of_a_token(std::span<const Batch> batches) con
 }
 
 void ContrastiveTask::after_update() {
-  model_.logit_scale().value().clamp_(0, std::log(100));
+  if (model_.logit_scale().is_trained()) model_.logit_scale().value().clamp_(0, std::log(100));
   buffers_.end_step();
 }
 
@@ -168,11 +198,11 @@ bool ContrastiveTask::has_evaluation(int64_t epoch, bool is_last) const {
          (evaluator_.has_pairs() && is_due(frequency_.validation, epoch, is_last));
 }
 
-Json ContrastiveTask::evaluate(int64_t epoch, bool is_last) {
+Json ContrastiveTask::evaluate(int64_t epoch, bool is_last, report::Findings* findings) {
   Json metrics = Json::object();
   parallelism_.evaluating([&] {
-    if (is_due(frequency_.zero_shot, epoch, is_last)) metrics.update(evaluator_.zero_shot(model_));
-    if (is_due(frequency_.validation, epoch, is_last)) metrics.update(evaluator_.retrieval(model_, epoch));
+    if (is_due(frequency_.zero_shot, epoch, is_last)) metrics.update(evaluator_.zero_shot(model_, findings));
+    if (is_due(frequency_.validation, epoch, is_last)) metrics.update(evaluator_.retrieval(model_, epoch, findings));
   });
   return metrics;
 }

@@ -2,10 +2,12 @@
 
 #include "eval/evaluator.h"
 #include "losses/pair_logits.h"
+#include "nn/lora/dropout.h"
 #include "nn/settled_buffers.h"
 #include "parallel/parallelism.h"
 #include "train/options.h"
 #include "train/task.h"
+#include "train/tuning/frozen_features.h"
 
 namespace diptych {
 
@@ -16,6 +18,10 @@ struct Objective {
   double caption_weight = 2;
   const Clip* teacher = nullptr;
   bool freeze_statistics = false;
+  bool masks_duplicates = false;
+  bool has_labels = false;  // Captions are then duplicates if their labels are.
+  bool has_lora_dropout = false;
+  const FrozenFeatures* frozen = nullptr;
   int64_t seed = 0;  // Of what is dropped.
 };
 
@@ -30,7 +36,7 @@ class ContrastiveTask : public Task {
   void after_update() override;
   void abandon_step() override { buffers_.undo_step(); }
   bool has_evaluation(int64_t epoch, bool is_last) const override;
-  Json evaluate(int64_t epoch, bool is_last) override;
+  Json evaluate(int64_t epoch, bool is_last, report::Findings* findings) override;
   Value::Dict describe() const override;
 
  private:
@@ -38,6 +44,9 @@ class ContrastiveTask : public Task {
     Encoded images, texts;
   };
   Encoded run_images(const Batch& batch, Statistics statistics) const;
+  Encoded run_texts(const Batch& batch) const;
+  std::unique_ptr<LoraDropout> lora_dropout_for(const Batch& batch, int64_t tower) const;
+  PairLogits masked(PairLogits logits, std::span<const Batch> batches) const;
   Dropout dropout_for(const Batch& batch, const DropRates& rates, int64_t blocks, int64_t tower) const;
   Pair run(const Batch& batch, Statistics statistics) const;
   PairGradients contrast(const PairLogits& logits, std::span<const Batch> batches, const at::Tensor& weight,

@@ -79,14 +79,16 @@ std::string traffic_lines(const Traffic& traffic) {
 std::string disk_line(RunState& run, const RunOptions& options, bool keeps_best) {
   const SaveOptions& save = options.save;
   double bytes = 0;
-  for (const Parameter* parameter : run.task.parameters().all())
-    bytes += 4 * static_cast<double>(parameter->size() *
-                                     (parameter->is_trained() ? 1 + run.updater.optimizer().moments() : 1));
+  const int64_t copies = run.average ? 2 : 1;
+  for (const Parameter* parameter : run.task.parameters().all()) {
+    const int64_t moments = parameter->is_trained() ? run.updater.optimizer().moments() : 0;
+    if (!parameter->is_in_base) bytes += 4 * static_cast<double>(parameter->size() * (copies + moments));
+  }
   const int64_t epochs = (run.last_step + run.data.epoch.steps - 1) / run.data.epoch.steps;
   const int64_t numbered =
       save.frequency > 0 && !save.delete_previous ? (epochs + save.frequency - 1) / save.frequency : 1;
-  int64_t files = options.keeps_logs() ? numbered + 3 + (keeps_best ? 1 : 0)
-                                       : 0;  // The latest, the previous, and one being written.
+  const int64_t others = save.keeps_least ? 1 : 3;  // The latest, and perhaps the previous and one being written.
+  int64_t files = options.keeps_logs() ? numbered + others + (keeps_best ? 1 : 0) : 0;
   if (save.step_folder) files += 1 + (save.step_interval > 0 ? run.schedule.total_steps / save.step_interval + 1 : 0);
   if (save.is_off()) files = 0;
   std::string line = concat("Disk: up to ", in_bytes(bytes * static_cast<double>(files)), ", in ",

@@ -44,11 +44,12 @@ std::function<std::vector<int64_t>()> start_passing_down(const std::vector<Batch
   for (const Batch& batch : batches) {
     numbers.push_back(batch.first_sample);
     append(batch.labels);
+    append(batch.image_ids);
     append(batch.tokens.ids);
     append(batch.tokens.offsets);
   }
-  const int64_t for_a_sample = feeding.loader.tokenizer.context_length() + 2;  // With its label and its offset.
-  const int64_t room = feeding.batches_at_once * (5 + feeding.loader.batch_size * for_a_sample);
+  const int64_t for_a_sample = feeding.loader.tokenizer.context_length() + 3;  // With its label, its id and its offset.
+  const int64_t room = feeding.batches_at_once * (6 + feeding.loader.batch_size * for_a_sample);
   TORCH_CHECK(std::ssize(numbers) <= room, "captions are longer than the context");
   numbers.resize(room);
   const at::Tensor sum = to_device(numbers, at::kCPU);
@@ -67,6 +68,7 @@ std::vector<Batch> with_black_images(const std::vector<int64_t>& numbers, const 
   for (Batch& batch : batches) {
     batch.first_sample = *next++;
     take(batch.labels);
+    take(batch.image_ids);
     take(batch.tokens.ids);
     take(batch.tokens.offsets);
   }
@@ -80,6 +82,7 @@ Batch blank_batch(const LoaderOptions& loader, int64_t size) {
   Batch batch{.image_size = image,
               .pixels = loader.allocate(size * image.height * image.width * 3),
               .labels = std::vector<int64_t>(size),
+              .image_ids = std::vector<uint64_t>(size),
               .names = std::vector<std::string>(size)};
   std::ranges::fill(batch.pixels.bytes, 0);
   const std::vector<int32_t> caption =

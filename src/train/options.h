@@ -8,10 +8,11 @@
 #include "eval/options.h"
 #include "models/clip/locks.h"
 #include "nn/drop_rates.h"
-#include "optim/rule.h"
+#include "nn/lora/options.h"
 #include "optim/schedule.h"
 #include "parallel/options.h"
 #include "pretrained/request.h"
+#include "train/tuning/tuning.h"
 
 namespace diptych {
 
@@ -77,6 +78,7 @@ struct SaveOptions {
   int64_t frequency = 1;  // In epochs. The last is saved whatever this says.
   bool most_recent = false;
   bool delete_previous = false;
+  bool keeps_least = false;   // One state to resume, and a best.pt of weights alone.
   int64_t every_n_steps = 0;  // 0 is never, in both.
   double every_minutes = 10;
   std::optional<std::string> step_folder;  // Where `step_N` goes. An empty one turns all saving off.
@@ -137,10 +139,16 @@ struct SetupOptions {
   std::string best_metric;  // By which best.pt is chosen. Empty for none; "auto" until the options are settled.
   int64_t seed = 0;
   double max_bad_fraction = 0.01;
+  LoraOptions lora;
+  Tuning tuning;
   bool labels_as_prompts = false;  // FLYP: a CLIP model's data has labels, and is validated zero-shot.
   bool grad_checkpointing = false;
   bool sync_statistics = false;
 
+  bool holds_out() const {
+    return tuning.val_fraction > 0 && !data.address.empty() && data.type != DatasetType::kSynthetic &&
+           !data.shards.resampled && !eval.has_pairs() && !eval.has_zero_shot();
+  }
   bool has_training_data() const { return !data.address.empty() || data.type == DatasetType::kSynthetic; }
 };
 
@@ -156,7 +164,8 @@ struct TrainOptions : SetupOptions {
   OptimizerOptions optimizer;
   ScheduleOptions schedule;
   RunOptions run;
-  bool finds_batch_size = false;  // `loader.batch_size` is then for `train` to set.
+  bool finds_batch_size = false;      // `loader.batch_size` is then for `train` to set.
+  bool is_batch_size_chosen = false;  // By a flag.
   Params params;
   std::vector<std::string> remarks;  // On the flags, to be logged once for all ranks.
 };

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "device/transfer.h"
+#include "formats/saved_weights.h"
 
 namespace diptych {
 namespace {
@@ -23,7 +24,7 @@ Schedule make_schedule(const ScheduleOptions& options, double peak, const EpochS
 }  // namespace
 
 RunState::RunState(Task& task, const TrainingData& data, const UpdateRule& rule, const OptimizerOptions& optimizer,
-                   const ScheduleOptions& options)
+                   const ScheduleOptions& options, RunSettings settings)
     : mesh(task.parameters().mesh()),
       group(mesh.world),
       task(task),
@@ -32,7 +33,11 @@ RunState::RunState(Task& task, const TrainingData& data, const UpdateRule& rule,
       skips_schedule(options.skip),
       last_step(data.epoch.device_iterations *
                 std::min(schedule.total_steps, options.stop_after_steps.value_or(INT64_MAX))),
-      updater(task.parameters(), rule, optimizer.grad_clip_norm) {
+      updater(task.parameters(), rule, optimizer.grad_clip_norm),
+      settings(std::move(settings)) {
+  this->settings.lr = schedule.peak;
+  this->settings.warmup_steps = schedule.warmup_steps;
+  if (this->settings.tuning.averages) average = task.parameters().snapshot();
   if (!skips_schedule && schedule.warmup_steps > schedule.total_steps) {
     log::warning("The warm-up (", schedule.warmup_steps, " steps) is longer than the run (", schedule.total_steps,
                  "), so the rate never reaches --lr. Lower --warmup.");
@@ -48,6 +53,11 @@ void RunState::restore(const TrainingState& state) {
     in_context("the optimizer's state does not fit", [&] { optimizer.restore(state.optimizer); });
   } else {
     log::warning("The checkpoint has no optimizer state, so the optimizer starts afresh");
+  }
+  if (average && state.average.is<Value::Dict>()) {
+    StateDict saved;
+    for (const auto& [name, tensor] : find_state_dict(state.average)) saved[name] = to_tensor(tensor);
+    average = task.parameters().snapshot(saved);
   }
   if (auto& scaler = updater.scaler(); scaler && state.scaler.find("scale") != nullptr) scaler->restore(state.scaler);
   if (skips_schedule && optimizer.lr() != schedule.peak) {
@@ -80,26 +90,25 @@ Value RunState::checkpoint(const std::string& run_name, const std::string& run_i
                       1);
   }
   if (!group.is_rank0() && !parameters.is_divided()) return {};
-  const std::optional<GradScaler>& scaler = updater.scaler();
-  return make_checkpoint(run_name, parameters, task.describe(),
-                         {.position = position,
-                          .step = scheduler_step(),
-                          .epoch_samples = data.epoch.samples,
-                          .seed = data.options.seed,
-                          .precision = parameters.runtime().precision,
-                          .settings = {.lr = schedule.peak,
-                                       .warmup_steps = schedule.warmup_steps,
-                                       .loader_version = data.options.loader_version,
-                                       .batch_size = data.feeding.loader.batch_size,
-                                       .stages = mesh.stages.size(),
-                                       .batch_chosen_for = batch_chosen_for},
-                          .training_data = data.fingerprint,
-                          .run_id = run_id,
-                          .results_before = results_before,
-                          .score = score,
-                          .optimizer = updater.optimizer().state(snapshot),
-                          .scaler = scaler ? scaler->state() : Value()},
-                         snapshot ? copy_to_host(live, host_weights) : live);
+  TrainingState state{.position = position,
+                      .step = scheduler_step(),
+                      .epoch_samples = data.epoch.samples,
+                      .seed = data.options.seed,
+                      .precision = parameters.runtime().precision,
+                      .settings = settings,
+                      .training_data = data.fingerprint,
+                      .run_id = run_id,
+                      .results_before = results_before};
+  const auto weights = [&](const at::Tensor& values, const StateDict& buffers, at::Tensor& on_host) {
+    return saved_weights(parameters, snapshot ? copy_to_host(values, on_host) : values, buffers);
+  };
+  if (best) state.score = best->score;
+  if (!best || best->is_resumable) {
+    state.optimizer = updater.optimizer().state(snapshot);
+    if (const std::optional<GradScaler>& scaler = updater.scaler()) state.scaler = scaler->state();
+    if (average) state.average = weights(average->values, average->buffers, host_average);
+  }
+  return make_checkpoint(run_name, weights(live, parameters.buffers(), host_weights), task.describe(), state);
 }
 
 void RunState::close_epoch() {

@@ -10,7 +10,7 @@ namespace diptych {
 struct RunState {
   // The task's parameters are trainable.
   RunState(Task& task, const TrainingData& data, const UpdateRule& rule, const OptimizerOptions& optimizer,
-           const ScheduleOptions& options);
+           const ScheduleOptions& options, RunSettings settings);
 
   void restore(const TrainingState& state);  // Not a collective.
   Value checkpoint(const std::string& run_name, const std::string& run_id, bool snapshot);
@@ -25,6 +25,9 @@ struct RunState {
   void update(const StepOutput& output, double lr) {
     updater.update(output.loss(), lr);
     task.after_update();
+    const ParameterStore& store = task.parameters();
+    if (average)
+      average->move_towards(store.flat_values(), store.buffers(), 1 - settings.tuning.average.decay_at(step()));
   }
 
   int64_t step_at(const RunPosition& at) const {
@@ -50,10 +53,15 @@ struct RunState {
   const int64_t last_step;
   Updater updater;
   RunPosition position;
-  std::string batch_chosen_for;           // As in RunSettings.
+  RunSettings settings;
+  std::optional<Snapshot> average;        // Of the weights.
   std::optional<int64_t> results_before;  // As in TrainingState.
-  std::optional<Score> score;             // While the best state is being saved.
-  at::Tensor host_weights;                // The snapshot of each save in turn.
+  struct Best {
+    Score score;
+    bool is_resumable;
+  };
+  std::optional<Best> best;               // While the best state is being saved.
+  at::Tensor host_weights, host_average;  // The snapshots of each save in turn.
   std::unique_ptr<Feed> feed;             // Outlives the save that follows a failure: a hung loader cannot be ended.
 };
 

@@ -80,6 +80,7 @@ void settle_linear_probe(TrainOptions& options) {
     fail_usage("--linear-probe takes no steps, so it has no --dry-run and no --batch-size auto");
   if (options.classify.head_init == HeadInit::kRandom) fail_usage("--linear-probe cannot go with --head-init random");
   options.parallel = {};
+  options.tuning = {};
   options.best_metric.clear();
   options.run.evaluate_first = false;
 }
@@ -88,24 +89,28 @@ void settle_linear_probe(TrainOptions& options) {
 void settle_prompts(TrainOptions& options) {
   if (options.labels_as_prompts) {
     if (options.data.address.empty()) fail_usage("--flyp needs labelled pictures. Give --train-data.");
-    if (options.eval.has_pairs()) options.eval_frequency.zero_shot = options.eval_frequency.validation;
+    if (options.eval.has_pairs() || options.holds_out())
+      options.eval_frequency.zero_shot = options.eval_frequency.validation;
   } else if (!options.eval.prompts.class_names.empty() || !options.eval.prompts.templates.empty()) {
     fail_usage("--classnames and --templates are for --flyp, or for --task classify");
   }
 }
 
-void settle_evaluations(TrainOptions& options) {
-  if (!options.has_training_data()) {
-    options.best_metric.clear();
-    options.run.evaluate_first = false;
-  } else if (options.eval.has_pairs() || options.eval.has_zero_shot()) {
-    if (!options.best_metric.empty()) options.best_metric = choose_metric(options, options.task);
-    if (!options.best_metric.empty() && (!options.run.keeps_logs() || options.run.save.is_off()))
-      log::warning("--keep-best has no effect, since nothing is saved");
-  } else if (options.run.evaluate_first || !options.best_metric.empty()) {
-    log::warning(
-        "There is no --val-data, so nothing will show whether the model gets better, and no best checkpoint is kept");
-    options.best_metric.clear();
+void check_tuning(const TrainOptions& options) {
+  const LoraOptions& lora = options.lora;
+  if (lora.rank == 0 && lora != LoraOptions()) fail_usage("the --lora flags need --lora-rank");
+  if (lora.rank > 0 && options.classify.linear_probe) fail_usage("--linear-probe takes no steps, so it has no LoRA");
+  if (lora.towers.contains(Tower::kText) && options.task == TaskKind::kClassify)
+    fail_usage("--lora-towers text is for CLIP models, and a classifier has only an image tower");
+  const Tuning& tuning = options.tuning;
+  if (!tuning.averages && (tuning.average.warms_up || tuning.average.decay != AverageRule().decay))
+    fail_usage("--model-ema-decay and --model-ema-warmup need --model-ema");
+  const ParallelOptions& parallel = options.parallel;
+  if (options.optimizer.method == Method::kMuon &&
+      (options.optimizer.moments_on_host || (lora.rank == 0 && (parallel.fsdp || parallel.shards_optimizer)))) {
+    fail_usage(
+        "Muon needs whole matrices on the device, so it cannot go with --fsdp, --shard-optimizer or moments in "
+        "host memory. Divide the model with --pipeline-stages.");
   }
 }
 
@@ -118,7 +123,7 @@ void check_options(const TrainOptions& options) {
   }
   const OptimizerOptions& optimizer = options.optimizer;
   if (optimizer.method == Method::kSgd ? optimizer.beta1 || optimizer.beta2 || optimizer.eps
-                                       : optimizer.momentum.has_value()) {
+                                       : optimizer.momentum && optimizer.method != Method::kMuon) {
     log::warning(optimizer.method == Method::kSgd ? "--beta1, --beta2 and --eps have" : "--momentum has",
                  " no effect with --opt ", to_name(kMethodNames, optimizer.method));
   }
@@ -167,6 +172,57 @@ void settle_stages(TrainOptions& options, int64_t ranks) {
   options.params["pipeline_stages"] = std::to_string(parallel.stages);
 }
 
+void keep_tuning(TrainOptions& options, const TrainingState& resumed) {
+  if (!resumed.precision || !options.has_training_data()) return;  // Only diptych's checkpoints record that.
+  const RunSettings& had = resumed.settings;
+  const std::string lora = had.lora ? as_flags(had.lora->options) : "no LoRA";
+  if (options.lora.rank > 0 && as_flags(options.lora) != lora)
+    fail_usage("the run that is resumed has ", lora,
+               ". For other settings, start from its checkpoint with --pretrained.");
+  if (had.lora) options.lora = had.lora->options;
+  const Json given = options.tuning.changed(), kept = had.tuning.changed();
+  Strings ignored;
+  for (const auto& option : given.items()) {
+    if (kept.value(option.key(), Json()) == option.value()) continue;
+    ignored.push_back("--" + replace_all(option.key(), "_", "-"));
+    options.params[option.key()] = "None";
+  }
+  if (!ignored.empty()) log::warning("The run keeps what it began with, and not the values given for ", join(ignored));
+  for (const auto& option : kept.items()) {
+    if (given.value(option.key(), Json()) != option.value()) options.params[option.key()] = option.value().dump();
+  }
+  options.tuning = had.tuning;
+}
+
+void settle_evaluations(TrainOptions& options, bool has_validation, const std::string& earlier_metric) {
+  if (!options.has_training_data()) {
+    options.best_metric.clear();
+    options.run.evaluate_first = false;
+  } else if (has_validation || options.eval.has_zero_shot()) {
+    if (options.best_metric.empty()) return;
+    options.best_metric = choose_metric(options, options.task, has_validation, earlier_metric);
+    if (!options.run.keeps_logs() || options.run.save.is_off())
+      log::warning("--keep-best has no effect, since nothing is saved");
+  } else if (options.run.evaluate_first || !options.best_metric.empty()) {
+    log::warning(
+        "There is no --val-data, so nothing will show whether the model gets better, and no best checkpoint is kept");
+    options.best_metric.clear();
+  }
+}
+
+// A contrastive step needs some negatives, however few steps that leaves.
+void fit_batch_to_data(TrainOptions& options, int64_t samples, int64_t replicas) {
+  constexpr int64_t kFewestInStep = 16;
+  const int64_t steps = options.tuning.min_epoch_steps;
+  if (steps == 0 || options.is_batch_size_chosen || options.optimizer.global_batch) return;
+  const int64_t in_step = std::max(samples / steps, std::min(samples, kFewestInStep));
+  const int64_t size = std::max<int64_t>(1, in_step / replicas / options.accum_freq);
+  if (size >= options.loader.batch_size) return;
+  log::info("The data has ", counted(samples, "sample"), ", so --batch-size is ", size);
+  options.loader.batch_size = size;
+  options.params["batch_size"] = std::to_string(size);
+}
+
 std::string ways_to_save_memory(const TrainOptions& options, int64_t ranks) {
   std::vector<std::string> flags;
   if (!options.grad_checkpointing) flags.emplace_back("--grad-checkpointing");
@@ -191,7 +247,7 @@ TrainOptions settled_options(const TrainOptions& given, int64_t all_ranks) {
   }
   settle_prompts(options);
   check_options(options);
-  settle_evaluations(options);
+  check_tuning(options);
   if (options.run.is_dry_run && !options.has_training_data())
     fail_usage("--dry-run is for training. Give --train-data.");
   return options;
@@ -200,7 +256,7 @@ TrainOptions settled_options(const TrainOptions& given, int64_t all_ranks) {
 std::string shared_flags(const Params& params) {
   const std::vector<std::string_view> paths = split(
       "cache_dir checkpoint_output_dir classnames config dataset_path distill_model distill_pretrained imagenet_v2 "
-      "imagenet_val logs model pretrained pretrained_image templates train_data val_data",
+      "imagenet_val logs lora_base model pretrained pretrained_image templates train_data val_data",
       " ");
   const std::set<std::string> own{"device", "dist_url", "name",        "no_set_device_rank",
                                   "resume", "threads",  "wandb_notes", "workers"};
@@ -248,12 +304,12 @@ Choices as_resumed(Choices choices, const TrainingState& resumed, bool trains) {
   return choices;
 }
 
-// SGD and LAMB take far smaller steps than Adam at any rate.
-Choices for_fine_tuning(Choices choices, bool may_have_random_head) {
+// SGD and LAMB take far smaller steps than Adam at any rate. Muon's are scaled to Adam's.
+Choices for_fine_tuning(Choices choices, bool has_new_parts) {
   OptimizerOptions& optimizer = choices.optimizer;
   if (optimizer.lr || choices.schedule.is_warmup_chosen) return choices;
-  const bool is_adam = optimizer.method == Method::kAdamW || optimizer.method == Method::kAdam;
-  optimizer.lr = !is_adam ? UpdateRule().lr : may_have_random_head ? 1e-4 : 1e-5;
+  const bool is_adam = optimizer.method != Method::kSgd && !is_lamb(optimizer.method);
+  optimizer.lr = !is_adam ? UpdateRule().lr : has_new_parts ? 1e-4 : 1e-5;
   choices.schedule.warmup_fraction = 0.1;
   log::info("The run starts from trained weights, so it takes the fine-tuning values --lr ", python_repr(*optimizer.lr),
             " --warmup-fraction 0.1. Give --lr or --warmup for others.");
@@ -263,12 +319,13 @@ Choices for_fine_tuning(Choices choices, bool may_have_random_head) {
 UpdateRule update_rule(const OptimizerOptions& given, TaskKind task, bool is_vit_clip) {
   UpdateRule defaults;
   if (task == TaskKind::kClassify) {
-    defaults.weight_decay = given.method == Method::kAdamW || is_lamb(given.method) ? 0.05 : 0;
+    defaults.weight_decay = given.method == Method::kAdam || given.method == Method::kSgd ? 0 : 0.05;
   } else if (!is_lamb(given.method) && is_vit_clip) {
     defaults.beta2 = 0.98;
     defaults.eps = 1e-6;
   }
   if (is_lamb(given.method)) defaults.eps = 1e-6;
+  if (given.method == Method::kMuon) std::tie(defaults.beta2, defaults.eps) = std::pair(0.95, 1e-7);
   return {.method = given.method,
           .lr = given.lr.value_or(defaults.lr),
           .beta1 = given.beta1.value_or(defaults.beta1),

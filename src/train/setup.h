@@ -5,6 +5,7 @@
 #include "parallel/parallelism.h"
 #include "train/options.h"
 #include "train/task.h"
+#include "train/tuning/adapters.h"
 
 namespace diptych {
 
@@ -19,11 +20,13 @@ class Setup {
   const std::vector<fs::path>& weight_files() const { return weight_files_; }  // All that are read, with a teacher's.
   virtual bool is_vit_clip() const { return false; }       // As open_clip's defaults for Adam mean it.
   Source* training_data() const { return source_.get(); }  // Null if there is none.
+  virtual bool has_validation() const = 0;                 // Data of its own, or held out.
   virtual bool may_have_random_head() const { return false; }
   virtual int64_t digest_of_data(const std::string& metric) const = 0;  // That it is measured on.
 
   // The rest needs the model, which this builds.
   virtual ParameterStore& load(const Runtime& runtime) = 0;
+  const std::optional<LoraRecord>& lora() const { return lora_; }
   virtual void record_choices(Params& /*params*/) const {}
   virtual Value::Dict describe() const { return {}; }  // As a Task does, for a model that can be saved without one.
 
@@ -31,15 +34,20 @@ class Setup {
   // gives the size of its epoch, and the probe then sees only some of the data. A collective.
   virtual Json fit_head(std::optional<int64_t> /*epoch_samples*/) { return {}; }
   virtual Json evaluate(int64_t epoch) = 0;
+
+  // Before several epochs: computes once whatever a frozen part would give in each. A collective.
+  virtual void cache_frozen_parts(int64_t /*loader_version*/) {}
+  virtual Snapshot starting_weights() { fail("only a CLIP model is blended"); }
   virtual Feeding feeding() const = 0;
   virtual std::unique_ptr<Task> make_task(Parallelism& parallelism) = 0;
 
  protected:
-  Setup(Group group, const SetupOptions& options) : group_(std::move(group)), options_(options) {}
+  Setup(Group group, const SetupOptions& options, std::optional<ResumedFile> checkpoint)
+      : group_(std::move(group)), options_(options), checkpoint_(std::move(checkpoint)) {}
 
   void start_from(const std::string& model_name, const std::vector<fs::path>& weights) {
     model_name_ = model_name;
-    weight_files_ = weights;
+    own_files_ = weight_files_ = weights;
     has_weights_ = !weights.empty();
   }
 
@@ -62,20 +70,23 @@ class Setup {
     check_pipeline(*outline.transformer);
   }
 
-  // Applies the options that any model takes.
-  void prepare(Module& model) const {
-    model.set_recompute(options_.grad_checkpointing);
-    if (options_.sync_statistics) sync_statistics(model, group_);
-  }
+  // Gives the model its adapters if the run has any. `start` says what a new run's base is.
+  void adapt(ParameterStore& store, const Towers& towers, LoraRecord start);
+
+  // Applies the options that any model takes, after `adapt`.
+  void prepare(Module& model) const;
 
   Group group_;
   const SetupOptions& options_;
+  const std::optional<ResumedFile> checkpoint_;
   std::unique_ptr<Source> source_;
   std::vector<fs::path> weight_files_;
 
  private:
   std::string model_name_;
   bool has_weights_ = false;
+  std::vector<fs::path> own_files_;
+  std::optional<LoraRecord> lora_;
 };
 
 // Each finds the model and opens the data. The options must outlive the result. Not collectives.

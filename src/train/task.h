@@ -6,6 +6,7 @@
 #include "data/loader.h"
 #include "formats/value.h"
 #include "nn/store.h"
+#include "report/findings.h"
 
 namespace diptych {
 
@@ -46,7 +47,7 @@ class Task {
 
   // Whatever is due after `epoch` epochs.
   virtual bool has_evaluation(int64_t epoch, bool is_last) const = 0;
-  virtual Json evaluate(int64_t epoch, bool is_last) = 0;
+  virtual Json evaluate(int64_t epoch, bool is_last, report::Findings* findings) = 0;
 
   // What a checkpoint records in order to describe itself.
   virtual Value::Dict describe() const = 0;

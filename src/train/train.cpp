@@ -117,34 +117,44 @@ class Run {
     const std::string path = broadcast_string(group_, folder_.resume_file().path.string());
     std::optional<SharedFile> file;
     if (!path.empty()) checkpoint_ = file.emplace(group_, path).path();
+    const std::string earlier_metric = broadcast_string(group_, path.empty() ? "" : metric_of_best());
     Runtime runtime;
     const auto set_up = [&] {
       if (checkpoint_) resumed_ = read_training_state(*checkpoint_);
+      keep_tuning(options_, resumed_);
       choices_ = as_resumed({options_.runtime, options_.contrastive, options_.optimizer, options_.schedule}, resumed_,
                             options_.has_training_data());
       runtime = start_runtime(choices_.runtime, group_.local_rank());
       std::optional<ResumedFile> resumed;
-      if (checkpoint_)
-        resumed = {*checkpoint_, folder_.resume_file().is_verified ? Verify::kAllButTensors : Verify::kEverything};
+      const Verify verify = folder_.resume_file().is_verified ? Verify::kAllButTensors : Verify::kEverything;
+      if (checkpoint_) resumed = {*checkpoint_, {verify, /*goes_on_training=*/options_.has_training_data()}};
       setup_ = options_.task == TaskKind::kClassify
                    ? set_up_classification(group_, options_, options_.classify, resumed)
                    : set_up_contrastive(group_, options_, choices_.contrastive, resumed);
+      settle_evaluations(options_, setup_->has_validation(), earlier_metric);
+      if (const std::optional<int64_t> size = trains() ? setup_->training_data()->size() : std::nullopt)
+        fit_batch_to_data(options_, *size, group_.size() / options_.parallel.stages);
     };
     together(group_, set_up, Signals::kHeeded);
     connect_devices(group_, runtime.device, options_.launch.backend);
     if (trains()) shape_ = epoch_shape(group_, options_, *setup_->training_data(), resumed_.settings.loader_version);
     if (!mesh_) mesh_.emplace(group_, trains() ? options_.parallel.stages : 1);
     runtime.defers_weights = trains() && options_.parallel.divides();
-    together(
-        group_, [&] { parameters_ = &setup_->load(runtime); }, Signals::kHeeded);
+    together(group_, [&] { parameters_ = &setup_->load(runtime); }, Signals::kHeeded);
     check_same(group_, concat("an epoch of ", shape_.samples, " samples\nthe model ", setup_->model_settings()));
     if (trains() && setup_->has_weights() && !resumed_.has_optimizer())
-      choices_ = for_fine_tuning(choices_, setup_->may_have_random_head());
+      choices_ = for_fine_tuning(choices_, setup_->may_have_random_head() || options_.lora.rank > 0);
     rule_ = update_rule(choices_.optimizer, options_.task, setup_->is_vit_clip());
     params_ = with_choices(options_.params, setup_->model_name(), runtime, rule_, choices_.schedule, group_.size());
     params_["workers"] = std::to_string(setup_->feeding().loader.workers.value_or(0));
     setup_->record_choices(params_);
     if (trains()) run_on_rank0(group_, [this] { identify_data(); });
+  }
+
+  // By which the best.pt that is there was chosen. Only rank 0 knows.
+  std::string metric_of_best() const {
+    if (!folder_.is_kept()) return {};
+    return state_in(folder_.checkpoints().best()).value_or(TrainingState()).score.value_or(Score()).measure;
   }
 
   // Whatever decides the batch that fits, and may change on a resume.
@@ -220,8 +230,13 @@ class Run {
                            resumed_.settings.loader_version,
                            group_.size() > 1 && !parameters_->runtime().device.is_cpu()};
     const TrainingData data{*setup_->training_data(), feed, setup_->feeding(), shape_, fingerprint_};
-    state_ = std::make_unique<RunState>(*task_, data, rule_, choices_.optimizer, choices_.schedule);
-    if (options_.finds_batch_size) state_->batch_chosen_for = conditions_of_batch();
+    const RunSettings settings{.loader_version = feed.loader_version,
+                               .batch_size = options_.loader.batch_size,
+                               .stages = parameters_->mesh().stages.size(),
+                               .batch_chosen_for = options_.finds_batch_size ? conditions_of_batch() : "",
+                               .tuning = options_.tuning,
+                               .lora = setup_->lora()};
+    state_ = std::make_unique<RunState>(*task_, data, rule_, choices_.optimizer, choices_.schedule, settings);
     // The state is given up, which unmaps the file.
     const auto restore = [this] { state_->restore(std::exchange(resumed_, {})); };
     together(group_, [&] { checkpoint_ ? in_context("cannot resume " + resumed_name(), restore) : void(); });
@@ -240,11 +255,14 @@ class Run {
     setup_->fit_head(shape_.samples);
     prepare_training();
     log_plan();
+    if (shape_.steps_in_run > shape_.steps && state_->step() < state_->last_step)
+      setup_->cache_frozen_parts(state_->settings.loader_version);
     Saver saver(group_, folder_, options_.run, shape_.device_iterations, options_.launch.stall_seconds,
                 parameters_->is_divided(),
                 [this](bool snapshot) { return state_->checkpoint(folder_.name(), run_id_, snapshot); });
     const Criterion best{options_.best_metric, options_.loader.batch_size, scored_data_};
-    Trainer(*state_, saver, folder_, *reporter_, best).run(options_.run.evaluate_first);
+    const Selection selection(*state_, saver, folder_, best, [this] { return setup_->starting_weights(); });
+    Trainer(*state_, saver, folder_, *reporter_, selection).run(options_.run.evaluate_first);
   }
 
   // After a failure or a signal, that is what the job ends with, whatever happens here.
@@ -265,7 +283,7 @@ class Run {
 
   Group group_;
   std::optional<Mesh>& mesh_;
-  const TrainOptions options_;
+  TrainOptions options_;  // It is settled by `open_inputs`.
   Report report_;
   RunFolder& folder_;
   std::unique_ptr<Wandb> wandb_;
@@ -340,8 +358,7 @@ void train(const TrainOptions& options, const Report& report) {
     keep_replicas_of_resumed_run(job, settled);
     if (options.finds_batch_size) settled = with_batch_size(job, settled);
     for (const std::string& remark : settled.remarks) log::info(remark);
-    together(
-        group, [&] { settled = settled_options(settled, group.size()); }, Signals::kHeeded);
+    together(group, [&] { settled = settled_options(settled, group.size()); }, Signals::kHeeded);
     set_own_cores(own_cores() * settled.parallel.stages);  // Only the first stage decodes.
     Run run(job, std::move(settled), report);
     if (!options.run.is_dry_run) return run.go();

@@ -26,6 +26,7 @@ void Trainer::train_all(bool evaluate_first) {
   recovery_.save_progress();
   if (const int64_t all = run_.data.epoch.steps_in_run; run_.step() < all)
     log::info("Stopped at step ", run_.steps_of(all));
+  if (run_.is_at_end()) selection_.conclude();
 }
 
 void Trainer::train_epoch() {
@@ -76,16 +77,8 @@ void Trainer::save_and_evaluate() {
   if (evaluates) evaluate();
 }
 
-// The best state is saved before its result is recorded, so a kill between the two only repeats this.
 void Trainer::evaluate() {
-  const Json metrics = run_.task.evaluate(run_.epochs_begun(), run_.is_at_end());
-  if (const std::optional<Score> score = score_of(metrics, best_)) {
-    bool is_best = false;
-    run_on_rank0(run_.group, [&] { is_best = folder_.is_kept() && beats_best(*score, folder_.checkpoints()); });
-    run_.score = score;
-    saver_.save({.step = run_.step(), .best = all_reduce_or(run_.group, is_best)});
-    run_.score.reset();
-  }
+  const Json metrics = selection_.evaluate();
   together(run_.group, [&] { reporter_.evaluation(run_.epochs_begun(), metrics); });
   run_.results_before.reset();
 }

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "train/checkpoints/best.h"
 #include "train/recovery.h"
 #include "train/reporter.h"
+#include "train/selection.h"
 
 namespace diptych {
 
 // The training loop: steps, then a save and an evaluation after each epoch.
 class Trainer {
  public:
-  Trainer(RunState& run, Saver& saver, RunFolder& folder, Reporter& reporter, Criterion best)
-      : run_(run), saver_(saver), folder_(folder), reporter_(reporter), best_(std::move(best)) {}
+  Trainer(RunState& run, Saver& saver, RunFolder& folder, Reporter& reporter, Selection selection)
+      : run_(run), saver_(saver), folder_(folder), reporter_(reporter), selection_(std::move(selection)) {}
 
   void run(bool evaluate_first) {
     recovery_.guard([&] { train_all(evaluate_first); });
@@ -27,7 +27,7 @@ class Trainer {
   Saver& saver_;
   RunFolder& folder_;
   Reporter& reporter_;
-  Criterion best_;
+  Selection selection_;
   Recovery recovery_{run_, saver_, folder_};
 };
 

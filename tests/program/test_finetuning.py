@@ -10,7 +10,9 @@ import torch
 from classifiers import write_classes
 from families import embeddings, peer_embeddings
 from helpers import assert_same_weights, checkpoint, error_of, peer_flags, results, run, run_open_clip, scalars
+from jobs import assert_same_state
 from safetensors.torch import load_file, save_file
+from scipy.stats import binomtest
 from steps import steps_on
 
 
@@ -28,6 +30,8 @@ def best(folder):
 
 def test_the_recipe(tune, tmp_path):
     assert "WARNING" not in run(*tune, "--keep-best", "clip_val_loss").stderr
+    assert sorted(file.name for file in tmp_path.rglob("*.pt")) == ["best.pt", "epoch_5.pt"]
+    assert "optimizer" not in best(tmp_path / "a")
     rates = scalars(tmp_path / "a")["train/lr"]
     assert [rates[0], rates[1], max(rates.values())] == pytest.approx([0.5e-5, 1e-5, 1e-5]) and len(rates) == 20
     rows = results(tmp_path / "a")
@@ -41,6 +45,7 @@ def test_a_wrecked_model_does_not_replace_the_best(tune, make_pairs, tiny, tmp_p
     rows = zip(pairs.images, pairs.captions[::-1], strict=True)
     pairs.table.write_text("filepath\ttitle\n" + "".join(f"{path}\t{text}\n" for path, text in rows))
     job = (*tune, "--val-data", pairs.table, "--lr", 3e-3, "--epochs", 12, "--save-frequency", 1, "--resume", "latest")
+    job += ("--keep-best", "text_to_image_mean_rank", "--blends")
     run(*job, "--nproc", 2, "--shard-optimizer", "--stop-after-steps", 21)
     assert "best.pt stays" in run(*job, "--batch-size", 8).stderr
     ranks = [row["text_to_image_mean_rank"] for row in results(tmp_path / "a")]
@@ -51,7 +56,7 @@ def test_a_wrecked_model_does_not_replace_the_best(tune, make_pairs, tiny, tmp_p
 
 
 def test_the_starting_weights_can_be_the_best(tune, tiny, tmp_path):
-    run(*tune, "--lr", 0, "--epochs", 1, "--keep-best", "text_to_image_R@5")
+    assert "Nothing improved: best.pt is the starting model" in run(*tune, "--lr", 0, "--epochs", 1).stderr
     assert best(tmp_path / "a")["epoch"] == 0
     assert_same_weights(best(tmp_path / "a")["state_dict"], tiny.peer.state_dict())
 
@@ -67,6 +72,7 @@ def test_a_best_that_cannot_be_compared_is_kept_aside(tune, tmp_path):
         "measure": "clip_val_loss at batch 4",
         "value": results(folder)[2]["clip_val_loss"],
         "data": ANY,
+        "own": ANY,
     }
     assert "not chosen by clip_val_loss at batch 2" in run(*job, "--batch-size", 2, "--accum-freq", 2).stderr
     epoch = best(folder)["epoch"]
@@ -89,11 +95,102 @@ def test_an_attempt_that_only_evaluated_leaves_its_name_free(tune, make_pairs, t
 
 
 def test_what_cannot_be_done_is_said(tune, tmp_path):
-    assert "'top1' is not one of text_to_image_mean_rank, " in error_of(*tune, "--keep-best", "top1", status=2)
+    assert "'top1' is not one of mean_recall, text_to_image_mean_rank, " in error_of(
+        *tune, "--keep-best", "top1", status=2
+    )
     log = run(*tune, "--val-data", "", "--epochs", 1, "--warmup", 5).stderr
+    assert "Nothing is held out: --val-fraction 0.2 of the data is fewer than 5 images" in log
     assert "no best checkpoint is kept" in log and "The warm-up (5 steps) is longer than the run (4)" in log
     run(*tune, "--name", "b", "--epochs", 1, "--keep-best", "none", "--eval-first", "false")
     assert len(results(tmp_path / "b")) == 1 and not list(tmp_path.glob("*/best.pt"))
+
+
+def write_pairs(table, rows):
+    table.write_text("filepath\ttitle\n" + "".join(f"{path}\t{text}\n" for path, text in rows))
+    return table
+
+
+def test_without_validation_data_some_is_held_out(tiny, make_pairs, tmp_path):
+    """Each picture has two rows, under two names. One picture is broken."""
+    pairs, copies = make_pairs(41), make_pairs(40)
+    pairs.images[40].write_text("no picture")
+    rows = [*zip(pairs.images, pairs.captions, strict=True), *((path, "a copy") for path in copies.images)]
+    job = ("train", "--config", "finetune", *tiny.flags, "--epochs", 2, "--logs", tmp_path, "--max-bad-fraction", 0.1)
+    log = run(*job, "--name", "a", "--train-data", write_pairs(tmp_path / "a.tsv", rows)).stderr
+    assert "Holding out 8 of 41 images" in log and "16 captions for 8 images" in log
+    assert "The data has 65 samples, so --batch-size is 16" in log
+    run(*job, "--name", "b", "--train-data", tmp_path / "a.tsv", "--stop-after-steps", 5)
+    run(*job, "--name", "b", "--train-data", tmp_path / "a.tsv", "--resume", "latest")
+    assert_same_state(tmp_path / "b", tmp_path / "a", 2)
+    assert_same_weights(best(tmp_path / "b")["state_dict"], best(tmp_path / "a")["state_dict"])
+    assert sorted(file.name for file in (tmp_path / "b").rglob("*.pt")) == ["best.pt", "epoch_2.pt"]
+
+    reordered = write_pairs(tmp_path / "c.tsv", rows[::-1])
+    run(*job, "--name", "c", "--train-data", reordered, "--seed", 1, "--nproc", 2, "--stop-after-steps", 1)
+    key = "text_to_image_mean_rank"
+    assert results(tmp_path / "c")[0][key] == results(tmp_path / "a")[0][key]
+
+
+def test_shards_and_classes_are_held_out_too(tiny, tiny_vit, shards, tmp_path):
+    job = ("train", "--epochs", 1, "--logs", tmp_path)
+    run(*job, "--config", "finetune", *tiny.flags, "--train-data", shards / "{0..2}.tar.gz", "--name", "shards")
+    assert results(tmp_path / "shards")[-1]["num_samples"] == 10
+    data = write_classes(tmp_path / "data", 24)
+    assert "Holding out 5 of 24" in run(*job, "--config", "flyp", *tiny.flags, "--train-data", data.folder).stderr
+    job += ("--task", "classify", *tiny_vit.flags, "--train-data", data.folder, "--batch-size", 4, "--keep-best")
+    run(*job, "--val-fraction", 0.5, "--name", "classes")
+    assert results(tmp_path / "classes")[-1]["num_samples"] == 12 and best(tmp_path / "classes")["epoch"] == 1
+
+
+@pytest.mark.parametrize("flags", ["--lr 0.3", "--lr 0.3 --nproc 2 --batch-size 8 --fsdp", "--lr 0.2 --lora-rank 2"])
+def test_a_blend_can_be_the_best(flags, tune, pairs, tmp_path):
+    """One step goes too far."""
+    job = (*tune, "--batch-size", 16, "--epochs", 1, "--skip-scheduler", "--keep-best", "clip_val_loss")
+    run(*job, *flags.split(), "--blends", 0.9, 0.02)
+    score = best(tmp_path / "a")["diptych"]["score"]
+    assert score["own"]["blend"] < 1 and score["value"] < min(row["clip_val_loss"] for row in results(tmp_path / "a"))
+    tuned = ("--pretrained", tmp_path / "a/checkpoints/epoch_1.pt")
+    run("export", *tuned, "--blend", score["own"]["blend"], "--output", tmp_path / "out")
+    chosen = embeddings(("--pretrained", tmp_path / "a/best.pt"), pairs, tmp_path)
+    assert (chosen - embeddings(("--model", tmp_path / "out"), pairs, tmp_path)).abs().max() < 1e-5
+
+
+def test_the_last_lines_say_what_improved(tune, tiny, pairs, tmp_path):
+    job = (*tune, "--lr", 3e-3, "--epochs", 12, "--batch-size", 8, "--resume", "latest")
+    run(*job, "--stop-after-steps", 9)
+    *_, first, second = run(*job).stderr.splitlines()
+
+    def by_image(weights):
+        images, texts = embeddings(weights, pairs, tmp_path).split(16)
+        scores = images @ texts.T
+        ranks = torch.stack([(scores > scores.diagonal()[:, None]).sum(1), (scores > scores.diagonal()).sum(0)])
+        return sum((ranks < k).sum(0) for k in [1, 5, 10])
+
+    before, after = by_image(tiny.flags), by_image(("--pretrained", tmp_path / "a/best.pt"))
+    assert f"mean_recall {before.sum() / 96:.1%} -> {after.sum() / 96:.1%}, image_to_text_R@1 " in first
+    assert first.endswith("on 16 validation images.")
+    wins, losses = int((after > before).sum()), int((after < before).sum())
+    chance = binomtest(wins, wins + losses, alternative="greater").pvalue * (12 + 3)
+    assert second.endswith(
+        f"{wins} of them did better and {losses} worse, which is more than noise (p = {chance:.2g})."
+    )
+
+
+def test_a_run_keeps_the_recipe_that_it_began_with(tiny, make_pairs, tmp_path):
+    """The first release's recipe had none of these, and chose by the mean rank."""
+    pairs = make_pairs(70)
+    job = ("train", "--config", "finetune", *tiny.flags, "--train-data", pairs.table, "--logs", tmp_path, "--epochs", 3)
+    old = ("--val-fraction", 0, "--min-epoch-steps", 0, "--mask-duplicates", "false", "--blends")
+    run(*job, *old, "--name", "whole")
+    run(*job, *old, "--name", "parts", "--stop-after-steps", 1)
+    assert "tuning" not in checkpoint(tmp_path / "parts", "latest")["diptych"]
+    assert "keeps what it began with" in run(*job, "--name", "parts", "--resume", "latest").stderr
+    assert_same_state(tmp_path / "parts", tmp_path / "whole", 3)
+
+    job += ("--val-data", pairs.table, "--name", "ranked")
+    run(*job, "--keep-best", "text_to_image_mean_rank", "--stop-after-steps", 1)
+    run(*job, "--resume", "latest")
+    assert best(tmp_path / "ranked")["diptych"]["score"]["measure"] == "text_to_image_mean_rank"
 
 
 def test_a_classifier_keeps_its_best_too(fit, tiny_vit, animals, tmp_path):

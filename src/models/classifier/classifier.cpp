@@ -29,9 +29,16 @@ at::Tensor Classifier::features(const Batch& batch) const {
   return (*encoder_)(images_on(batch, runtime().device), {.sizes = batch.own_sizes}).embeddings;
 }
 
+LayerGroups Classifier::depth_groups() const {
+  LayerGroups groups = encoder_->depth_groups();
+  std::ranges::copy(head_.parameters(), std::back_inserter(groups.back()));
+  return groups;
+}
+
 Value::Dict Classifier::describe() const {
-  return {
-      {"format_version", kCheckpointVersion}, {"model", name_}, {"classifier_cfg", to_value(classifier_json(config_))}};
+  return {{"format_version", kClassifierCheckpointVersion},
+          {"model", name_},
+          {"classifier_cfg", to_value(classifier_json(config_))}};
 }
 
 LoaderOptions Classifier::feeding(LoaderOptions options) const {

@@ -21,6 +21,8 @@ class Classifier : public Module {
 
   const ClassifierConfig& config() const { return config_; }
   ParameterStore& store() { return store_; }
+  ImageEncoder& encoder() const { return *encoder_; }
+  LayerGroups depth_groups() const;  // The encoder's, with the head.
 
   // The start of a checkpoint's `diptych` entry.
   Value::Dict describe() const;

@@ -91,6 +91,12 @@ void Clip::freeze(const Locks& locks) {
   }
 }
 
+std::vector<Module*> Clip::parts_of(Tower tower) const {
+  if (tower == Tower::kImage) return {image_.get()};
+  if (decoder() == nullptr) return {text_.get()};
+  return {text_.get(), decoder_.get()};
+}
+
 LoaderOptions Clip::feeding(LoaderOptions options) const {
   options.preprocess = config().image_outline().feeding(description_.preprocess);
   options.tokenizer = tokenizer();

@@ -51,6 +51,9 @@ class Clip : public Module {
   ModelCost cost() const;
   void freeze(const Locks& locks);
 
+  // The modules that LoRA counts as a tower. A CoCa's decoder goes with its text tower.
+  std::vector<Module*> parts_of(Tower tower) const;
+
   // `options`, set to give this model's pixels and tokens.
   LoaderOptions feeding(LoaderOptions options) const;
 

@@ -39,8 +39,8 @@ const Value* own_entry(const Value& checkpoint) {
   const Value* entry = checkpoint.find("diptych");
   if (entry == nullptr) return nullptr;
   const int64_t version = entry->at("format_version").as<int64_t>();
-  if (version > kCheckpointVersion) {
-    fail("it has format version ", version, ", and this program reads up to ", kCheckpointVersion,
+  if (version > kLoraCheckpointVersion) {
+    fail("it has format version ", version, ", and this program reads up to ", kLoraCheckpointVersion,
          ". Upgrade diptych.");
   }
   if (version < kClipCheckpointVersion) fail("it has format version ", version, ", which no release has written");

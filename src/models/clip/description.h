@@ -12,7 +12,8 @@ namespace diptych {
 // The versions of the `diptych` entry of a checkpoint, which docs/formats.md describes. Each kind of model is written
 // in the oldest that can hold it.
 constexpr int64_t kClipCheckpointVersion = 2;
-constexpr int64_t kCheckpointVersion = 3;
+constexpr int64_t kClassifierCheckpointVersion = 3;
+constexpr int64_t kLoraCheckpointVersion = 4;  // Of either kind.
 
 // The weights that a run began with.
 struct StartingWeights {

@@ -75,6 +75,9 @@ class EvaAttention : public TokenMixer {
     }
     norm_ = make_if<LayerNorm>(config.inner_norm, child("norm"), width, config.vit.transformer.norm_eps);
     out_ = std::make_unique<Linear>(child("proj"), std::vector{width, width}, out);
+    const std::vector roles{LoraTarget::kQuery, LoraTarget::kKey, LoraTarget::kValue};
+    for (size_t i = 0; i < in_.size(); ++i) in_[i].set_roles(in_.size() == 1 ? roles : std::vector{roles[i]});
+    out_->set_roles({LoraTarget::kOutput});
   }
 
  private:
@@ -113,7 +116,9 @@ class SwiGlu : public FeedForward {
         gate_(child("fc1_g"), {sizes.mlp_width, sizes.width}, kMatrix),
         value_(child("fc1_x"), {sizes.mlp_width, sizes.width}, kMatrix),
         norm_(child("norm"), sizes.mlp_width, sizes.norm_eps),
-        out_(child("fc2"), {sizes.width, sizes.mlp_width}, out) {}
+        out_(child("fc2"), {sizes.width, sizes.mlp_width}, out) {
+    for (Linear* layer : {&gate_, &value_, &out_}) layer->set_roles({LoraTarget::kMlp});
+  }
 
  private:
   at::Tensor forward(const Activation& x, const ops::Mask& mask) const override {

@@ -25,6 +25,7 @@ class Foldable : public Layer<at::Tensor(const at::Tensor& x, Statistics statist
 
   virtual at::Tensor sum(const at::Tensor& x, Statistics statistics) const = 0;
   virtual FoldedFilter fold() const = 0;
+  void forget_derived() override { kept_.reset(); }
 
  protected:
   const FilterKind& kind() const { return kind_; }

@@ -58,11 +58,14 @@ ResNet::ResNet(const Scope& scope, const ResNetConfig& config, const PreprocessC
       blocks_.emplace_back(child(concat("layer", stage + 1, ".", i)), inputs, width, stage > 0 && i == 0 ? 2 : 1,
                            config);
       inputs = width * config.expansion();
+      if (!config.is_modified() || i + 1 == config.layers[stage]) ends_of_groups_.push_back(&blocks_.back());
     }
   }
   pool_ = make_if<AttentionPool>(config.is_modified(), child("attnpool"), config,
                                  config.outline(preprocess.size).patches());
 }
+
+LayerGroups ResNet::depth_groups() const { return groups_of_blocks(*this, stem_, ends_of_groups_); }
 
 // Images are [images, height, width, channels], in the compute type.
 Encoded ResNet::forward(const at::Tensor& pixels, const ImagePass& pass) const {

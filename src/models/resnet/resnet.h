@@ -60,6 +60,7 @@ class ResNet : public ImageEncoder {
   ResNet(const Scope& scope, const ResNetConfig& config, const PreprocessConfig& preprocess);
 
   LayerGroups layer_groups() const override { return {parameters()}; }
+  LayerGroups depth_groups() const override;
 
  private:
   Encoded forward(const at::Tensor& pixels, const ImagePass& pass) const override;
@@ -69,7 +70,8 @@ class ResNet : public ImageEncoder {
   Module stem_;
   std::deque<NormedConvolution> stem_layers_;
   std::deque<ResNetBlock> blocks_;
-  std::unique_ptr<AttentionPool> pool_;  // Null in timm's.
+  std::vector<const Module*> ends_of_groups_;  // Every block in timm's, and the last of each stage in open_clip's.
+  std::unique_ptr<AttentionPool> pool_;        // Null in timm's.
 };
 
 }  // namespace diptych

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "device/transfer.h"
+#include "nn/lora/dropout.h"
 #include "text/prefix_tree.h"
 
 namespace diptych {
@@ -134,8 +135,8 @@ at::Tensor TextEncoder::run(std::span<const int32_t> ids, std::span<const int32_
 
 // Where the blocks need no gradients, a prefix that captions share is computed once.
 at::Tensor TextEncoder::at_end_tokens(const PackedTokens& tokens) const {
-  if (at::GradMode::is_enabled() &&
-      (transformer_.is_trained() || token_embedding_->is_trained() || positions_.is_trained()))
+  const bool is_trained = transformer_.is_trained() || token_embedding_->is_trained() || positions_.is_trained();
+  if ((at::GradMode::is_enabled() && is_trained) || LoraDropout::is_active())
     return project(
         run(tokens.ids, positions_of(tokens), {.offsets = tokens.offsets, .causal = true, .keep = Keep::kLast}));
   const PrefixTree tree = share_prefixes(tokens);

@@ -33,6 +33,9 @@ at::Tensor mean_of_each(const at::Tensor& x, const PackedTokens& tokens) {
 SplitAttention::SplitAttention(const Scope& scope, const Options& options) : Layer(scope), query_(options.query) {
   for (const char* name : options.names)
     layers_.emplace_back(child(name), std::vector{options.width, options.width}, options.init);
+  std::vector roles{LoraTarget::kKey, LoraTarget::kValue, LoraTarget::kOutput};
+  roles.insert(roles.begin() + static_cast<ptrdiff_t>(query_), LoraTarget::kQuery);
+  for (size_t i = 0; i < roles.size(); ++i) layers_[i].set_roles({roles[i]});
 }
 
 at::Tensor SplitAttention::forward(const Activation& x, const BlockPass& pass) const {

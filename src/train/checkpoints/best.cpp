@@ -9,14 +9,27 @@
 namespace diptych {
 namespace {
 
+// The mean of R@1, R@5 and R@10 in both directions. It follows from the results, and is not one of them.
+constexpr const char* kMeanRecall = "mean_recall";
+
+Json with_mean_recall(Json metrics) {
+  double sum = 0;
+  for (const auto& metric : metrics.items())
+    sum += metric.key().find("_R@") != std::string::npos ? metric.value().get<double>() : 0;
+  if (metrics.contains("image_to_text_R@1"))
+    metrics[kMeanRecall] = std::round(sum / 6 * 1e12) / 1e12;  // So that ties are ties.
+  return metrics;
+}
+
 // The default is first.
-std::vector<std::string> metrics_of(const SetupOptions& options, TaskKind task) {
+std::vector<std::string> metrics_of(const SetupOptions& options, TaskKind task, bool has_validation) {
   std::vector<std::string> keys;
-  const bool validates = options.eval.has_pairs() && options.eval_frequency.validation > 0;
+  const bool validates = has_validation && options.eval_frequency.validation > 0;
   if (task == TaskKind::kClassify) return validates ? std::vector<std::string>{"top1", "top5", "loss"} : keys;
   if (validates && options.labels_as_prompts) {
     keys = {"zeroshot-top1", "zeroshot-top5"};
   } else if (validates) {
+    keys = {kMeanRecall};
     for (const char* direction : {"text_to_image_", "image_to_text_"}) {
       for (const char* measure : {"mean_rank", "median_rank", "R@1", "R@5", "R@10"})
         keys.push_back(concat(direction, measure));
@@ -37,10 +50,10 @@ bool lower_is_better(const std::string& measure) {
 
 }  // namespace
 
-std::string choose_metric(const SetupOptions& options, TaskKind task) {
-  const std::vector<std::string> keys = metrics_of(options, task);
+std::string choose_metric(const SetupOptions& options, TaskKind task, bool has_validation, const std::string& earlier) {
+  const std::vector<std::string> keys = metrics_of(options, task, has_validation);
   if (keys.empty()) fail_usage("--keep-best needs an evaluation, and their frequency is 0");
-  if (options.best_metric == "auto") return keys[0];
+  if (options.best_metric == "auto") return std::ranges::count(keys, earlier) > 0 ? earlier : keys[0];
   if (std::ranges::count(keys, options.best_metric) == 0)
     fail_usage("--keep-best: '", options.best_metric, "' is not one of ", join(keys));
   return options.best_metric;
@@ -48,12 +61,26 @@ std::string choose_metric(const SetupOptions& options, TaskKind task) {
 
 std::optional<Score> score_of(const Json& metrics, const Criterion& criterion) {
   const auto& [key, batch_size, data] = criterion;
-  if (!metrics.contains(key) || !std::isfinite(metrics[key].get<double>())) return std::nullopt;
+  const Json all = with_mean_recall(metrics);
+  if (!all.contains(key) || !std::isfinite(all[key].get<double>())) return std::nullopt;
   const std::string batch = key == "clip_val_loss" ? concat(" at batch ", batch_size) : "";
-  return Score{key + batch, metrics[key].get<double>(), data};
+  Score score{key + batch, all[key].get<double>(), data};
+  score.own.metrics = all;
+  return score;
 }
 
-bool beats_best(const Score& score, const CheckpointFolder& folder) {
+std::vector<double> outcomes_of(const report::Findings& findings, const std::string& key) {
+  if (key == kMeanRecall) return findings.recalls;
+  std::vector<double> outcomes;
+  for (const report::Predictions& set : findings.sets) {
+    if (key != set.key + "top1") continue;
+    for (const report::Prediction& row : set.rows) outcomes.push_back(row.guess == row.label ? 1 : 0);
+  }
+  return outcomes;
+}
+
+bool beats_best(Score& score, const CheckpointFolder& folder) {
+  if (score.own.epoch == 0) score.start = score.own;
   if (!fs::exists(folder.best())) return true;
   const std::optional<Score> best = state_in(folder.best()).value_or(TrainingState()).score;
   if (!best || best->measure != score.measure) {
@@ -64,6 +91,7 @@ bool beats_best(const Score& score, const CheckpointFolder& folder) {
     folder.set_aside({folder.best()}, "best.pt was chosen on other data");
     return true;
   }
+  if (!score.start) score.start = best->start;
   if (lower_is_better(score.measure) ? score.value < best->value : score.value > best->value) {
     if (!best->data) folder.set_aside({folder.best()}, "best.pt may have been chosen on other data");
     return true;

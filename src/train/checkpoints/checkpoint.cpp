@@ -74,17 +74,43 @@ bool has_trained_its_logit_bias(const Value& optimizer) {
   return std::ranges::count_if(moments->as<Value::Dict>(), is_moving_scalar) > 1;
 }
 
+Value store_trial(const Trial& trial) {
+  return to_value(
+      {{"epoch", trial.epoch}, {"blend", trial.blend}, {"metrics", trial.metrics}, {"outcomes", trial.outcomes}});
+}
+
+Trial parse_trial(const Value& stored) {
+  Trial trial{.epoch = count_at(stored, "epoch"), .blend = stored.at("blend").number()};
+  trial.metrics = as_json(stored.at("metrics"));
+  for (const Value& outcome : stored.at("outcomes").as<Value::List>().items) trial.outcomes.push_back(outcome.number());
+  return trial;
+}
+
+Value store_score(const Score& score) {
+  Value::Dict stored{{"measure", score.measure},
+                     {"value", score.value},
+                     {"data", score.data.value_or(0)},
+                     {"own", store_trial(score.own)}};
+  if (score.start) stored.emplace_back("start", store_trial(*score.start));
+  return stored;
+}
+
+Score parse_score(const Value& stored) {
+  Score score{stored.at("measure").as<std::string>(), stored.at("value").number()};
+  if (const Value* data = stored.find("data")) score.data = data->as<int64_t>();
+  if (const Value* own = stored.find("own")) score.own = parse_trial(*own);
+  if (const Value* start = stored.find("start")) score.start = parse_trial(*start);
+  return score;
+}
+
 void parse_own_entry(const Value& own, TrainingState& state) {
   parse_data(own.at("data"), state);
   state.step = count_at(own, "step");
   state.precision = from_name(kPrecisionNames, own.at("precision").as<std::string>());
   state.run_id = own.at("run_id").as<std::string>();
   if (own.at("results_before").is<int64_t>()) state.results_before = count_at(own, "results_before");
-  if (const Value* score = own.find("score")) {
-    const Value* data = score->find("data");
-    state.score = {score->at("measure").as<std::string>(), score->at("value").number(),
-                   data != nullptr ? std::optional(data->as<int64_t>()) : std::nullopt};
-  }
+  if (const Value* score = own.find("score")) state.score = parse_score(*score);
+  if (const Value* tuning = own.find("tuning")) state.settings.tuning = Tuning::from(as_json(*tuning));
   if (const Value* schedule = own.find("schedule")) {
     state.settings.lr = schedule->at("lr").number();
     state.settings.warmup_steps = count_at(*schedule, "warmup");
@@ -112,50 +138,57 @@ TrainingState parse(const Value& checkpoint) {
     state.run_id = name->as<std::string>();
   if (const Value* optimizer = checkpoint.find("optimizer")) state.optimizer = *optimizer;
   if (const Value* scaler = checkpoint.find("scaler")) state.scaler = *scaler;
+  if (const Value* average = checkpoint.find("state_dict_ema")) state.average = *average;
   if (const Value* own = own_entry(checkpoint)) parse_own_entry(*own, state);
+  state.settings.lora = lora_record_in(checkpoint);
   return state;
 }
 
 }  // namespace
 
-Value make_checkpoint(const std::string& run_name, const ParameterStore& parameters, Value::Dict description,
-                      const TrainingState& state, const at::Tensor& values) {
+Value::Dict saved_weights(const ParameterStore& parameters, const at::Tensor& values, const StateDict& buffers) {
   Value::Dict weights;
-  for (const Parameter* parameter : parameters.all())
-    weights.push_back({parameter->name(), parameters.to_save(values, *parameter)});
-  for (const auto& [name, buffer] : parameters.buffers()) weights.push_back({name, to_host(buffer.clone())});
+  for (const Parameter* parameter : parameters.all()) {
+    if (!parameter->is_in_base) weights.push_back({parameter->name(), parameters.to_save(values, *parameter)});
+  }
+  for (const auto& [name, buffer] : buffers) weights.push_back({name, to_host(buffer.clone())});
+  return weights;
+}
 
+Value make_checkpoint(const std::string& run_name, Value::Dict weights, Value::Dict description,
+                      const TrainingState& state) {
   const auto add = [&](const char* key, Value value) { description.push_back({key, std::move(value)}); };
   add("precision", std::string(to_name(kPrecisionNames, state.precision.value_or(Precision::kFloat32))));
   add("step", state.step);
   add("data", store_data(state));
   add("run_id", state.run_id);
   add("results_before", state.results_before ? Value(*state.results_before) : Value());
-  if (const auto& score = state.score)
-    add("score", Value::Dict{{"measure", score->measure}, {"value", score->value}, {"data", score->data.value_or(0)}});
+  if (state.score) add("score", store_score(*state.score));
   const RunSettings& settings = state.settings;
   add("schedule", Value::Dict{{"lr", settings.lr.value_or(0)}, {"warmup", settings.warmup_steps.value_or(0)}});
   add("split",
       Value::Dict{
           {"batch_size", settings.batch_size}, {"chosen_for", settings.batch_chosen_for}, {"stages", settings.stages}});
+  if (const Json tuning = settings.tuning.changed(); !tuning.empty()) add("tuning", to_value(tuning));
+  if (settings.lora) {
+    description.at(0) = {"format_version", kLoraCheckpointVersion};
+    add("lora", describe_lora(*settings.lora));
+  }
   if (const auto& data = state.training_data)
     add("training_data", Value::Dict{{"digest", data->digest}, {"probes", store_counts(data->probes)}});
 
-  Value::Dict checkpoint{{"epoch", state.position.epoch},
-                         {"name", run_name},
-                         {"state_dict", std::move(weights)},
-                         {"optimizer", state.optimizer}};
+  Value::Dict checkpoint{{"epoch", state.position.epoch}, {"name", run_name}, {"state_dict", std::move(weights)}};
+  if (state.average.is<Value::Dict>()) checkpoint.push_back({"state_dict_ema", state.average});
+  if (state.has_optimizer()) checkpoint.push_back({"optimizer", state.optimizer});
   if (state.scaler.is<Value::Dict>()) checkpoint.push_back({"scaler", state.scaler});
   checkpoint.push_back({"diptych", std::move(description)});
   return checkpoint;
 }
 
 Value make_model_file(const std::string& run_name, const ParameterStore& parameters, Value::Dict description) {
-  Value::Dict weights;
-  for (const Parameter* parameter : parameters.all())
-    weights.push_back({parameter->name(), to_host(parameter->value())});
-  for (const auto& [name, buffer] : parameters.buffers()) weights.push_back({name, to_host(buffer)});
-  return Value::Dict{{"name", run_name}, {"state_dict", std::move(weights)}, {"diptych", std::move(description)}};
+  return Value::Dict{{"name", run_name},
+                     {"state_dict", saved_weights(parameters, {}, parameters.buffers())},
+                     {"diptych", std::move(description)}};
 }
 
 TrainingState read_training_state(const fs::path& path) {

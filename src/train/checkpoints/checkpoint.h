@@ -4,7 +4,8 @@
 #include "device/options.h"
 #include "formats/value.h"
 #include "io/file.h"
-#include "nn/store.h"
+#include "pretrained/lora.h"
+#include "train/tuning/tuning.h"
 
 // open_clip's checkpoint dictionary, plus a `diptych` entry. docs/formats.md describes both.
 namespace diptych {
@@ -22,11 +23,21 @@ struct RunPosition {
   }
 };
 
+// One evaluation of a run.
+struct Trial {
+  int64_t epoch = 0;
+  double blend = 1;  // The share of the trained weights. The rest is the start's.
+  Json metrics = Json::object();
+  std::vector<double> outcomes;  // Of each sample, if the measure has such. Higher is better.
+};
+
 // What made a checkpoint its run's best.
 struct Score {
   std::string measure;
   double value;
   std::optional<int64_t> data;  // The digest of what it was measured on.
+  Trial own;
+  std::optional<Trial> start;  // If the run was evaluated before its first step.
 };
 
 // What a resume keeps unless a flag says otherwise.
@@ -37,6 +48,8 @@ struct RunSettings {
   int64_t loader_version = kLoaderVersion;
   int64_t batch_size = 0, stages = 0;  // 0 if they were not recorded.
   std::string batch_chosen_for;        // By --batch-size auto: the layout and the memory. Otherwise empty.
+  Tuning tuning;
+  std::optional<LoraRecord> lora;
 };
 
 // All of a checkpoint but the model.
@@ -53,13 +66,17 @@ struct TrainingState {
   std::optional<Score> score;
   Value optimizer;  // None for a file of bare weights.
   Value scaler;
+  Value average;  // Of the weights, as a state dict. May be None.
 
   bool has_optimizer() const { return optimizer.is<Value::Dict>(); }
 };
 
-// `description` is what the task records of its model. The result views `values`: the flat weights, or a copy.
-Value make_checkpoint(const std::string& run_name, const ParameterStore& parameters, Value::Dict description,
-                      const TrainingState& state, const at::Tensor& values);
+// As a checkpoint holds them. The result views `values`, which are laid out as the flat buffers are.
+Value::Dict saved_weights(const ParameterStore& parameters, const at::Tensor& values, const StateDict& buffers);
+
+// `description` is what the task records of its model.
+Value make_checkpoint(const std::string& run_name, Value::Dict weights, Value::Dict description,
+                      const TrainingState& state);
 
 // The same for a model that has taken no steps: its weights and its description, with no epoch and no optimizer.
 Value make_model_file(const std::string& run_name, const ParameterStore& parameters, Value::Dict description);

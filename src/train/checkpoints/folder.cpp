@@ -75,9 +75,9 @@ CheckpointFolder::Newest CheckpointFolder::newest_whole(const fs::path& known_wh
 }
 
 // The old one becomes `previous` only once the new is whole, so a failure or a kill leaves two good states.
-void CheckpointFolder::save_latest(const Write& write) const {
+void CheckpointFolder::save_latest(const Write& write, bool keeps_previous) const {
   const fs::path held = folder_ / ".held.partial";
-  const bool replaces = fs::exists(latest());
+  const bool replaces = keeps_previous && fs::exists(latest());
   if (replaces) duplicate_file(latest(), held);
   try {
     save(latest(), write);
@@ -86,6 +86,10 @@ void CheckpointFolder::save_latest(const Write& write) const {
     throw;
   }
   if (replaces) keep_as_previous(held);
+}
+
+void CheckpointFolder::remove_latest() const {
+  for (const fs::path& file : {previous(), latest()}) fs::remove(file);
 }
 
 void CheckpointFolder::save_best(const Write& write) const { save(best(), write); }

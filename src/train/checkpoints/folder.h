@@ -43,9 +43,10 @@ class CheckpointFolder {
 
   // Makes a checkpoint appear at a path, atomically.
   using Write = std::function<void(const fs::path&)>;
-  void save_latest(const Write& write) const;
+  void save_latest(const Write& write, bool keeps_previous) const;
   void save_best(const Write& write) const;
   void save_numbered(int64_t epoch, const Write& write, bool delete_previous) const;
+  void remove_latest() const;  // With the previous one.
 
   // Moves those that are damaged or further on than `position` out of the way, so that the newest is that of the new
   // history. `resumed` then takes the place of a latest one, which job scripts look for by name.

@@ -83,6 +83,7 @@ Saver::Request Saver::for_epoch(int64_t step, int64_t epoch, bool is_last) const
   const bool has_latest = all_reduce_or(group_, folder_.is_kept() && fs::exists(folder_.checkpoints().latest()));
   Request request{.step = step, .latest = options_.most_recent || has_latest || latest_step_};
   if (is_last || (options_.frequency > 0 && epoch % options_.frequency == 0)) request.numbered = epoch;
+  if (request.numbered && options_.keeps_least) request.latest = options_.most_recent;
   request.latest |= is_due_at(step) && !request.numbered;
   return request;
 }
@@ -135,14 +136,15 @@ void Saver::save(Request request) {
   if (group_.is_rank0()) {
     since_write_began_.restart();
     const bool deletes = options_.delete_previous && !request.keeps_others;
-    std::packaged_task<void()> write([request, deletes, files = folder_.checkpoints(),
-                                      steps = options_.step_folder.value_or(""),
+    std::packaged_task<void()> write([request, deletes, least = options_.keeps_least && !request.keeps_others,
+                                      files = folder_.checkpoints(), steps = options_.step_folder.value_or(""),
                                       held = std::move(checkpoint)]() mutable {
       const CheckpointFolder::Write written = std::exchange(held, {});
       save_step_folders(steps, request.step_folders, written);
       // The latest first: a script that finds none there would start the run again.
-      if (request.latest) files.save_latest(written);
+      if (request.latest) files.save_latest(written, /*keeps_previous=*/!least);
       if (request.numbered) files.save_numbered(*request.numbered, written, deletes);
+      if (request.numbered && !request.latest && least) files.remove_latest();
       if (request.best) files.save_best(written);
     });
     writing_ = write.get_future();

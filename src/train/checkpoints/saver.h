@@ -46,6 +46,7 @@ class Saver {
   void save(Request request);
   void wait();
 
+  bool keeps_least() const { return options_.keeps_least; }
   bool has_saved(int64_t step) const { return saved_step_ == step; }
   bool has_saved_latest(int64_t step) const { return latest_step_ == step; }
 

@@ -31,7 +31,7 @@ std::unique_ptr<Clip> load_text_tower(const Group& group, ModelRequest request, 
   const log::Quiet quiet;
   together(group, [&] {
     ResolvedModel resolved = resolve_model(request);
-    resolved.verify = Verify::kAllButTensors;
+    resolved.reading.verify = Verify::kAllButTensors;
     clip = load_clip(resolved, runtime);
   });
   return clip;
