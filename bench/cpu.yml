@@ -96,13 +96,17 @@ train-locked:
 lora: &lora
   <<: *row
   description: Training $MODEL with LoRA of rank 8, batch 32
-  env:
-    FLAGS: --model $CACHE/$MODEL-transformers --train-data training.tsv --batch-size 32 --precision $PRECISION
   setup: $PYTHON $SCRIPTS/prepare_lora.py 32 8
-  cmd: $DIPTYCH train --device cpu --workers 1 --log-every-n-steps 1 --logs none $FLAGS --lora-rank 8
+  cmd: >-
+    $DIPTYCH train --device cpu --workers 1 --log-every-n-steps 1 --logs none --lora-rank 8
+    --model $CACHE/$MODEL-transformers --train-data training.tsv --batch-size 32 --precision $PRECISION
   baseline:
-    PEFT: $PYTHON $SCRIPTS/lora_peer.py eager $FLAGS --lora-rank 8
-    PEFT compiled: $PYTHON $SCRIPTS/lora_peer.py compiled $FLAGS --lora-rank 8
+    PEFT: >-
+      $PYTHON $SCRIPTS/lora_peer.py eager --lora-rank 8
+      --model $CACHE/$MODEL-transformers --train-data training.tsv --batch-size 32 --precision $PRECISION
+    PEFT compiled: >-
+      $PYTHON $SCRIPTS/lora_peer.py compiled --lora-rank 8
+      --model $CACHE/$MODEL-transformers --train-data training.tsv --batch-size 32 --precision $PRECISION
   turns: {until: Train Epoch, items: 32}
   warmup: 2
   output: [[samples/s, throughput], [peak GB, peak_memory]]
@@ -111,7 +115,9 @@ lora-memory:
   <<: *lora
   description: The same against diptych's training of all weights
   baseline:
-    all weights: $DIPTYCH train --device cpu --workers 1 --log-every-n-steps 1 --logs none $FLAGS
+    all weights: >-
+      $DIPTYCH train --device cpu --workers 1 --log-every-n-steps 1 --logs none
+      --model $CACHE/$MODEL-transformers --train-data training.tsv --batch-size 32 --precision $PRECISION
 
 # ---- Classifiers. diptych's images go through its loader, and the peer's are in memory already. ----
 

@@ -183,7 +183,6 @@ recipes:
     save_frequency: 0
     log_every_n_steps: 10
     val_fraction: 0.2
-    min_epoch_steps: 4
     mask_duplicates: true
     blends: [0.25, 0.5, 0.75]
     minimal_disk: true
@@ -191,7 +190,7 @@ recipes:
   lora:
     <<: *finetune
     lora_rank: 8
-    lr: 3.0e-4
+    lr: 1.0e-3
 
   flyp:
     <<: *finetune

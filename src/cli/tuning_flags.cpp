@@ -49,8 +49,6 @@ void add_tuning_flags(Flags& flags, TrainOptions& options) {
   flags.section("Fine-tuning");
   flags.add("--val-fraction", tuning.val_fraction,
             "With nothing to evaluate on, hold out this share of the images, up to 1,000", {0, 0.5});
-  flags.add("--min-epoch-steps", tuning.min_epoch_steps,
-            "Lower a --batch-size that is not given until an epoch has this many steps", kNotNegative);
   flags.add_custom(
       "--wd-exclude", Flags::Arity::kAny, [&tuning](const Words& words) { tuning.wd_exclude = without_blanks(words); },
       "[]", "Patterns of parameters that do not decay, such as '*positional_embedding'");

@@ -165,7 +165,7 @@ struct TrainOptions : SetupOptions {
   ScheduleOptions schedule;
   RunOptions run;
   bool finds_batch_size = false;      // `loader.batch_size` is then for `train` to set.
-  bool is_batch_size_chosen = false;  // By a flag.
+  bool is_batch_size_chosen = false;  // By a flag or a recipe.
   Params params;
   std::vector<std::string> remarks;  // On the flags, to be logged once for all ranks.
 };

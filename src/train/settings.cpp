@@ -210,14 +210,12 @@ void settle_evaluations(TrainOptions& options, bool has_validation, const std::s
   }
 }
 
-// A contrastive step needs some negatives, however few steps that leaves.
-void fit_batch_to_data(TrainOptions& options, int64_t samples, int64_t replicas) {
-  constexpr int64_t kFewestInStep = 16;
-  const int64_t steps = options.tuning.min_epoch_steps;
-  if (steps == 0 || options.is_batch_size_chosen || options.optimizer.global_batch) return;
-  const int64_t in_step = std::max(samples / steps, std::min(samples, kFewestInStep));
-  const int64_t size = std::max<int64_t>(1, in_step / replicas / options.accum_freq);
-  if (size >= options.loader.batch_size) return;
+// Shards fill a step from their next pass.
+void fit_batch_to_data(TrainOptions& options, const Source& data, int64_t replicas) {
+  if (options.is_batch_size_chosen || options.optimizer.global_batch || !data.shards().empty()) return;
+  const int64_t samples = data.size().value_or(0), group = options.classify.mixup ? options.classify.mixup_group : 1;
+  const int64_t size = samples / (replicas * options.accum_freq * options.schedule.device_iterations) / group * group;
+  if (size == 0 || size >= options.loader.batch_size) return;
   log::info("The data has ", counted(samples, "sample"), ", so --batch-size is ", size);
   options.loader.batch_size = size;
   options.params["batch_size"] = std::to_string(size);

@@ -20,7 +20,7 @@ void keep_tuning(TrainOptions& options, const TrainingState& resumed);
 void settle_evaluations(TrainOptions& options, bool has_validation, const std::string& earlier_metric);
 
 // Lowers a --batch-size that no flag has chosen, for data that is too small for it.
-void fit_batch_to_data(TrainOptions& options, int64_t samples, int64_t replicas);
+void fit_batch_to_data(TrainOptions& options, const Source& data, int64_t replicas);
 
 // For the message after running out of memory.
 std::string ways_to_save_memory(const TrainOptions& options, int64_t ranks);

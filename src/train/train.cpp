@@ -132,8 +132,7 @@ class Run {
                    ? set_up_classification(group_, options_, options_.classify, resumed)
                    : set_up_contrastive(group_, options_, choices_.contrastive, resumed);
       settle_evaluations(options_, setup_->has_validation(), earlier_metric);
-      if (const std::optional<int64_t> size = trains() ? setup_->training_data()->size() : std::nullopt)
-        fit_batch_to_data(options_, *size, group_.size() / options_.parallel.stages);
+      if (trains()) fit_batch_to_data(options_, *setup_->training_data(), group_.size() / options_.parallel.stages);
     };
     together(group_, set_up, Signals::kHeeded);
     connect_devices(group_, runtime.device, options_.launch.backend);

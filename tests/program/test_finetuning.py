@@ -49,7 +49,7 @@ def test_a_wrecked_model_does_not_replace_the_best(tune, make_pairs, tiny, tmp_p
     run(*job, "--nproc", 2, "--shard-optimizer", "--stop-after-steps", 21)
     assert "best.pt stays" in run(*job, "--batch-size", 8).stderr
     ranks = [row["text_to_image_mean_rank"] for row in results(tmp_path / "a")]
-    epoch = ranks.index(min(ranks))
+    epoch = 0 if ranks[0] == min(ranks) else 12 - ranks[::-1].index(min(ranks))
     assert len(ranks) == 13 and epoch < 10 and best(tmp_path / "a")["epoch"] == epoch
     metrics = run("eval", "--pretrained", tmp_path / "a/best.pt", "--val-data", pairs.table, "--batch-size", 4).stdout
     assert json.loads(metrics)["text_to_image_mean_rank"] == min(ranks)
@@ -112,14 +112,14 @@ def write_pairs(table, rows):
 
 def test_without_validation_data_some_is_held_out(tiny, make_pairs, tmp_path):
     """Each picture has two rows, under two names. One picture is broken."""
-    pairs, copies = make_pairs(41), make_pairs(40)
-    pairs.images[40].write_text("no picture")
+    pairs, copies = make_pairs(31), make_pairs(30)
+    pairs.images[30].write_text("no picture")
     rows = [*zip(pairs.images, pairs.captions, strict=True), *((path, "a copy") for path in copies.images)]
     job = ("train", "--config", "finetune", *tiny.flags, "--epochs", 2, "--logs", tmp_path, "--max-bad-fraction", 0.1)
     log = run(*job, "--name", "a", "--train-data", write_pairs(tmp_path / "a.tsv", rows)).stderr
-    assert "Holding out 8 of 41 images" in log and "16 captions for 8 images" in log
-    assert "The data has 65 samples, so --batch-size is 16" in log
-    run(*job, "--name", "b", "--train-data", tmp_path / "a.tsv", "--stop-after-steps", 5)
+    assert "Holding out 6 of 31 images" in log and "12 captions for 6 images" in log
+    assert "The data has 49 samples, so --batch-size is 49" in log
+    run(*job, "--name", "b", "--train-data", tmp_path / "a.tsv", "--stop-after-steps", 1)
     run(*job, "--name", "b", "--train-data", tmp_path / "a.tsv", "--resume", "latest")
     assert_same_state(tmp_path / "b", tmp_path / "a", 2)
     assert_same_weights(best(tmp_path / "b")["state_dict"], best(tmp_path / "a")["state_dict"])
@@ -180,7 +180,7 @@ def test_a_run_keeps_the_recipe_that_it_began_with(tiny, make_pairs, tmp_path):
     """The first release's recipe had none of these, and chose by the mean rank."""
     pairs = make_pairs(70)
     job = ("train", "--config", "finetune", *tiny.flags, "--train-data", pairs.table, "--logs", tmp_path, "--epochs", 3)
-    old = ("--val-fraction", 0, "--min-epoch-steps", 0, "--mask-duplicates", "false", "--blends")
+    old = ("--val-fraction", 0, "--mask-duplicates", "false", "--blends")
     run(*job, *old, "--name", "whole")
     run(*job, *old, "--name", "parts", "--stop-after-steps", 1)
     assert "tuning" not in checkpoint(tmp_path / "parts", "latest")["diptych"]
@@ -197,7 +197,8 @@ def test_a_classifier_keeps_its_best_too(fit, tiny_vit, animals, tmp_path):
     data = ("--train-data", animals.folder, "--val-data", animals.folder)
     run(*fit, *tiny_vit.flags, *data, "--epochs", 6, "--lr", 3e-3, "--eval-first", "--keep-best")
     scores = [row["top1"] for row in results(tmp_path / "run")]
-    assert len(scores) == 7 and best(tmp_path / "run")["epoch"] == scores.index(max(scores)) > 0
+    assert len(scores) == 7 and best(tmp_path / "run")["epoch"] == 6 - scores[::-1].index(max(scores))
+    assert scores.count(max(scores)) > 1 and max(scores) > scores[0]
 
 
 @pytest.mark.parametrize(

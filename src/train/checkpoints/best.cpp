@@ -48,6 +48,14 @@ bool lower_is_better(const std::string& measure) {
   return measure.find("loss") != std::string::npos || measure.find("_rank") != std::string::npos;
 }
 
+// On a few dozen samples ties are common, and the model that has trained for longer is then the better bet. The start
+// has to be beaten.
+bool is_better(const Score& score, const Score& best) {
+  const auto progress = [](const Trial& trial) { return static_cast<double>(trial.epoch) * trial.blend; };
+  if (score.value == best.value) return best.own.epoch > 0 && progress(score.own) > progress(best.own);
+  return lower_is_better(score.measure) == (score.value < best.value);
+}
+
 }  // namespace
 
 std::string choose_metric(const SetupOptions& options, TaskKind task, bool has_validation, const std::string& earlier) {
@@ -92,7 +100,7 @@ bool beats_best(Score& score, const CheckpointFolder& folder) {
     return true;
   }
   if (!score.start) score.start = best->start;
-  if (lower_is_better(score.measure) ? score.value < best->value : score.value > best->value) {
+  if (is_better(score, *best)) {
     if (!best->data) folder.set_aside({folder.best()}, "best.pt may have been chosen on other data");
     return true;
   }

@@ -8,7 +8,6 @@ namespace {
 template <class Self, class Visit>
 void for_each_option(Self& tuning, const Visit& visit) {
   visit("val_fraction", tuning.val_fraction);
-  visit("min_epoch_steps", tuning.min_epoch_steps);
   visit("mask_duplicates", tuning.masks_duplicates);
   visit("blends", tuning.blends);
   visit("image_layer_decay", tuning.image_layer_decay);

@@ -9,7 +9,6 @@ namespace diptych {
 // Options for fine-tuning that decide the course of a run. Checkpoints record them, and a resume keeps them.
 struct Tuning {
   double val_fraction = 0;
-  int64_t min_epoch_steps = 0;
   bool masks_duplicates = false;
   std::vector<double> blends;
   double image_layer_decay = 1, text_layer_decay = 1;
