@@ -30,7 +30,6 @@ class Pictures:
     zero_shot: np.ndarray  # The guesses, with ImageNet's 80 templates.
 
 
-@torch.no_grad()
 def embed_with_open_clip(folder: Path, name: str, pretrained: str) -> Pictures:
     model, _, transform = open_clip.create_model_and_transforms(name, pretrained)
     projection, model.visual.proj = model.eval().visual.proj, None
@@ -82,6 +81,7 @@ def main() -> None:
     parser.add_argument("--pretrained", default="openai")
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
+    torch.set_grad_enabled(False)
     flags = ["--model", args.model, "--pretrained", args.pretrained, "--precision", "fp32"]
     print("set          shots  fewshot  zero-shot  regression  seconds  embed's")
     for folder in args.sets:

@@ -16,7 +16,7 @@ DIPTYCH = Path(os.environ.get("DIPTYCH_BIN", Path(__file__).resolve().parents[1]
 
 
 def output_of(*arguments: object) -> str:
-    command = [DIPTYCH, *map(str, arguments), "--precision", "fp32"]
+    command = [*map(str, [DIPTYCH, *arguments]), "--precision", "fp32"]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 

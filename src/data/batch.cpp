@@ -5,8 +5,8 @@
 namespace diptych {
 
 std::vector<uint64_t> Batch::caption_ids() const {
-  std::vector<uint64_t> ids;
-  for (int64_t i = 0; i < tokens.size(); ++i) ids.push_back(hash_of(tokens[i]));
+  std::vector<uint64_t> ids(tokens.size());
+  for (int64_t i = 0; i < tokens.size(); ++i) ids[i] = hash_of(tokens[i]);
   return ids;
 }
 

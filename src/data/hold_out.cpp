@@ -69,9 +69,14 @@ std::unique_ptr<Source> hold_out(std::unique_ptr<Source>& source, double fractio
   }
   std::vector<Sample> samples;
   std::vector<std::optional<int64_t>> digests;
-  for (const auto stream = source->in_order({}); std::optional<Sample> sample = stream->next();) {
-    if (stop_signal() != 0) return nullptr;
-    digests.push_back(digest_of_image(samples.emplace_back(std::move(*sample))));
+  try {
+    for (const auto stream = source->in_order({}); std::optional<Sample> sample = stream->next();) {
+      if (stop_signal() != 0) return nullptr;
+      digests.push_back(digest_of_image(samples.emplace_back(std::move(*sample))));
+    }
+  } catch (const Error& error) {  // Training can do without the rest of a damaged shard.
+    log::warning("Nothing is held out: ", error.what());
+    return nullptr;
   }
   std::map<int64_t, const Sample*> images;
   for (size_t i = 0; i < samples.size(); ++i) {

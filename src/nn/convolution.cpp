@@ -31,8 +31,8 @@ Convolution::Forked Convolution::convolve(const at::Tensor& x) const {
   const ops::Tensors outputs =
       ops::with_joint_backward({y, input}, inputs, [this, input, wants_dx, adapted](ops::Tensors& grads) {
         const at::Tensor dy = grads[0].contiguous();
-        const at::Tensor dx =
-            backward(dy, input, wants_dx, grads[1].defined() ? ops::writable(std::move(grads[1])) : at::Tensor());
+        const at::Tensor of_other_uses = grads[1].defined() ? ops::writable(std::move(grads[1])) : at::Tensor();
+        const at::Tensor dx = backward(dy, input, wants_dx, of_other_uses);
         if (!adapted.parts.empty()) adapter_.backward(adapted, dy, input, dx);
         return ops::Tensors{dx};
       });

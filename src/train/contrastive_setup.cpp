@@ -2,6 +2,8 @@
 
 #include "base/log.h"
 #include "data/hold_out.h"
+#include "dist/agreement.h"
+#include "io/stream.h"
 #include "losses/trials.h"
 #include "pretrained/catalogue.h"
 #include "pretrained/load.h"
@@ -83,7 +85,11 @@ class ContrastiveSetup : public Setup {
       log::info("The ", to_name(kTowerNames, tower), " tower is frozen, so its embeddings are computed once");
     LoaderOptions loader = model_->feeding(options_.loader);
     loader.framing = {.augment = options_.augment, .version = loader_version};
-    frozen_ = compute_frozen_features(group_, *model_, towers, *source_, std::move(loader));
+    try {
+      frozen_ = compute_frozen_features(group_, *model_, towers, *source_, std::move(loader));
+    } catch (const AgreedError& error) {  // Training can do without the rest of a damaged shard.
+      log::warning("They are computed in every epoch after all: ", error.what());
+    }
   }
 
   Snapshot starting_weights() override {
@@ -138,6 +144,8 @@ class ContrastiveSetup : public Setup {
     if (!source_ || config().decoder || options_.parallel.divides() || options_.data.type == DatasetType::kSynthetic)
       return {};
     if (source_->size().value_or(INT64_MAX) > FrozenFeatures::kMostSamples) return {};
+    if (!std::ranges::all_of(source_->shards(), [](const std::string& shard) { return local_path(shard).has_value(); }))
+      return {};
     const auto is_frozen = [](const Module& tower) {
       return std::ranges::none_of(tower.parameters(), &Parameter::requires_grad);
     };

@@ -27,7 +27,8 @@ from text_models import with_text_model, write_text_model
 # xdist hands these files out first, so that no worker is left alone with a long one at the end.
 LONGEST_FIRST = """
     parallel interruptions npu s3 scale training_options families install ranks published accelerator launchers eval
-    dry_run training demo limits python process devices checkpoints coverage wandb tutorial trained_weights
+    dry_run training demo limits python process devices checkpoints coverage wandb tutorial trained_weights lora tuning
+    finetuning subwords text_towers naflex fewshot
 """.split()
 
 

@@ -4,6 +4,7 @@ import copy
 import fnmatch
 import functools
 import json
+import os
 import re
 
 import open_clip
@@ -13,7 +14,7 @@ import timm.utils
 import torch
 from classifiers import UNCHANGED, determined, logits_of, pixels_of
 from helpers import checkpoint, error_of, relative_error, results, run, update_error
-from jobs import assert_same_state, losses
+from jobs import assert_same_state, losses, write_data
 from PIL import Image
 from steps import assert_each_resumes_the_other, assert_same_steps, steps_on, trained_error
 
@@ -223,6 +224,14 @@ def test_a_frozen_tower_that_sees_changes_runs_every_time(tiny, tiny_rn, pairs, 
         assert "computed once" not in run(*job, *tiny.flags, *flags.split()).stderr, flags
     assert "computed once" not in run(*job, *tiny_rn.flags).stderr
     assert "computed once" in run(*job, *tiny_rn.flags, "--lock-image-freeze-bn-stats").stderr
+
+
+def test_a_cut_shard_stops_neither_holding_out_nor_a_frozen_tower(tiny, tmp_path):
+    pattern = write_data(tmp_path, [30, 30])
+    os.truncate(tmp_path / "001.tar", (tmp_path / "001.tar").stat().st_size // 2 + 100)
+    job = ("train", "--config", "finetune", *tiny.flags, "--train-data", pattern, "--lock-text", "--batch-size", 8)
+    log = run(*job, "--epochs", 2, "--max-bad-fraction", 0.9, "--logs", tmp_path / "logs").stderr
+    assert "Nothing is held out: shard" in log and "in every epoch after all: shard" in log and "epoch_2.pt" in log
 
 
 def test_the_best_is_chosen_by_the_mean_recall(tiny, pairs, logs, tmp_path):

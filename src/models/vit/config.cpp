@@ -160,8 +160,8 @@ Outline VitConfig::outline(Size image) const {
                   .patch_size = patch_size};
   const int64_t tokens = outline.patches() + class_tokens();
   int64_t& total = outline.multiply_adds;
-  const int64_t each_patch =
-      has_conv_stem ? stem_width() * (3 * side * side + 16 * stem_width() + 4 * width) : 3 * side * side * width;
+  const int64_t values = int64_t{3} * side * side;
+  const int64_t each_patch = has_conv_stem ? stem_width() * (values + 16 * stem_width() + 4 * width) : values * width;
   total =
       outline.patches() * each_patch + transformer.multiply_adds(tokens) + pooled_width() * (embed_dim + pre_logits);
   if (pooler_queries > 0) total += attention_multiply_adds(pooler_queries, tokens, embed_dim, width);

@@ -18,7 +18,7 @@ namespace {
 // Texts travel between ranks as bytes, each with a zero after it.
 at::Tensor as_bytes(const Strings& texts) {
   std::string joined;
-  for (const std::string& text : texts) joined.append(text.c_str()).push_back('\0');
+  for (const std::string& text : texts) joined.append(text, 0, text.find('\0')).push_back('\0');
   return view_of({reinterpret_cast<uint8_t*>(joined.data()), joined.size()}).clone();
 }
 

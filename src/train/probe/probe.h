@@ -1,6 +1,7 @@
 #pragma once
 
-#include "base/json.h"
+#include <nlohmann/json.hpp>
+
 #include "pretrained/request.h"
 #include "train/probe/discriminant.h"
 #include "train/probe/examples.h"
