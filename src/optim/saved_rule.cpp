@@ -67,7 +67,7 @@ bool is_on(const Value& setting) { return setting.is<bool>() ? setting.as<bool>(
 Method read_method(const Value& group) {
   if (const Value* kind = group.find("algo"); kind != nullptr && kind->as<std::string>() == "muon")
     return Method::kMuon;
-  if (group.find("dampening") != nullptr) return Method::kSgd;
+  if (group.find("nesterov") != nullptr && group.find("algo") == nullptr) return Method::kSgd;
   if (group.find("max_weight_norm") != nullptr) return Method::kLamb;
   const Value* betas = group.find("betas");
   if (betas == nullptr || betas->as<Value::List>().items.size() != 2 || group.find("algo") != nullptr) {
