@@ -124,7 +124,7 @@ def test_format_version_2(job, tmp_path):
     bad = {"bad_in_epoch": 0, "bad_samples": 0}
     assert own["data"] == {"seed": 9, "epoch_samples": 16, **place, **bad, "loader_version": 2}
     assert "needs its --seed 9" in error_of(*job, "--resume", "latest")
-    for version in [1, 4]:
+    for version in [1, 5]:
         own["format_version"] = version
         torch.save(saved, tmp_path / "other.pt")
         assert f"format version {version}" in error_of(*job, "--resume", tmp_path / "other.pt", "--name", "b")

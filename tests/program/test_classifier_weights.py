@@ -143,7 +143,8 @@ def test_starting_from_a_clip_image_tower(vision, make_model, animals, fit, tmp_
 @torch.no_grad()
 def test_every_other_image_tower_starts_a_classifier(family, request, animals, fit, tmp_path):
     clip = request.getfixturevalue(family)
-    run(*fit, *clip.flags, "--train-data", animals.folder, "--lr", 0, "--checkpoint-output-dir", tmp_path)
+    job = (*fit, *clip.flags, "--head-init", "random", "--train-data", animals.folder, "--lr", 0)
+    run(*job, "--checkpoint-output-dir", tmp_path)
     weights = load(tmp_path / "step_1")["state_dict"]
     tower = copy.deepcopy(getattr(clip.peer.visual, "trunk", clip.peer.visual))
     if family in ["tiny_eva", "tiny_fastvit"]:

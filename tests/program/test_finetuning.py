@@ -198,7 +198,10 @@ def test_a_classifier_keeps_its_best_too(fit, tiny_vit, animals, tmp_path):
     run(*fit, *tiny_vit.flags, *data, "--epochs", 6, "--lr", 3e-3, "--eval-first", "--keep-best")
     scores = [row["top1"] for row in results(tmp_path / "run")]
     assert len(scores) == 7 and best(tmp_path / "run")["epoch"] == 6 - scores[::-1].index(max(scores))
-    assert scores.count(max(scores)) > 1 and max(scores) > scores[0]
+    assert max(scores) > scores[0]
+    for first, epoch in {"true": 0, "false": 3}.items():  # Among four classes, every top-5 is a tie.
+        run(*fit, *tiny_vit.flags, *data, "--epochs", 3, "--eval-first", first, "--keep-best", "top5", "--name", first)
+        assert best(tmp_path / first)["epoch"] == epoch
 
 
 @pytest.mark.parametrize(

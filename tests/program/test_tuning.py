@@ -228,6 +228,7 @@ def test_a_frozen_tower_that_sees_changes_runs_every_time(tiny, tiny_rn, pairs, 
 
 def test_a_cut_shard_stops_neither_holding_out_nor_a_frozen_tower(tiny, tmp_path):
     pattern = write_data(tmp_path, [30, 30])
+    (tmp_path / "sizes.json").write_text('{"000.tar": 30, "001.tar": 30}')
     os.truncate(tmp_path / "001.tar", (tmp_path / "001.tar").stat().st_size // 2 + 100)
     job = ("train", "--config", "finetune", *tiny.flags, "--train-data", pattern, "--lock-text", "--batch-size", 8)
     log = run(*job, "--epochs", 2, "--max-bad-fraction", 0.9, "--logs", tmp_path / "logs").stderr
