@@ -195,4 +195,5 @@ recipes:
   flyp:
     <<: *finetune
     flyp: true
+    mask_duplicates: false
     epochs: 10
