@@ -12,8 +12,8 @@ import pytest
 import timm.optim
 import timm.utils
 import torch
-from classifiers import UNCHANGED, determined, logits_of, pixels_of
-from helpers import checkpoint, error_of, relative_error, results, run, update_error
+from classifiers import UNCHANGED, logits_of, pixels_of
+from helpers import checkpoint, error_of, relative_error, results, run
 from jobs import assert_same_state, losses, write_data
 from PIL import Image
 from steps import assert_each_resumes_the_other, assert_same_steps, steps_on, trained_error
@@ -58,16 +58,6 @@ def test_rates_by_depth_and_excluded_decay(tiny, pairs, logs, tmp_path):
     assert trained_error(tiny, ours, peer.state_dict(), tiny.peer.state_dict()) < 1e-4
 
 
-def steps_of_timm(peer, optimizer, data, rate, count, after=lambda step: None):
-    for step in range(1, count + 1):
-        for group in optimizer.param_groups:
-            group["lr"] = rate * group.get("lr_scale", 1)
-        optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(peer.train()(pixels_of(data.files, crop_pct=1)), data.labels).backward()
-        optimizer.step()
-        after(step)
-
-
 @pytest.mark.parametrize("family", ["tiny_vit", "tiny_resnet"])
 def test_a_classifiers_rates_are_timms(family, request, fit, animals, tmp_path):
     """A step of SGD at two decays differs by each parameter's factor."""
@@ -107,7 +97,7 @@ def test_muon_needs_whole_matrices(tiny, pairs, logs, tmp_path):
 def test_the_average_is_timms(family, warms_up, request, fit, animals, tmp_path):
     model = request.getfixturevalue(family)
     job = (*fit, *model.flags, "--train-data", animals.folder, "--val-data", animals.folder, *UNCHANGED, "--keep-best")
-    job += ("--opt", "sgd", "--lr", 1e-3, "--skip-scheduler", "--epochs", 6)
+    job += ("--opt", "sgd", "--lr", 1e-2, "--skip-scheduler", "--epochs", 6, "--save-frequency", 1)
     average = ("--model-ema", "--model-ema-decay", 0.6, "--model-ema-warmup", warms_up)
     run(*job, *average)
     run(*job, *average, "--name", "parts", "--stop-after-steps", 3)
@@ -118,10 +108,10 @@ def test_the_average_is_timms(family, warms_up, request, fit, animals, tmp_path)
 
     peer = copy.deepcopy(model.peer)
     ema = timm.utils.ModelEmaV3(peer, decay=0.6, use_warmup=warms_up)
-    optimizer = torch.optim.SGD(peer.parameters(), 1e-3, momentum=0.9)
-    steps_of_timm(peer, optimizer, animals, 1e-3, 6, after=lambda step: ema.update(peer, step))
-    for key, theirs in {"state_dict": peer, "state_dict_ema": ema.module}.items():
-        assert update_error(*map(determined, [ours[key], theirs.state_dict(), model.peer.state_dict()])) < 1e-3
+    for step in range(1, 7):
+        peer.load_state_dict(checkpoint(tmp_path / "run", step)["state_dict"])
+        ema.update(peer, step)
+    torch.testing.assert_close(ours["state_dict_ema"], dict(ema.module.state_dict()), rtol=1e-5, atol=1e-7)
     expected = ema.module(pixels_of(animals.files)).detach()
     assert (
         relative_error(logits_of("--pretrained", tmp_path / "run/checkpoints/epoch_6.pt", *animals.files), expected)
