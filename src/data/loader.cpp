@@ -259,7 +259,7 @@ void Loader::prepare(Sample& sample, const Job& job) const {
     std::fill(std::ranges::copy(image.pixels, pixels.begin()).out, pixels.end(), 0);
     slot.own_size = image.size();
   };
-  if (!plan_ || options_.identifies_images) slot.image_id = std::hash<std::string>()(bytes);
+  if (!plan_ || options_.identifies_images) slot.image_id = hash_of(std::span(bytes));
   const std::optional<EpochPlan>& plan = plan_ ? plan_ : options_.framing;
   if (!plan) {
     const Image image = decoded();

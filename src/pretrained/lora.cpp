@@ -89,10 +89,12 @@ StateDict read_base_weights(const LoraRecord& record, std::span<const fs::path> 
   return weights;
 }
 
+bool names_factor(std::string_view name) { return name.ends_with(kLoraDown) || name.ends_with(kLoraUp); }
+
 StateDict extract_factors(StateDict& weights) {
   StateDict factors;
   for (const auto& [name, tensor] : weights) {
-    if (name.ends_with(kLoraDown) || name.ends_with(kLoraUp)) factors[name] = tensor;
+    if (names_factor(name)) factors[name] = tensor;
   }
   for (const auto& [name, tensor] : factors) weights.erase(name);
   return factors;

@@ -35,6 +35,8 @@ std::string digest_of_files(std::span<const fs::path> files);
 // Under the model's names, as `read_tensors` gives them.
 StateDict read_base_weights(const LoraRecord& record, std::span<const fs::path> files);
 
+bool names_factor(std::string_view name);
+
 // Takes the adapters' factors out of `weights`, and returns them.
 StateDict extract_factors(StateDict& weights);
 

@@ -1,8 +1,5 @@
 #include "pretrained/peft.h"
 
-#include "device/transfer.h"
-#include "formats/saved_weights.h"
-
 namespace diptych {
 namespace {
 
@@ -28,8 +25,7 @@ PeftAdapter as_peft_adapter(const fs::path& checkpoint, const StateDict& model, 
   const Value content = read_tensor_file(checkpoint, Verify::kAllButTensors);
   const std::optional<LoraRecord> record = lora_record_in(content);
   if (!record) fail_usage("--format peft is for a run with --lora-rank, and ", checkpoint.string(), " has no adapters");
-  StateDict own;
-  for (const auto& [name, tensor] : find_state_dict(content)) own[name] = to_tensor(tensor);
+  StateDict own = saved_tensors(content);
   const StateDict factors = extract_factors(own), theirs = renamed(model);
   std::map<const void*, std::string> names;
   for (const auto& [name, view] : theirs) names[view.const_data_ptr()] = name;

@@ -82,6 +82,12 @@ StateDict read_classifier_weights(const std::vector<fs::path>& files, WeightRead
   return state;
 }
 
+StateDict saved_tensors(const Value& content) {
+  StateDict state;
+  for (const auto& [name, tensor] : find_state_dict(content)) state[name] = to_tensor(tensor);
+  return state;
+}
+
 std::string fingerprint_of(const std::vector<fs::path>& files) {
   constexpr int64_t kValues = 256;
   const StateDict state = read_tensors(files, {Verify::kAllButTensors});

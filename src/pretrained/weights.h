@@ -21,6 +21,9 @@ StateDict read_clip_weights(const std::vector<fs::path>& files, WeightReading re
 // The same under timm's names. Also takes those of Hugging Face's ViT, and the image tower of a CLIP model.
 StateDict read_classifier_weights(const std::vector<fs::path>& files, WeightReading reading = {});
 
+// The state dict in a file's `content`, with its names as they were saved.
+StateDict saved_tensors(const Value& content);
+
 // Tells trained weights apart without reading them all: the SHA-256 of each tensor's name and first values.
 std::string fingerprint_of(const std::vector<fs::path>& files);
 

@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "device/transfer.h"
-#include "formats/saved_weights.h"
 
 namespace diptych {
 namespace {
@@ -54,11 +53,7 @@ void RunState::restore(const TrainingState& state) {
   } else {
     log::warning("The checkpoint has no optimizer state, so the optimizer starts afresh");
   }
-  if (average && state.average.is<Value::Dict>()) {
-    StateDict saved;
-    for (const auto& [name, tensor] : find_state_dict(state.average)) saved[name] = to_tensor(tensor);
-    average = task.parameters().snapshot(saved);
-  }
+  if (average && state.average.is<Value::Dict>()) average = task.parameters().snapshot(saved_tensors(state.average));
   if (auto& scaler = updater.scaler(); scaler && state.scaler.find("scale") != nullptr) scaler->restore(state.scaler);
   if (skips_schedule && optimizer.lr() != schedule.peak) {
     log::warning("With --skip-scheduler the rate stays the checkpoint's ", optimizer.lr(),

@@ -163,6 +163,12 @@ def flawed(tmp_path_factory):
 
 
 @pytest.fixture
+def logs(tmp_path):
+    """The flags that log every step below `tmp_path`, on one thread."""
+    return ("--logs", tmp_path, "--report-to", "tensorboard", "--log-every-n-steps", 1, "--threads", 1)
+
+
+@pytest.fixture
 def train(tiny, tmp_path):
     """A training command that logs every step to `tmp_path / "run"`, and lacks only its data."""
     flags = ("--batch-size", 8, "--epochs", 1, "--warmup", 2, "--lr", 1e-3, "--workers", 2, "--threads", 1)

@@ -20,11 +20,6 @@ from steps import first_gradients, steps_on
 LORA = ("--lora-rank", 4, "--lora-alpha", 6)
 
 
-@pytest.fixture
-def logs(tmp_path):
-    return ("--logs", tmp_path, "--report-to", "tensorboard", "--log-every-n-steps", 1, "--threads", 1)
-
-
 def last(folder, epoch):
     return folder / "checkpoints" / f"epoch_{epoch}.pt"
 

@@ -19,11 +19,6 @@ from PIL import Image
 from steps import assert_each_resumes_the_other, assert_same_steps, steps_on, trained_error
 
 
-@pytest.fixture
-def logs(tmp_path):
-    return ("--logs", tmp_path, "--report-to", "tensorboard", "--log-every-n-steps", 1, "--threads", 1)
-
-
 def inputs_of(model, pairs):
     return torch.stack([model.transform(Image.open(path)) for path in pairs.images]), model.tokenizer(pairs.captions)
 

@@ -1,16 +1,12 @@
 #include "train/tuning/adapters.h"
 
 #include "base/log.h"
-#include "device/transfer.h"
-#include "formats/saved_weights.h"
 #include "nn/lora/adapter.h"
 
 namespace diptych {
 namespace {
 
-bool is_factor(const Parameter& parameter) {
-  return parameter.name().ends_with(kLoraDown) || parameter.name().ends_with(kLoraUp);
-}
+bool is_factor(const Parameter& parameter) { return names_factor(parameter.name()); }
 
 // Those of each block of `part` that has any.
 std::vector<std::vector<Adapter*>> adapters_by_block(Module& part) {
@@ -73,10 +69,7 @@ LoraRecord start_lora(ParameterStore& store, const Towers& towers, LoraRecord re
 }
 
 void resume_lora(ParameterStore& store, const LoraRecord& record, const fs::path& checkpoint) {
-  StateDict saved;
-  for (const auto& [name, tensor] :
-       find_state_dict(read_tensor_file(checkpoint, Verify::kAllButTensors).at("state_dict")))
-    saved[name] = to_tensor(tensor);
+  StateDict saved = saved_tensors(read_tensor_file(checkpoint, Verify::kAllButTensors).at("state_dict"));
   const StateDict factors = extract_factors(saved);
   const auto is_saved = [&](LoraTarget /*role*/, const std::string& name) {
     return factors.contains(concat(name, kLoraDown)) && factors.contains(concat(name, kLoraUp));
