@@ -86,7 +86,7 @@ check: build/build.ninja
 	build/bin/torch_tests --gtest_brief=1
 	$(ENV)/bin/python -m pytest tests/program/test_training.py::test_config_options
 
-test: build .deps/services/.created .deps/clip_benchmark/.created .deps/peft/.created
+test: build .deps/services/.created .deps/clients/.created .deps/clip_benchmark/.created .deps/peft/.created
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target tests
 	$(MAKE) python
 	build/bin/core_tests --gtest_brief=1
@@ -162,6 +162,12 @@ build/fuzz/build.ninja: .deps/env/.created .deps/fuzz/.created
 .deps/clip_benchmark/.created: .deps/env/.created
 	$(ENV)/bin/python -m pip install --quiet --upgrade --no-deps --target $(@D) clip_benchmark==1.6.2
 	$(ENV)/bin/python -m pip install --quiet --upgrade --target $(@D) requests
+	touch $@
+
+# A venv, so that pip adds only what the environment lacks.
+.deps/clients/.created: .ci/clients.txt .deps/env/.created
+	$(ENV)/bin/python -m venv --clear --system-site-packages $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
 .deps/peft/.created: .deps/env/.created

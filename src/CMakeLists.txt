@@ -80,7 +80,7 @@ endif()
 find_library(OpenMP_gomp_LIBRARY libgomp.so.1 PATHS "${TORCH_LIBRARY_DIR}" NO_DEFAULT_PATH)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-diptych_sources(library_sources device ops dist nn models pretrained optim losses parallel eval train api)
+diptych_sources(library_sources device ops dist nn models pretrained onnx optim losses parallel eval train api)
 list(FILTER library_sources EXCLUDE REGEX "/src/(device|dist|ops)/cuda/[^/]*$")
 add_library(diptych OBJECT ${library_sources})
 diptych_unite(diptych)

@@ -7,6 +7,7 @@
 #include "models/open_clip_keys.h"
 #include "models/text/hub_config.h"
 #include "models/vit/weight_names.h"
+#include "onnx/folder.h"
 #include "pretrained/load.h"
 #include "pretrained/peft.h"
 
@@ -24,6 +25,16 @@ StateDict starting_state(const ModelDescription& model, const ExportOptions& opt
     fail_usage("the weights do not say what they started from. Name that with --start.");
   return in_context(options.start.empty() ? "the run's starting weights (name them with --start)" : "--start",
                     [&] { return load_start(model, options.start, options.model.cache_dir); });
+}
+
+StateDict blended_state(const Clip& model, const ExportOptions& options) {
+  StateDict state = model.store().state();
+  if (const std::optional<double> share = options.blend) {
+    for (const auto& [name, start] : starting_state(model.description(), options)) {
+      if (start.is_floating_point()) state[name] = start.lerp(state.at(name), *share);
+    }
+  }
+  return state;
 }
 
 Folder peft_folder(const ExportOptions& options, const fs::path& checkpoint, const ParameterStore& model,
@@ -54,12 +65,7 @@ Folder clip_folder(const ExportOptions& options) {
     return peft_folder(options, resolved.weight_files[0], model->store(),
                        siglip ? to_transformers_siglip : to_transformers);
   }
-  StateDict state = model->store().state();
-  if (const std::optional<double> share = options.blend) {
-    for (const auto& [name, start] : starting_state(description, options)) {
-      if (start.is_floating_point()) state[name] = start.lerp(state.at(name), *share);
-    }
-  }
+  const StateDict state = blended_state(*model, options);
   if (options.format == ExportFormat::kTransformers && is_siglip(description.config))
     return {siglip_model_files(description), "model.safetensors", to_transformers_siglip(state)};
   if (options.format == ExportFormat::kTransformers)
@@ -92,8 +98,6 @@ Folder timm_folder(Classifier& model) {
 }
 
 Folder classifier_folder(const ExportOptions& options) {
-  if (options.blend || options.format == ExportFormat::kOpenClip)
-    fail_usage("--blend and --format open_clip are for CLIP models, and this is a classifier");
   const ResolvedClassifier resolved = resolve_classifier(options.model, {});
   const std::unique_ptr<Classifier> model = load_classifier(resolved, Runtime());
   const ClassifierConfig& config = model->config();
@@ -105,15 +109,29 @@ Folder classifier_folder(const ExportOptions& options) {
   return {vit_model_files(config), "model.safetensors", to_transformers_vit(model->store().state())};
 }
 
-}  // namespace
-
-void export_model(const ExportOptions& options) {
-  NewFolder output(options.output);
-  const Folder folder = names_classifier(options.model) ? classifier_folder(options) : clip_folder(options);
+void write_library_folder(const Folder& folder, const NewFolder& output) {
   std::map<std::string, HostTensor> tensors;
   for (const auto& [name, tensor] : folder.weights) tensors[name] = to_host(tensor);
   write_safetensors(output / folder.weights_name, tensors);
   for (const auto& [name, bytes] : folder.files) write_file_atomically(output / name, bytes);
+}
+
+}  // namespace
+
+void export_model(const ExportOptions& options) {
+  NewFolder output(options.output);
+  const bool is_classifier = names_classifier(options.model);
+  if (is_classifier && (options.blend || options.format == ExportFormat::kOpenClip))
+    fail_usage("--blend and --format open_clip are for CLIP models, and this is a classifier");
+  if (options.format != ExportFormat::kOnnx) {
+    write_library_folder(is_classifier ? classifier_folder(options) : clip_folder(options), output);
+  } else if (is_classifier) {
+    onnx::write_folder(*load_classifier(resolve_classifier(options.model, {}), Runtime()), output);
+  } else {
+    const std::unique_ptr<Clip> model = load_clip(resolve_model(options.model), Runtime());
+    if (options.blend) model->store().load(blended_state(*model, options));
+    onnx::write_folder(*model, output);
+  }
   output.commit();
   log::info("Wrote ", options.output.string());
 }

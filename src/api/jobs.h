@@ -77,11 +77,12 @@ using TakeGuesses = std::function<void(const Batch&, int64_t, const std::vector<
 void evaluate(const Group& group, const InferenceOptions& options, const EvalSets& sets, const std::string& backend,
               const std::function<void(const Json&, const report::Findings&)>& take);
 
-enum class ExportFormat : uint8_t { kOpenClip, kTransformers, kTimm, kPeft };
-inline constexpr Names<ExportFormat, 4> kExportFormatNames{{{"open_clip", ExportFormat::kOpenClip},
+enum class ExportFormat : uint8_t { kOpenClip, kTransformers, kTimm, kPeft, kOnnx };
+inline constexpr Names<ExportFormat, 5> kExportFormatNames{{{"open_clip", ExportFormat::kOpenClip},
                                                             {"transformers", ExportFormat::kTransformers},
                                                             {"timm", ExportFormat::kTimm},
-                                                            {"peft", ExportFormat::kPeft}}};
+                                                            {"peft", ExportFormat::kPeft},
+                                                            {"onnx", ExportFormat::kOnnx}}};
 
 struct ExportOptions {
   ModelRequest model;
@@ -92,7 +93,7 @@ struct ExportOptions {
   std::string start;            // Where those are, if not where the checkpoint says.
 };
 
-// Writes a folder that open_clip or timm loads as `local-dir:`, or Transformers with `from_pretrained`.
+// Writes a folder that open_clip or timm loads as `local-dir:`, Transformers with `from_pretrained`, or ONNX runtimes.
 void export_model(const ExportOptions& options);
 
 // What `diptych models` prints.

@@ -32,7 +32,7 @@ constexpr std::array<Command, 15> kCommands{{
     {"caption", run_caption, "Describe images with a CoCa model"},
     {"embed", run_embed, "Write the embeddings of images or texts"},
     {"tokenize", run_tokenize, "Print the token ids of texts"},
-    {"export", run_export, "Write a model as a folder for open_clip or Transformers"},
+    {"export", run_export, "Write a model as a folder for open_clip, Transformers or ONNX"},
     {"models", run_models, "List the models and their sizes, or profile one"},
     {"doctor", run_doctor, "Check the build, the devices and the fused operators"},
     {"bench", run_bench, "Run the benchmarks of a YAML file"},

@@ -7,10 +7,9 @@ namespace diptych::cli {
 void run_export(std::span<const std::string> arguments) {
   ExportOptions options;
   std::string output;
-  Flags flags(
-      "export",
-      "Writes a CLIP model or a classifier as a folder for open_clip, Transformers or timm, which diptych loads too.",
-      "diptych export --pretrained logs/tuned/best.pt --blend 0.5 --output tuned");
+  Flags flags("export",
+              "Writes a CLIP model or a classifier as a folder for open_clip, Transformers, timm or an ONNX runtime.",
+              "diptych export --pretrained logs/tuned/best.pt --blend 0.5 --output tuned");
   flags.section("Output");
   flags.add("--output", output, "A new or an empty folder");
   flags.add_choice("--format", options.format, kExportFormatNames,

@@ -6,12 +6,11 @@
 
 namespace diptych {
 
-at::Tensor look_up(Parameter& table, std::span<const int32_t> rows) {
-  const at::Tensor index = to_device(rows, table.value().device());
+at::Tensor look_up(Parameter& table, const at::Tensor& rows) {
   const std::array<int64_t, 2> shape{-1, table.shape().back()};
-  return ops::with_backward(table.value().view(shape).index_select(0, index), table.leaf(),
-                            [&table, index, shape](const at::Tensor& grad) {
-                              ops::add_rows(table.grad().sum().view(shape), index, grad);
+  return ops::with_backward(table.value().view(shape).index_select(0, rows), table.leaf(),
+                            [&table, rows, shape](const at::Tensor& grad) {
+                              ops::add_rows(table.grad().sum().view(shape), rows, grad);
                               return ops::Tensors();
                             });
 }

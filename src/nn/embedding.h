@@ -7,7 +7,7 @@
 namespace diptych {
 
 // The rows `rows` of `table`. Autograd would build a gradient as large as the table; this adds to those rows in place.
-at::Tensor look_up(Parameter& table, std::span<const int32_t> rows);
+at::Tensor look_up(Parameter& table, const at::Tensor& rows);
 
 // The rows `rows` of `x`, or all of `x` if `rows` is undefined. A row may be named many times.
 at::Tensor pick_rows(const at::Tensor& x, const at::Tensor& rows);
@@ -19,7 +19,7 @@ at::Tensor tracked_copy(Parameter& table);
 // filled up with copies of its last row.
 at::Tensor padded_sequences(const at::Tensor& x, std::span<const int64_t> offsets);
 
-class Embedding : public Layer<at::Tensor(std::span<const int32_t>)> {
+class Embedding : public Layer<at::Tensor(const at::Tensor& ids)> {
  public:
   Embedding(const Scope& scope, int64_t count, int64_t width, Init init)
       : Layer(scope), table_(declare("weight", {count, width}, init)) {}
@@ -28,7 +28,7 @@ class Embedding : public Layer<at::Tensor(std::span<const int32_t>)> {
   Parameter& table() const { return table_; }
 
  private:
-  at::Tensor forward(std::span<const int32_t> ids) const override { return look_up(table_, ids); }
+  at::Tensor forward(const at::Tensor& ids) const override { return look_up(table_, ids); }
 
   Parameter& table_;
 };

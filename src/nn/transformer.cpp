@@ -14,7 +14,7 @@ using Layout = ops::AttentionLayout;
 BlockPass self_attention(const Sequences& sequences, int64_t heads, const Dropout& dropout, c10::Device device) {
   const bool has_key_rows = !sequences.key_rows.empty();
   const Layout layout{sequences.offsets, has_key_rows ? sequences.key_offsets : sequences.offsets, heads,
-                      sequences.causal};
+                      sequences.causal, sequences.hidden_keys};
   return {.layout = std::make_shared<Layout>(layout),
           .key_rows = has_key_rows ? to_device(sequences.key_rows, device) : at::Tensor(),
           .positions = sequences.positions,

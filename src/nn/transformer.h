@@ -17,7 +17,8 @@ struct Sequences {
   std::vector<int32_t> key_rows;
   std::vector<int64_t> key_offsets;
 
-  at::Tensor positions;  // Of the rows, for blocks that encode them. If undefined, each sequence counts from 0.
+  at::Tensor positions;    // Of the rows, for blocks that encode them. If undefined, each sequence counts from 0.
+  at::Tensor hidden_keys;  // See AttentionLayout.
 
   // For cross-attention, [contexts, tokens, width]: the rows [context_offsets[i], context_offsets[i + 1]) see context
   // i.

@@ -12,7 +12,8 @@ const Operator<plain::attention> attention_op("attention");
 const Operator<plain::attention_backward> attention_backward_op("attention_backward");
 
 void check_layout(const Qkv& x, const AttentionLayout& layout) {
-  const auto& [queries, keys, heads, causal] = layout;
+  const auto& [queries, keys, heads, causal, hidden_keys] = layout;
+  TORCH_CHECK(is_tracing || !hidden_keys.defined(), "attention hides keys only in a trace");
   TORCH_CHECK(x.q.dim() == 2 && x.k.dim() == 2 && x.k.sizes() == x.v.sizes() && x.q.size(1) == x.k.size(1) &&
                   x.q.size(1) % heads == 0,
               "attention expects [rows, ", heads, " * head_width], and got ", x.q.sizes(), x.k.sizes(), x.v.sizes());
@@ -70,10 +71,23 @@ at::Tensor masked_scores(const at::Tensor& q, const at::Tensor& k, const Padding
   return q.matmul(k.transpose(2, 3)).mul_(score_scale(q)).masked_fill_(hidden, -INFINITY);
 }
 
+// One sequence needs no padding, and other runtimes know this form.
+at::Tensor traced_attention(const Qkv& x, const AttentionLayout& layout) {
+  TORCH_CHECK(layout.query_offsets.size() == 2, "a trace has one sequence");
+  const auto by_head = [&](const at::Tensor& rows) { return rows.unflatten(1, {layout.heads, -1}).transpose(0, 1); };
+  const at::Tensor q = by_head(x.q);
+  const int64_t queries = x.q.size(0), keys = x.k.size(0);
+  at::Tensor scores = q.bmm(by_head(x.k).transpose(1, 2)).mul(score_scale(q.unsqueeze(0)));
+  if (layout.causal) scores = scores.add(q.new_full({queries, keys}, -INFINITY).triu(keys - queries + 1));
+  if (layout.hidden_keys.defined()) scores = scores.masked_fill(layout.hidden_keys, -INFINITY);
+  return scores.softmax(2).bmm(by_head(x.v)).transpose(0, 1).flatten(1);
+}
+
 }  // namespace
 
 Attended attention(const Qkv& x, const AttentionLayout& layout) {
   check_layout(x, layout);
+  if (is_tracing) return {traced_attention(x, layout)};
   auto [out, lse] = attention_op(x.q, x.k, x.v, layout.query_offsets, layout.key_offsets, layout.heads, layout.causal);
   return {out, lse};
 }

@@ -16,6 +16,7 @@ struct AttentionLayout {
   std::vector<int64_t> key_offsets;
   int64_t heads = 1;
   bool causal = false;
+  at::Tensor hidden_keys;  // Only in a trace, which cannot leave rows out: true for the keys that no query sees.
 };
 
 // Each is [rows, heads * head_width], and may be a slice of the columns of a wider matrix.

@@ -19,6 +19,9 @@ inline std::atomic<bool> is_replaced = false;
 template <auto& kPlain>
 inline std::atomic<const char*> fault_of = nullptr;
 
+// While the ONNX export traces one sample on this thread. Every operator then takes its plain form.
+inline thread_local bool is_tracing = false;
+
 // Throws that fault, unless the call is on the CPU.
 void refuse_faulty(const char* fault, const at::Tensor& argument);
 
@@ -34,7 +37,7 @@ class Operator {
   template <class... Arguments>
   auto operator()(const Arguments&... arguments) const {
     const at::NoGradGuard unseen;
-    if (!is_replaced<kPlain>) return handle_.call(arguments...);
+    if (!is_replaced<kPlain> && !is_tracing) return handle_.call(arguments...);
     if (const char* fault = fault_of<kPlain>) refuse_faulty(fault, std::get<0>(std::tie(arguments...)));
     return kPlain(arguments...);
   }

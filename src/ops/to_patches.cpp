@@ -18,8 +18,10 @@ at::Tensor plain::to_patches(const at::Tensor& pixels, int64_t patch, at::ArrayR
                              at::ArrayRef<double> std, at::ScalarType type) {
   // [images, rows, columns, 3, patch, patch]
   at::Tensor patches = pixels.unfold(1, patch, patch).unfold(2, patch, patch).contiguous();
-  patches = patches.to(c10::promoteTypes(type, at::kFloat)).div(255);
-  for (int64_t c = 0; c < 3; ++c) patches.select(3, c).sub_(mean[c]).div_(std[c]);
+  if (!is_tracing) {
+    patches = patches.to(c10::promoteTypes(type, at::kFloat)).div(255);
+    for (int64_t c = 0; c < 3; ++c) patches.select(3, c).sub_(mean[c]).div_(std[c]);
+  }
   return patches.reshape({-1, 3 * patch * patch}).to(type);
 }
 

@@ -73,10 +73,10 @@ Pipeline::Pipeline(Module& model, Mesh mesh, const std::vector<int64_t>& blocks_
     ++transformers_;
   }
   for (Embedding* embedding : model.modules<Embedding>()) {
-    embedding->around_forward([this, embedding](const Embedding::Forward& forward, std::span<const int32_t> ids) {
+    embedding->around_forward([this, embedding](const Embedding::Forward& forward, const at::Tensor& ids) {
       if (is_paused_ || stage_ == 0) return forward(ids);
       const Parameter& table = embedding->table();
-      const at::Tensor rows = at::zeros({std::ssize(ids), table.shape()[1]}, embedding->runtime().device);
+      const at::Tensor rows = at::zeros({ids.size(0), table.shape()[1]}, embedding->runtime().device);
       return ops::with_backward(rows, table.leaf(), [](const at::Tensor& /*grad*/) { return ops::Tensors(); });
     });
   }

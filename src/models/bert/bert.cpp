@@ -58,11 +58,10 @@ Bert::Bert(const Scope& scope, const TextConfig& config, const HubTextConfig& hu
                             init, Init::constant(0), Arithmetic::kFloat32);
 }
 
-at::Tensor Bert::forward(const TextRows& rows, Keep keep, const Dropout& dropout) const {
-  constexpr std::array<int32_t, 1> kFirstType{0};
-  const at::Tensor words = words_(rows.tokens.ids).add((*token_types_)(kFirstType));
+at::Tensor Bert::forward(const TextRows& rows, const Dropout& dropout) const {
+  const at::Tensor words = words_(rows.ids).add((*token_types_)(rows.ids.new_zeros(1)));
   const at::Tensor embedded = dropout(norm_->of_sum({words, (*positions_)(rows.positions)}).value);
-  const at::Tensor x = transformer_(embedded, {.offsets = rows.tokens.offsets, .keep = keep}, dropout);
+  const at::Tensor x = transformer_(embedded, rows.sequences, dropout);
   return pooler_ ? (*pooler_)(x).tanh() : x;
 }
 

@@ -13,7 +13,7 @@ class Bert : public TextModel {
   LayerGroups layer_groups() const override { return groups_around(*this, transformer_, {pooler_.get()}, {}, nullptr); }
 
  private:
-  at::Tensor forward(const TextRows& rows, Keep keep, const Dropout& dropout) const override;
+  at::Tensor forward(const TextRows& rows, const Dropout& dropout) const override;
 
   Module embeddings_;
   Embedding words_;

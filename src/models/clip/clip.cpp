@@ -48,6 +48,14 @@ Encoded Clip::run_texts(const PackedTokens& tokens, const Dropout& dropout) cons
   return with_unit_rows((*text_)(config().text.needs_padding() ? tokenizer_.padded(tokens) : tokens, dropout));
 }
 
+at::Tensor Clip::encode_pixels(const at::Tensor& pixels) const {
+  return with_unit_rows((*image_)(pixels, {})).embeddings;
+}
+
+at::Tensor Clip::encode_padded(const at::Tensor& ids) const {
+  return with_unit_rows({text_->encode_padded(ids)}).embeddings;
+}
+
 Clip::Decoded Clip::decode(const Encoded& images, const Encoded& texts, const PackedTokens& tokens) const {
   PackedTokens next;
   for (int64_t i = 0; i < tokens.size(); ++i) next.push_back(tokens[i].subspan(1));

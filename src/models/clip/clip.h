@@ -30,6 +30,10 @@ class Clip : public Module {
   at::Tensor encode_images(const Batch& batch) const { return run_images(batch, {}).embeddings; }
   at::Tensor encode_texts(const PackedTokens& tokens) const { return run_texts(tokens).embeddings; }
 
+  // The same for a trace. See `ImageEncoder` and `TextTower`.
+  at::Tensor encode_pixels(const at::Tensor& pixels) const;
+  at::Tensor encode_padded(const at::Tensor& ids) const;
+
   // What the decoder makes of every token of each caption but its last, and the tokens that follow those.
   struct Decoded {
     at::Tensor hidden;

@@ -5,8 +5,6 @@
 
 #include <cmath>
 
-#include "device/transfer.h"
-
 namespace diptych {
 namespace {
 
@@ -57,10 +55,10 @@ M2m100Encoder::M2m100Encoder(const Scope& scope, const TextConfig& config, const
                    }),
       norm_(child("layer_norm"), config.transformer.width, config.transformer.norm_eps) {}
 
-at::Tensor M2m100Encoder::forward(const TextRows& rows, Keep keep, const Dropout& dropout) const {
-  const at::Tensor positions = positions_.index_select(0, to_device(rows.positions, positions_.device()));
-  const at::Tensor embedded = dropout(words_(rows.tokens.ids).mul(scale_).add(positions));
-  return norm_(transformer_(embedded, {.offsets = rows.tokens.offsets, .keep = keep}, dropout));
+at::Tensor M2m100Encoder::forward(const TextRows& rows, const Dropout& dropout) const {
+  const at::Tensor positions = positions_.index_select(0, rows.positions);
+  const at::Tensor embedded = dropout(words_(rows.ids).mul(scale_).add(positions));
+  return norm_(transformer_(embedded, rows.sequences, dropout));
 }
 
 }  // namespace diptych

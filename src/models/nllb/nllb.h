@@ -13,7 +13,7 @@ class M2m100Encoder : public TextModel {
   LayerGroups layer_groups() const override { return groups_around(*this, transformer_, {&norm_}, {}, nullptr); }
 
  private:
-  at::Tensor forward(const TextRows& rows, Keep keep, const Dropout& dropout) const override;
+  at::Tensor forward(const TextRows& rows, const Dropout& dropout) const override;
 
   double scale_;
   at::Tensor positions_;  // Sines and cosines, which do not train.

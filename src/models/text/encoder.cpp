@@ -1,6 +1,7 @@
 #include "models/text/encoder.h"
 
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
@@ -130,7 +131,26 @@ Encoded TextEncoder::forward(const PackedTokens& tokens, const Dropout& /*dropou
 
 at::Tensor TextEncoder::run(std::span<const int32_t> ids, std::span<const int32_t> positions,
                             const Sequences& sequences) const {
-  return transformer_((*token_embedding_)(ids).add(look_up(positions_, positions)), sequences, {});
+  const c10::Device device = runtime().device;
+  const at::Tensor embedded = (*token_embedding_)(to_device(ids, device));
+  return transformer_(embedded.add(look_up(positions_, to_device(positions, device))), sequences, {});
+}
+
+// The masks are those that `ClassTokenLayout` describes, and the pooled token is that of `pooled_place`.
+at::Tensor TextEncoder::encode_padded(const at::Tensor& ids) const {
+  at::Tensor x = (*token_embedding_)(ids);
+  Sequences one{.offsets = {0, config_.positions()}, .causal = config_.causal};
+  if (class_embedding_ != nullptr) {
+    x = at::cat({x, class_embedding_->tracked().unsqueeze(0)});
+    one.hidden_keys = at::cat({ids.new_ones(1), ids}).eq(0);
+  }
+  if (config_.pool == TextPool::kLast || config_.pool == TextPool::kClassToken) one.keep = Keep::kLast;
+  x = transformer_(x.add(positions_.tracked()), one, {});
+  if (one.keep == Keep::kLast) return project(x);
+  const at::Tensor is_end = config_.pool == TextPool::kHighestId ? ids.eq(ids.amax(0, true)) : ids.eq(config_.end_id);
+  // Runtimes differ on which of two equal values is the largest.
+  const at::Tensor ranks = is_end.to(at::kFloat).mul(ids.size(0)).sub(at::arange(ids.size(0), at::kFloat));
+  return project(x.index_select(0, ranks.argmax(0, true)));
 }
 
 // Where the blocks need no gradients, a prefix that captions share is computed once.
@@ -157,9 +177,10 @@ Encoded TextEncoder::at_class_tokens(const PackedTokens& tokens) const {
     return x.index_select(0, to_device(numbers, x.device()));
   };
   layout.positions.push_back(last);
-  const at::Tensor embedded = at::cat({(*token_embedding_)(layout.ids), class_embedding_->tracked().unsqueeze(0)});
+  const at::Tensor ids = to_device(layout.ids, runtime().device), positions = to_device(layout.positions, ids.device());
+  const at::Tensor embedded = at::cat({(*token_embedding_)(ids), class_embedding_->tracked().unsqueeze(0)});
   const at::Tensor x =
-      transformer_(rows(embedded.add(look_up(positions_, layout.positions)), layout.order), layout.sequences, {});
+      transformer_(rows(embedded.add(look_up(positions_, positions)), layout.order), layout.sequences, {});
   return {project(rows(x, layout.class_rows)), rows(x, layout.caption_rows)};
 }
 

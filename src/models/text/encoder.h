@@ -17,6 +17,8 @@ class TextEncoder : public TextTower {
   // The outputs of the rows that `sequences` keeps, before the last norm.
   at::Tensor run(std::span<const int32_t> ids, std::span<const int32_t> positions, const Sequences& sequences) const;
 
+  at::Tensor encode_padded(const at::Tensor& ids) const override;
+
   LayerGroups layer_groups() const override {
     return groups_around(*this, transformer_, {norm_.get()}, {biased_projection_.get()}, projection_);
   }

@@ -1,5 +1,7 @@
 #include "models/text/hub_tower.h"
 
+#include <ATen/ops/arange.h>
+
 #include "device/transfer.h"
 #include "models/bert/bert.h"
 #include "models/nllb/nllb.h"
@@ -14,16 +16,17 @@ std::unique_ptr<TextModel> make_text_model(const Scope& scope, const TextConfig&
   return std::make_unique<Bert>(scope, config, hub);
 }
 
-at::Tensor mean_of_each(const at::Tensor& x, const PackedTokens& tokens) {
+at::Tensor mean_of_each(const at::Tensor& x, std::span<const int64_t> offsets) {
+  const int64_t count = std::ssize(offsets) - 1;
   std::vector<int64_t> captions;
   std::vector<float> lengths;
-  for (int64_t i = 0; i < tokens.size(); ++i) {
-    captions.resize(tokens.offsets[i + 1], i);
-    lengths.push_back(static_cast<float>(tokens[i].size()));
+  for (int64_t i = 0; i < count; ++i) {
+    captions.resize(offsets[i + 1], i);
+    lengths.push_back(static_cast<float>(offsets[i + 1] - offsets[i]));
   }
   const at::Tensor places = to_device(captions, x.device());
   const at::Tensor sums =
-      ops::with_backward(ops::add_rows(x.new_zeros({tokens.size(), x.size(1)}), places, x.detach()), x,
+      ops::with_backward(ops::add_rows(x.new_zeros({count, x.size(1)}), places, x.detach()), x,
                          [places](const at::Tensor& grad) { return ops::Tensors{grad.index_select(0, places)}; });
   return sums.div(to_device(lengths, x.device()).unsqueeze(1));
 }
@@ -69,30 +72,47 @@ std::vector<LayerNorm*> HubTextTower::norms_left_by_locks() {
 
 // A caption that spells the padding token out loses that too. BERT's positions count it, and the others' do not.
 TextRows HubTextTower::without_padding(const PackedTokens& tokens) const {
-  TextRows rows;
+  PackedTokens rows;
+  std::vector<int32_t> positions;
   for (int64_t i = 0; i < tokens.size(); ++i) {
     std::vector<int32_t> ids;
     for (int32_t position = config_.first_position(); const int32_t id : tokens[i]) {
       if (id != config_.padding_id) {
         ids.push_back(id);
-        rows.positions.push_back(position);
+        positions.push_back(position);
       }
       if (id != config_.padding_id || config_.model == HubModel::kBert) ++position;
     }
     if (ids.empty()) fail("a caption has no token but the model's pad_token_id, so the tokenizer is not the model's");
-    rows.tokens.push_back(ids);
+    rows.push_back(ids);
   }
-  return rows;
+  const c10::Device device = runtime().device;
+  return {to_device(rows.ids, device), to_device(positions, device), {.offsets = rows.offsets, .keep = kept()}};
 }
 
 Encoded HubTextTower::forward(const PackedTokens& tokens, const Dropout& dropout) const {
   const TextRows rows = without_padding(tokens);
-  const bool needs_all = config_.pool == HubPool::kMean || config_.pool == HubPool::kMax;
-  Activation x = (*model_)(rows, needs_all ? Keep::kAll : Keep::kFirst, dropout.by_row(rows.tokens.offsets));
-  if (config_.pool == HubPool::kMean) x = mean_of_each(x.value, rows.tokens);
-  if (config_.pool == HubPool::kMax) x = padded_sequences(x.value, rows.tokens.offsets).amax(1);
-  if (projection_.size() == 2) x = gelu(projection_[0](x), Gelu::kExact);
-  return {projection_.empty() ? x.value : projection_.back()(x)};
+  const std::vector<int64_t>& offsets = rows.sequences.offsets;
+  const at::Tensor x = (*model_)(rows, dropout.by_row(offsets));
+  if (config_.pool == HubPool::kMean) return {project(mean_of_each(x, offsets))};
+  return {project(config_.pool == HubPool::kMax ? padded_sequences(x, offsets).amax(1) : x)};
+}
+
+at::Tensor HubTextTower::encode_padded(const at::Tensor& ids) const {
+  const at::Tensor is_padding = ids.eq(config_.padding_id), counts = ids.ne(config_.padding_id).to(at::kLong);
+  const at::Tensor positions =
+      config_.model == HubModel::kBert ? at::arange(ids.size(0)) : counts.cumsum(0).add(config_.padding_id);
+  const at::Tensor x =
+      (*model_)({ids, positions, {.offsets = {0, ids.size(0)}, .keep = kept(), .hidden_keys = is_padding}}, {});
+  const auto padded_with = [&](double value) { return x.masked_fill(is_padding.unsqueeze(1), value); };
+  if (config_.pool == HubPool::kMean)
+    return project(padded_with(0).sum(0, true).div(counts.to(at::kFloat).sum(0, true)));
+  return project(config_.pool == HubPool::kMax ? padded_with(-INFINITY).amax(0, true) : x);
+}
+
+at::Tensor HubTextTower::project(Activation pooled) const {
+  if (projection_.size() == 2) pooled = gelu(projection_[0](pooled), Gelu::kExact);
+  return projection_.empty() ? pooled.value : projection_.back()(pooled);
 }
 
 }  // namespace diptych

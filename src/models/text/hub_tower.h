@@ -7,14 +7,15 @@
 // open_clip's HFTextEncoder: one of Transformers' text models, a pooling and a projection.
 namespace diptych {
 
-// Captions without their padding, which no other token sees.
+// Captions as packed rows. No token sees the padding, so it is left out or hidden.
 struct TextRows {
-  PackedTokens tokens;
-  std::vector<int32_t> positions;  // Rows of the model's table of them.
+  at::Tensor ids;
+  at::Tensor positions;  // Rows of the model's table of them.
+  Sequences sequences;
 };
 
 // Its last hidden states, [rows, width] in fp32, for the rows that are kept.
-class TextModel : public Layer<at::Tensor(const TextRows& rows, Keep keep, const Dropout& dropout)> {
+class TextModel : public Layer<at::Tensor(const TextRows& rows, const Dropout& dropout)> {
  public:
   using Layer::Layer;
   virtual LayerGroups layer_groups() const = 0;
@@ -42,6 +43,8 @@ class HubTextTower : public TextTower {
  public:
   HubTextTower(const Scope& scope, const TextConfig& config, int64_t embed_dim);
 
+  at::Tensor encode_padded(const at::Tensor& ids) const override;
+
   // The projection is in no group, and so is never frozen.
   LayerGroups layer_groups() const override { return model_->layer_groups(); }
   std::vector<LayerNorm*> norms_left_by_locks() override;
@@ -49,6 +52,10 @@ class HubTextTower : public TextTower {
  private:
   Encoded forward(const PackedTokens& tokens, const Dropout& dropout) const override;
   TextRows without_padding(const PackedTokens& tokens) const;
+  Keep kept() const {
+    return config_.pool == HubPool::kMean || config_.pool == HubPool::kMax ? Keep::kAll : Keep::kFirst;
+  }
+  at::Tensor project(Activation pooled) const;
 
   HubTextConfig config_;
   std::unique_ptr<TextModel> model_;

@@ -70,16 +70,16 @@ ImageTokens PatchEmbedding::forward(const at::Tensor& pixels, const ImagePass& p
   }
   if (!kept.empty()) patches = pick_rows(patches, to_device(rows, patches.device()));
 
+  const at::Tensor kept_places = kept.empty() ? at::Tensor() : to_device(places, pixels.device());
   const auto with_class_token = [&](const at::Tensor& x) {
     return class_token_ != nullptr ? at::cat({class_token_->tracked().expand({images, 1, -1}), x}, 1) : x;
   };
   const auto with_positions = [&](const at::Tensor& x) {
-    return x.add(kept.empty() ? positions_->tracked() : look_up(*positions_, places).view(x.sizes()));
+    return x.add(kept.empty() ? positions_->tracked() : look_up(*positions_, kept_places).view(x.sizes()));
   };
   const std::array<int64_t, 3> shape{images, -1, positions_->shape().back()};
   if (stem_) return {with_class_token(with_positions(patches.view(shape)))};
-  return {with_positions(with_class_token((*projection_)(patches).to(at::kFloat).view(shape))),
-          kept.empty() ? at::Tensor() : to_device(places, pixels.device())};
+  return {with_positions(with_class_token((*projection_)(patches).to(at::kFloat).view(shape))), kept_places};
 }
 
 std::vector<int32_t> draw_kept_patches(int64_t patches, double rate, Random random) {
