@@ -94,7 +94,7 @@ test: build .deps/services/.created .deps/clients/.created .deps/clip_benchmark/
 	build/bin/cuda_tests --gtest_brief=1
 	OMP_WAIT_POLICY=passive $(ENV)/bin/python -m pytest $(PYTEST_FLAGS)
 
-bench: build .deps/peers/.created .deps/peft/.created
+bench: build .deps/peers/.created .deps/infinity/.created .deps/peft/.created
 	$(NEED_INPUTS)
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target bench_worker
 	.deps/peers/bin/python bench/main.py --photos "$(PHOTOS)" --captions "$(CAPTIONS)" $(BENCH_FLAGS)
@@ -176,5 +176,10 @@ build/fuzz/build.ninja: .deps/env/.created .deps/fuzz/.created
 
 .deps/peers/.created: bench/requirements.txt .deps/env/.created
 	$(ENV)/bin/python -m venv --clear --system-site-packages $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+.deps/infinity/.created: bench/infinity.txt | .deps/env/.created
+	$(ENV)/bin/python -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@

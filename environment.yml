@@ -29,6 +29,7 @@ dependencies:
   - yaml-cpp=0.8
   - pcre2=10.47
   - zlib=1.3
+  - libboost-headers=1.91
   - cli11=2.7
   - nlohmann_json=3.12
   - gtest=1.18

@@ -61,6 +61,13 @@ def rows(tolerance: str) -> None:
         print(f"memory above the inputs: {', '.join(listed)}")
 
 
+def served() -> None:
+    """The clients save the first rows alone."""
+    own, peers = saved()
+    for name, peer in peers.items():
+        agree(name, peer["result"][: len(own["result"])], own["result"], 1e-4)
+
+
 def loader(purpose: str) -> None:
     if purpose == "evaluation":
         rows("1e-5")

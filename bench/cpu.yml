@@ -315,6 +315,27 @@ int8-of:
   setup: $PYTHON $SCRIPTS/prepare.py rounded int8 {batch} {batch}
   repeats: $FEW_ROUNDS
 
+# Each client sends one input at a time, and shares the cores with the server.
+serve: &serve
+  <<: *job
+  description: Serving {modality}s to {clients} at a time
+  parameters: [[modality, clients, count], [image, 32, 128], [text, 32, 512], [image, 1, 32], [text, 1, 64]]
+  setup: $PYTHON $SCRIPTS/prepare.py served {modality} {count}
+  cmd: $PYTHON $SCRIPTS/serve_clients.py diptych {modality} {clients}
+  baseline:
+    Infinity: $PYTHON $SCRIPTS/serve_clients.py infinity {modality} {clients}
+    Infinity compiled: $PYTHON $SCRIPTS/serve_clients.py infinity {modality} {clients} --compile
+  check: $PYTHON $SCRIPTS/check.py served
+  repeats: $FEW_ROUNDS
+  output: [[requests/s, throughput]]
+
+serve-embed:
+  <<: *serve
+  description: Serving {modality}s to {clients} at a time, against embed
+  parameters: [[modality, clients, count], [image, 32, 128], [text, 32, 512]]
+  baseline: {embed: $WORKER diptych.json embed.result}
+  repeats: $ROUNDS
+
 loader: &loader
   <<: *one_core
   description: Loader for training, one core

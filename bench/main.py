@@ -58,6 +58,7 @@ def main() -> None:
         "PYTHON": sys.executable,
         "SCRIPTS": SCRIPTS,
         "WORKER": BIN / "bench_worker",
+        "INFINITY": SCRIPTS.parent / ".deps/infinity/bin/infinity_emb",
         "CACHE": CACHE,
         "TORCHINDUCTOR_CACHE_DIR": CACHE / "inductor",
         "PYTHONPATH": SCRIPTS.parent / ".deps/peft",

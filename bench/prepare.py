@@ -119,6 +119,21 @@ def photos(batch_size: int, count: int = 64) -> None:
     write_jobs(model_job("embed_images", files=some_photos(count), batch_size=batch_size, items=count))
 
 
+def transformers_folder() -> Path:
+    folder = CACHE / f"{MODEL}-transformers"
+    if not folder.exists():
+        weights = ("--model", MODEL, "--pretrained", str(random_weights(MODEL)))
+        log_of(os.environ["DIPTYCH"], "export", *weights, "--format", "transformers", "--output", folder)
+    return folder
+
+
+def served(modality: str, count: int) -> None:
+    """The job of `embed` at its default batch size, whose inputs serve_clients.py sends."""
+    inputs = {"files": some_photos(count)} if modality == "image" else {"texts": some_captions(count)}
+    job = model_job(f"embed_{modality}s", **inputs, batch_size=64, items=count)
+    write_jobs(job | {"model": f"local-dir:{transformers_folder()}", "weights": ""})
+
+
 def check_on_trained_weights(precision: str) -> None:
     trained_vit.write_model(CACHE / "trained")
     job = {"task": "embed_images", "model": f"local-dir:{CACHE / 'trained'}", "weights": "", "batch_size": 32}

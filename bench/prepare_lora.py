@@ -8,12 +8,11 @@ from pathlib import Path
 
 import open_clip
 from check import LOSS_TOLERANCE, agree, losses_in
-from inputs import CACHE, MODEL, random_weights, some_captions, some_photos, write_table
+from inputs import some_captions, some_photos, write_table
 from PIL import Image
-from prepare import PRECISION, log_of
+from prepare import PRECISION, log_of, transformers_folder
 
 DIPTYCH = os.environ["DIPTYCH"]
-FOLDER = CACHE / f"{MODEL}-transformers"
 
 
 def check_first_loss(rank: int) -> None:
@@ -22,7 +21,12 @@ def check_first_loss(rank: int) -> None:
     for photo, square in zip(some_photos(4), squares, strict=True):
         Image.open(photo).convert("RGB").resize((224, 224)).save(square)
     flags = f"--batch-size 4 --epochs 1 --lora-rank {rank} --precision {PRECISION}".split()
-    flags += ["--model", str(FOLDER), "--train-data", str(write_table("squares.tsv", squares, some_captions(4)))]
+    flags += [
+        "--model",
+        str(transformers_folder()),
+        "--train-data",
+        str(write_table("squares.tsv", squares, some_captions(4))),
+    ]
     with tempfile.TemporaryDirectory() as logs:
         own = log_of(DIPTYCH, "train", *flags, "--device", "cpu", "--aug-cfg", "scale=(1,1)", "--logs", logs)
         print(f"a checkpoint: {next(Path(logs).rglob('epoch_1.pt')).stat().st_size / 1e6:.1f} MB")
@@ -33,9 +37,6 @@ def check_first_loss(rank: int) -> None:
 
 
 def main(batch_size: int, rank: int) -> None:
-    if not FOLDER.exists():
-        weights = ("--model", MODEL, "--pretrained", str(random_weights(MODEL)))
-        log_of(DIPTYCH, "export", *weights, "--format", "transformers", "--output", FOLDER)
     check_first_loss(rank)
     texts, copies = some_captions(batch_size), int(os.environ["ROUNDS"]) + 6
     write_table("training.tsv", some_photos(batch_size) * copies, texts * copies)

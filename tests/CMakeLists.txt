@@ -11,7 +11,7 @@ endfunction()
 
 add_custom_target(tests)
 
-diptych_sources(core_test_sources base io text image formats kernels data bench report)
+diptych_sources(core_test_sources base io text image formats kernels data bench http report)
 diptych_test_program(core_tests "diptych_core;GTest::gtest_main;JPEG::JPEG" ${core_test_sources} support/files.cpp
   fuzz/parsers.cpp fuzz/parsers_test.cpp)
 diptych_unite(core_tests)
@@ -29,7 +29,7 @@ if(DIPTYCH_FUZZ)
 endif()
 
 if(DIPTYCH_WITH_TORCH)
-  diptych_sources(torch_test_sources device ops nn dist models optim losses eval train)
+  diptych_sources(torch_test_sources device ops nn dist models optim losses eval train serve)
   diptych_test_program(torch_tests "diptych;GTest::gtest_main" ${torch_test_sources} support/seed.cpp)
   diptych_unite(torch_tests)
   target_compile_options(torch_tests PRIVATE ${united_fixtures})

@@ -157,7 +157,7 @@ class EmbedJob {
     const InferenceOptions& inference = options_.inference;
     const Runtime runtime = start_runtime(inference.runtime, group_.local_rank());
     const ResolvedModel resolved = resolve_model(inference.model);
-    const int64_t digest = digest_of_model(resolved, runtime, inference.loader.pixel_mode);
+    const int64_t digest = identify(resolved, runtime, inference.loader.pixel_mode).digest;
     model_ = load_clip(resolved, runtime);
     if (group_.is_rank0())
       writer_ =

@@ -32,26 +32,49 @@ at::Tensor finite_on_host(const at::Tensor& embeddings) {
   return rows;
 }
 
-Embedder::Embedder(const ModelRequest& model, const RuntimeOptions& runtime) {
-  const Runtime chosen = choose_runtime(runtime);
-  const OwnModes modes(chosen);
-  clip_ = load_clip(resolve_model(model), chosen);
+Embedder::Embedder(const InferenceOptions& options, const Runtime& runtime, Kinds kinds) : runtime_(runtime) {
+  const OwnModes modes(runtime);
+  if (kinds == Kinds::kClipOrClassifier && names_classifier(options.model)) {
+    ResolvedClassifier resolved = resolve_classifier(options.model, options.changes);
+    identity_ = {.name = resolved.name, .width = resolved.config.classes.count};
+    classifier_ = load_classifier(std::move(resolved), runtime);
+    feeding_ = classifier_->feeding(options.loader);
+    return;
+  }
+  if (options.changes.crop_fraction) fail_usage("--crop-pct is for classifiers");
+  ResolvedModel resolved = resolve_model(options.model);
+  identity_ = identify(resolved, runtime, options.loader.pixel_mode);
+  clip_ = load_clip(std::move(resolved), runtime);
+  feeding_ = clip_->feeding(options.loader);
+}
+
+const Clip& Embedder::clip() const {
+  if (!clip_) fail_usage("the model is a classifier, which gives classes and no embeddings");
+  return *clip_;
+}
+
+at::Tensor Embedder::run(const Batch& images) const {
+  const OwnModes modes(runtime_);
+  return (clip_ ? clip_->encode_images(images) : classifier_->logits(images)).cpu();
+}
+
+at::Tensor Embedder::run(const PackedTokens& texts) const {
+  const OwnModes modes(runtime_);
+  return clip().encode_texts(texts).cpu();
 }
 
 void Embedder::encode_texts(std::span<const std::string> texts, const Take& take) const {
-  const OwnModes modes(clip_->runtime());
   while (!texts.empty()) {
-    const std::span batch = texts.first(std::min<size_t>(texts.size(), LoaderOptions().batch_size));
-    take(finite_on_host(clip_->encode_texts(clip_->tokenizer().encode(batch))));
+    const std::span batch = texts.first(std::min<size_t>(texts.size(), feeding_.batch_size));
+    take(finite_on_host(run(clip().tokenizer().encode(batch))));
     texts = texts.subspan(batch.size());
   }
 }
 
 void Embedder::encode_images(std::vector<Sample> images, const Take& take) const {
-  const OwnModes modes(clip_->runtime());
   const std::unique_ptr<Source> source = indexed_source(std::move(images));
-  Loader loader(*source, clip_->feeding({}));
-  while (const std::optional<Batch> batch = loader.next()) take(finite_on_host(clip_->encode_images(*batch)));
+  Loader loader(*source, feeding_);
+  while (const std::optional<Batch> batch = loader.next()) take(finite_on_host(run(*batch)));
 }
 
 }  // namespace diptych

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/strings.h"
 #include "data/loader.h"
 #include "device/options.h"
 #include "dist/options.h"
@@ -26,8 +27,15 @@ struct Runtime;
 void share_job(LaunchOptions launch, const std::function<std::string()>& command,
                const std::function<void(const Group&)>& job);
 
-// Changes with anything that decides a model's embeddings.
-int64_t digest_of_model(const ResolvedModel& model, const Runtime& runtime, PixelMode pixel_mode);
+// What stored embeddings are known by.
+struct ModelIdentity {
+  std::string name;
+  int64_t digest = 0;  // Changes with anything that decides them.
+  int64_t width = 0;
+  Strings weights;    // Absolute paths.
+  int64_t stamp = 0;  // Of those files.
+};
+ModelIdentity identify(const ResolvedModel& model, const Runtime& runtime, PixelMode pixel_mode);
 
 // In order, showing the progress under `title`. An image that cannot be read is passed over with a warning, and those
 // warnings are returned.
@@ -37,5 +45,11 @@ using Faults = std::vector<std::string>;
 
 // A copy of image `i`, as the model sees it.
 Image picture_in(const Batch& batch, int64_t i);
+
+// The reverse, for the loader that `feeding` describes.
+Batch batch_of(std::span<const Image* const> pictures, const LoaderOptions& feeding);
+
+// 0 if it is not known.
+int64_t count_images(const std::vector<std::unique_ptr<Source>>& sources);
 
 }  // namespace diptych

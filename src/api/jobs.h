@@ -29,45 +29,6 @@ std::string outline_of(const EmbedOptions& options);
 // earlier attempt stopped, if the model and the inputs up to there are the same.
 void embed(const Group& group, const EmbedOptions& options);
 
-struct Query {
-  std::string text_or_path;
-  bool is_image = false;
-  int64_t top = 10;
-  bool wants_pictures = false;
-};
-
-struct Hit {
-  std::string image;
-  float score;  // The cosine.
-  int64_t digest;
-  std::optional<Image> picture;
-};
-
-// The images that are most like the query, best first. Their embeddings are kept in the user's cache folder, so the
-// next search computes only those of files that have changed.
-std::vector<Hit> search_images(const InferenceOptions& options, const std::vector<std::string>& addresses,
-                               const TableOptions& table, const Query& query);
-
-struct LabelOptions {
-  std::vector<std::string> labels;  // For a CLIP model. A classifier has its own.
-  std::string templates;            // A file, as for `eval`.
-  int64_t top = 1;
-};
-
-struct Guess {
-  int64_t index;
-  std::string label;
-  float probability;
-  float logit;
-};
-
-// Is given a batch, the number of an image in it, and that image's likeliest classes.
-using TakeGuesses = std::function<void(const Batch&, int64_t, const std::vector<Guess>&)>;
-
-// In the order of the input.
-[[nodiscard]] Faults label_images(const InferenceOptions& options, const std::vector<std::string>& addresses,
-                                  const TableOptions& table, const LabelOptions& labelling, const TakeGuesses& take);
-
 // Gives `take` each image's name and its caption, in the order of the input.
 [[nodiscard]] Faults caption_images(const InferenceOptions& options, const std::vector<std::string>& addresses,
                                     const TableOptions& table, const SearchOptions& search,

@@ -21,11 +21,11 @@ struct Model::Impl : Embedder {
 };
 
 Model Model::load(const std::string& model, const std::string& pretrained) {
-  return Model(
-      std::make_shared<Impl>(ModelRequest{.model = model, .pretrained = pretrained}, RuntimeOptions{.device = "cpu"}));
+  return Model(std::make_shared<Impl>(InferenceOptions{{.model = model, .pretrained = pretrained}},
+                                      choose_runtime({.device = "cpu"})));
 }
 
-std::vector<int32_t> Model::tokenize(std::string_view text) const { return impl_->model().tokenizer().encode(text); }
+std::vector<int32_t> Model::tokenize(std::string_view text) const { return impl_->clip().tokenizer().encode(text); }
 
 Rows Model::encode_texts(const std::vector<std::string>& texts) const {
   Rows rows;

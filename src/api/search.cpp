@@ -1,67 +1,29 @@
-#include <ATen/core/grad_mode.h>
+#include "api/search.h"
 
 #include <numeric>
 
-#include "api/embedder.h"
-#include "api/jobs.h"
+#include "api/cached_embeddings.h"
 #include "base/log.h"
-#include "data/indexed_source.h"
 #include "data/samples.h"
 #include "device/transfer.h"
-#include "formats/embedding_cache.h"
-#include "io/digest.h"
-#include "pretrained/load.h"
+#include "kernels/dots.h"
 
 namespace diptych {
 namespace {
 
 using Sources = std::vector<std::unique_ptr<Source>>;
 
-Sources choose(const Sources& sources, const std::function<bool(const Sample&)>& keeps) {
-  Sources chosen;
-  for (const std::unique_ptr<Source>& source : sources) chosen.push_back(with_digests(*source, keeps));
-  return chosen;
-}
-
-fs::path cache_file(int64_t model, const std::vector<std::string>& addresses) {
-  std::string places = std::to_string(model);
-  for (const std::string& address : addresses)
-    places += "\n" + (local_path(address) ? fs::absolute(address + "/").lexically_normal().string() : address);
-  return user_cache_folder() / "diptych" / "search" /
-         string_printf("v%u-%016lx.bin", EmbeddingCache::kFormatVersion, digest_of({places}));
-}
-
-std::vector<float> embed_query(const Clip& model, const Query& query, const LoaderOptions& loader) {
-  const std::string& given = query.text_or_path;
-  if (!query.is_image)
-    return to_vector<float>(finite_on_host(model.encode_texts(model.tokenizer().encode({&given, 1}))));
-  const std::unique_ptr<Source> image = indexed_source({sample_of(given)});
-  return to_vector<float>(finite_on_host(model.encode_images(Loader(*image, loader).next().value_or(Batch()))));
-}
-
-std::vector<Hit> score_all(const Clip& model, const Sources& sources, const LoaderOptions& loader,
-                           const std::vector<float>& query, EmbeddingCache& cache) {
-  const auto score = [&](std::span<const float> row) {
-    return static_cast<float>(std::inner_product(query.begin(), query.end(), row.begin(), 0.0));
-  };
-  std::vector<Hit> known, computed;  // The first is filled on the loader's threads.
-  const Sources unknown = choose(sources, [&](const Sample& sample) {
-    const std::span<const float> row = cache.find(sample.label);
-    if (!row.empty()) known.push_back({sample.name, score(row), sample.label});
-    return row.empty();
-  });
-  const Faults faults = for_each_image_batch(unknown, loader, "Embedding", [&](const Batch& batch) {
-    const std::vector<float> rows = to_vector<float>(finite_on_host(model.encode_images(batch)));
-    cache.add(batch.labels, rows);
-    for (int64_t i = 0; i < batch.size(); ++i)
-      computed.push_back({batch.names[i], score(std::span(rows).subspan(i * query.size())), batch.labels[i]});
-  });
-  if (known.empty() && computed.empty()) fail("none of the images can be read");
-  log::info("Searched ", counted(known.size() + computed.size(), "image"), ", of which ", computed.size(),
-            computed.size() == 1 ? " was new" : " were new",
-            faults.empty() ? "" : concat(". ", faults.size(), " more cannot be read"));
-  std::ranges::move(computed, std::back_inserter(known));
-  return known;
+std::vector<float> embed_query(const Embedder& model, const std::vector<Term>& terms) {
+  QueryVector query;
+  for (const Term& term : terms) {
+    const auto add = [&](const at::Tensor& row) { query.add(to_vector<float>(row), term.is_subtracted); };
+    if (const auto* text = std::get_if<std::string>(&term.text_or_image)) {
+      model.encode_texts({text, 1}, add);
+    } else {
+      model.encode_images({std::get<Sample>(term.text_or_image)}, add);
+    }
+  }
+  return query.finish();
 }
 
 // Whole, on white.
@@ -69,7 +31,9 @@ void add_pictures(const Sources& sources, LoaderOptions loader, std::vector<Hit>
   loader.preprocess = {.resize_mode = ResizeMode::kLongest, .fill_color = 255};
   std::unordered_multimap<int64_t, Hit*> wanted;
   for (Hit& hit : hits) wanted.emplace(hit.digest, &hit);
-  const Sources found = choose(sources, [&](const Sample& sample) { return wanted.contains(sample.label); });
+  Sources found;
+  for (const std::unique_ptr<Source>& source : sources)
+    found.push_back(with_digests(*source, [&](const Sample& sample) { return wanted.contains(sample.label); }));
   std::ignore = for_each_image_batch(found, loader, "Drawing", [&](const Batch& batch) {
     for (int64_t i = 0; i < batch.size(); ++i) {
       for (auto [hit, end] = wanted.equal_range(batch.labels[i]); hit != end; ++hit)
@@ -80,29 +44,52 @@ void add_pictures(const Sources& sources, LoaderOptions loader, std::vector<Hit>
 
 }  // namespace
 
-std::vector<Hit> search_images(const InferenceOptions& options, const std::vector<std::string>& addresses,
-                               const TableOptions& table, const Query& query) {
-  const Sources sources = open_images(addresses, table);
-  const Runtime runtime = start_runtime(options.runtime);
-  const ResolvedModel resolved = resolve_model(options.model);
-  const fs::path file = cache_file(digest_of_model(resolved, runtime, options.loader.pixel_mode), addresses);
-  const std::unique_ptr<Clip> model = load_clip(resolved, runtime);
-  const at::NoGradGuard no_grad;
-  const LoaderOptions loader = model->feeding(options.loader);
-  const std::vector<float> wanted = embed_query(*model, query, loader);
+void QueryVector::add(std::span<const float> row, bool is_subtracted) {
+  sum_.resize(row.size());
+  for (size_t i = 0; i < row.size(); ++i) sum_[i] += is_subtracted ? -row[i] : row[i];
+}
 
-  EmbeddingCache cache(file, model->config().embed_dim);
-  std::vector<Hit> hits = score_all(*model, sources, loader, wanted, cache);
-  std::unordered_set<int64_t> digests;
-  for (const Hit& hit : hits) digests.insert(hit.digest);
-  cache.keep_only(digests);
+std::vector<float> QueryVector::finish() const {
+  constexpr double kShortest = 1e-4;  // Above what rounding leaves of equal terms.
+  const double length = std::sqrt(std::inner_product(sum_.begin(), sum_.end(), sum_.begin(), 0.0));
+  if (length < kShortest) fail_usage("the query is empty, or what it subtracts is all that it adds");
+  std::vector<float> unit(sum_.size());
+  std::ranges::transform(sum_, unit.begin(), [&](double value) { return static_cast<float>(value / length); });
+  return unit;
+}
+
+float cosine(std::span<const float> query, std::span<const float> row) {
+  return kernels::dot(query.data(), row.data(), std::ssize(query));
+}
+
+std::vector<Hit> search_images(const Embedder& model, const Strings& addresses, const Sources& sources,
+                               const Query& query, const std::function<void()>& check) {
+  std::ignore = model.clip();
+  const std::vector<float> wanted = embed_query(model, query.terms);
+  std::vector<Hit> hits;
+  int64_t computed = 0;
+  const EmbeddingPass pass{
+      .title = "Embedding",
+      .loader = model.feeding(),
+      .embed = [&](const Batch& batch) { return to_vector<float>(finite_on_host(model.run(batch))); },
+      .take =
+          [&](EmbeddedImage image) {
+            hits.push_back({std::move(image.name), cosine(wanted, image.row), image.digest});
+            computed += image.is_new ? 1 : 0;
+          },
+      .check = check};
+  const Faults faults = CachedEmbeddings(model.identity(), addresses).for_each(sources, pass);
+  if (hits.empty()) fail("none of the images can be read");
+  log::info("Searched ", counted(hits.size(), "image"), ", of which ", computed,
+            computed == 1 ? " was new" : " were new",
+            faults.empty() ? "" : concat(". ", faults.size(), " more cannot be read"));
 
   // A table may name an image once for each of its captions.
   const auto place = [](const Hit& hit) { return std::pair<float, const std::string&>(-hit.score, hit.image); };
   std::ranges::sort(hits, {}, place);
   hits.erase(std::ranges::unique(hits, {}, place).begin(), hits.end());
   hits.resize(std::min<size_t>(hits.size(), query.top));
-  if (query.wants_pictures) add_pictures(sources, options.loader, hits);
+  if (query.wants_pictures) add_pictures(sources, model.feeding(), hits);
   return hits;
 }
 

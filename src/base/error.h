@@ -20,6 +20,12 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+// An input is over a stated limit.
+class TooLarge : public Error {
+ public:
+  using Error::Error;
+};
+
 // The program is to end with this status. The reason has been logged.
 class Exit : public std::exception {
  public:

@@ -41,6 +41,8 @@ UnorderedJson object_of(Container<UnorderedJson> read) {
 template <class Document>
 class Builder {
  public:
+  explicit Builder(size_t most_values) : most_values_(most_values) {}
+
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
   bool number_integer(int64_t value) { return add(value); }
@@ -67,6 +69,7 @@ class Builder {
 
  private:
   bool add(Document value) {
+    if (++values_ > most_values_) throw TooLarge(concat("the JSON has more than ", most_values_, " values"));
     open_.back().values.push_back(std::move(value));
     return true;
   }
@@ -83,12 +86,13 @@ class Builder {
     return read;
   }
 
+  size_t most_values_, values_ = 0;
   std::vector<Container<Document>> open_ = std::vector<Container<Document>>(1);  // The first holds the document.
 };
 
 template <class Document>
-Document parse(std::string_view text) {
-  Builder<Document> builder;
+Document parse(std::string_view text, size_t most_values = SIZE_MAX) {
+  Builder<Document> builder(most_values);
   Document::sax_parse(text, &builder);
   return builder.take();
 }
@@ -96,6 +100,8 @@ Document parse(std::string_view text) {
 }  // namespace
 
 Json parse_json(std::string_view text) { return parse<Json>(text); }
+
+Json parse_json(std::string_view text, size_t most_values) { return parse<Json>(text, most_values); }
 
 UnorderedJson parse_unordered_json(std::string_view text) { return parse<UnorderedJson>(text); }
 

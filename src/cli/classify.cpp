@@ -1,7 +1,6 @@
 #include <nlohmann/json.hpp>
-#include <set>
 
-#include "api/jobs.h"
+#include "api/labeller.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
 #include "cli/output.h"
@@ -19,11 +18,7 @@ std::string as_row(const std::string& image, const std::vector<Guess>& guesses) 
 }
 
 std::string as_json(const std::string& image, const std::vector<Guess>& guesses) {
-  Json labels = Json::array();
-  for (const auto& [index, label, probability, logit] : guesses) {
-    labels.push_back({{"label", label}, {"index", index}, {"probability", probability}, {"logit", logit}});
-  }
-  return as_line({{"image", image}, {"labels", labels}});
+  return as_line({{"image", image}, {"labels", guesses_json(guesses)}});
 }
 
 std::string as_csv(const std::string& image, const std::vector<Guess>& guesses) {
@@ -44,10 +39,7 @@ Words checked_labels(const std::string& given, const std::string& encoding) {
   const Words labels = read_labels(given, encoding);
   if (labels.size() < 2)
     fail_usage("--labels needs two or more, as in cat,dog, or a file that has them. It was given '", given, "'.");
-  std::set<std::string> seen;
-  for (const std::string& label : labels) {
-    if (!seen.insert(loosely(label)).second) fail_usage("--labels has '", label, "' twice");
-  }
+  if (const std::string fault = fault_of_labels(labels); !fault.empty()) fail_usage("--labels ", fault);
   return labels;
 }
 
@@ -83,11 +75,12 @@ void run_classify(std::span<const std::string> arguments) {
   const auto format = output.form == kJson ? as_json : output.form == kCsv ? as_csv : as_row;
   std::string header = output.form == kCsv ? "image,label,probability\n" : "";
   report::ContactSheet sheet;
+  labelling.wants_pictures = !output.html.empty();
   const Faults faults = label_images(
-      options, images, table, labelling, [&](const Batch& batch, int64_t i, const std::vector<Guess>& guesses) {
-        print_line(std::exchange(header, "") + format(batch.names[i], guesses));
-        if (output.html.empty()) return;
-        sheet.add(guesses[0].label, guesses[0].probability, picture_in(batch, i), batch.names[i], as_note(guesses));
+      options, images, table, labelling,
+      [&](const std::string& name, const std::optional<Image>& picture, const std::vector<Guess>& guesses) {
+        print_line(std::exchange(header, "") + format(name, guesses));
+        if (picture) sheet.add(guesses[0].label, guesses[0].probability, *picture, name, as_note(guesses));
       });
   if (!output.html.empty()) sheet.write(output.html, "Labels of " + join_some(images, 3));
   fail_if_any(faults);

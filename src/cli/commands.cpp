@@ -21,7 +21,7 @@ struct Command {
   const char* summary;
 };
 
-constexpr std::array<Command, 15> kCommands{{
+constexpr std::array<Command, 17> kCommands{{
     {"data check", run_data_check, "Count a data set, and name its bad files and duplicates"},
     {"data pack", run_data_pack, "Turn a table or a folder into shuffled shards"},
     {"train", run_train, "Train or fine-tune CLIP, with open_clip's flags, or a classifier"},
@@ -29,6 +29,8 @@ constexpr std::array<Command, 15> kCommands{{
     {"eval", run_eval, "Measure accuracy and retrieval"},
     {"classify", run_classify, "Label images, with labels of your own or a classifier's"},
     {"search", run_search, "Find images by a text or by an image"},
+    {"serve", run_serve, "Answer for embeddings and classes over HTTP, with a search page"},
+    {"cache", run_cache, "List or prune the embeddings that searches keep"},
     {"caption", run_caption, "Describe images with a CoCa model"},
     {"embed", run_embed, "Write the embeddings of images or texts"},
     {"tokenize", run_tokenize, "Print the token ids of texts"},

@@ -10,6 +10,8 @@ void run_train(std::span<const std::string> arguments);
 void run_eval(std::span<const std::string> arguments);
 void run_classify(std::span<const std::string> arguments);
 void run_search(std::span<const std::string> arguments);
+void run_serve(std::span<const std::string> arguments);
+void run_cache(std::span<const std::string> arguments);
 void run_data_check(std::span<const std::string> arguments);
 void run_data_pack(std::span<const std::string> arguments);
 void run_report(std::span<const std::string> arguments);

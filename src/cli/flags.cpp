@@ -127,8 +127,15 @@ Flags::Flag& Flags::at(const std::string& name) {
   return *found;
 }
 
+void Flags::add_repeated(std::string name, Words& target, std::string help) {
+  add_custom(std::move(name), Arity::kOne, [&target](const Words& words) { target = words; }, "None", std::move(help));
+  flags_.back().repeats = true;
+}
+
 void Flags::give(Flag& flag, const Words& words, const std::string& origin) {
-  flag.given = words;
+  Words all = flag.repeats ? flag.given.value_or(Words()) : Words();
+  all.insert(all.end(), words.begin(), words.end());
+  flag.given = all;
   flag.origin = origin;
   if (!flag.rival.empty()) at(flag.rival).given.reset();
 }

@@ -69,6 +69,9 @@ class Flags {
 
   void add_switch(std::string name, bool& target, std::string help);
 
+  // A flag with one value, of which every one counts and not only the last.
+  void add_repeated(std::string name, Words& target, std::string help);
+
   // A flag that is true by itself, and may be followed by true or false.
   void add_boolean(std::string name, bool& target, std::string help);
 
@@ -138,6 +141,7 @@ class Flags {
     std::string origin;  // Of `given`, unless that is the command line.
     std::string rival;
     Offer offer;
+    bool repeats = false;
   };
 
   Flag& at(const std::string& name);

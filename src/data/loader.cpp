@@ -263,7 +263,7 @@ void Loader::prepare(Sample& sample, const Job& job) const {
   const std::optional<EpochPlan>& plan = plan_ ? plan_ : options_.framing;
   if (!plan) {
     const Image image = decoded();
-    store(preprocess(image, keeps_shape ? at_own_shape(options_.preprocess, image.size()) : options_.preprocess));
+    store(preprocess(image, at_own_shape(options_.preprocess, image.size())));
     return;
   }
   Random random(Draw::kAugmentation, {plan->shuffle.seed, plan->shuffle.epoch, job.number});

@@ -9,12 +9,6 @@
 namespace diptych {
 namespace {
 
-int64_t digest_of_stamp(const Sample& sample) {
-  const auto* range = std::get_if<FileRange>(&sample.image);
-  if (range == nullptr) return digest_of({std::get<std::string>(sample.image)});
-  return digest_of({stamp_of(range->path), concat(range->offset, " ", range->size.value_or(0))});
-}
-
 class DigestedSource : public Source {
  public:
   DigestedSource(const Source& inner, std::function<bool(const Sample&)> keeps)
@@ -40,7 +34,7 @@ class DigestedSource : public Source {
 
     std::optional<Sample> next() override {
       while (std::optional<Sample> sample = inner_->next()) {
-        sample->label = digest_of_stamp(*sample);
+        sample->label = digest_of_stamp(sample->image);
         if (!source_.keeps_ || source_.keeps_(*sample)) return sample;
         ++source_.passed_over_;
         if (stop_.stop_requested()) fail("reading was cancelled");
@@ -116,6 +110,12 @@ std::string read_bytes(EncodedImage image) {
 
 std::string place_of(const Sample& sample) {
   return sample.origin.empty() ? sample.name : sample.origin + ": " + sample.name;
+}
+
+int64_t digest_of_stamp(const EncodedImage& image) {
+  const auto* range = std::get_if<FileRange>(&image);
+  if (range == nullptr) return digest_of({std::get<std::string>(image)});
+  return digest_of({stamp_of(range->path), concat(range->offset, " ", range->size.value_or(0))});
 }
 
 std::unique_ptr<Source> with_digests(const Source& source, std::function<bool(const Sample&)> keeps) {

@@ -15,9 +15,11 @@ std::string read_bytes(EncodedImage image);
 // For messages: its name, after the table and line that list it.
 std::string place_of(const Sample& sample);
 
-// The samples of `source` in their stored order, each with a digest of its image in the place of its label. For a
-// file, its stamp stands in for its bytes. If there is a `keeps`, it sees every sample, one at a time and on any
-// thread, and chooses those that are given.
+// Changes when the image does. For a file, its stamp stands in for its bytes.
+int64_t digest_of_stamp(const EncodedImage& image);
+
+// The samples of `source` in their stored order, each with that digest in the place of its label. If there is a
+// `keeps`, it sees every sample, one at a time and on any thread, and chooses those that are given.
 std::unique_ptr<Source> with_digests(const Source& source, std::function<bool(const Sample&)> keeps = nullptr);
 
 // The first `count` samples of a random order of `source`, as a data set of their own, which is read only in order.

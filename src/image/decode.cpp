@@ -84,4 +84,16 @@ Image decode_part(std::string_view bytes, PixelMode mode, const ChoosePart& choo
   return upright(over_white(std::move(decoded.image)), exif_orientation(decoded.exif));
 }
 
+Image decode_preview(std::string_view bytes, int side) {
+  if (require_format(bytes) != ImageFormat::kJpeg) return to_rgb(decode_image(bytes, PixelMode::kAsSeen));
+  int orientation = 1;
+  JpegCutout cutout = decode_jpeg_cutout(bytes, [&](Size size, std::string_view exif) {
+    orientation = exif_orientation(exif);
+    int shrink = 8;
+    while (shrink > 1 && std::max(size.width, size.height) / shrink < side) shrink /= 2;
+    return JpegRequest{everything(size), shrink};
+  });
+  return upright(std::move(cutout.rgb), orientation);
+}
+
 }  // namespace diptych

@@ -21,4 +21,7 @@ using ChoosePart = std::function<Rect(Size)>;
 // As `decode_image`, and fails on the same files, but the pixels outside the chosen part may have any value.
 Image decode_part(std::string_view bytes, PixelMode mode, const ChoosePart& choose);
 
+// In RGB, as a viewer shows it. A JPEG is shrunk as it is decoded, as long as its longer side stays above `side`.
+Image decode_preview(std::string_view bytes, int side);
+
 }  // namespace diptych

@@ -3,9 +3,11 @@
 #include <png.h>
 #include <webp/encode.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "base/bytes.h"
+#include "image/resize.h"
 
 namespace diptych {
 
@@ -49,6 +51,15 @@ std::string encode_webp(const Image& rgb) {
   const std::unique_ptr<void, decltype(&WebPFree)> owner(bytes, &WebPFree);
   if (size == 0) fail("cannot write a WebP of ", rgb.width, "x", rgb.height, " pixels");
   return {bytes, bytes + size};
+}
+
+std::string encode_thumbnail(const Image& rgb, int longest_side) {
+  const int64_t longest = std::max({rgb.width, rgb.height, longest_side});
+  const auto shrunk = [&](int64_t side) {
+    return static_cast<int>(std::max<int64_t>(1, side * longest_side / longest));
+  };
+  const Size size{shrunk(rgb.width), shrunk(rgb.height)};
+  return encode_webp(resize(rgb, rgb.bounds(), size, {0, 0, size.width, size.height}, Filter::kBicubic));
 }
 
 }  // namespace diptych

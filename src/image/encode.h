@@ -14,4 +14,7 @@ std::string encode_png(const Image& rgb);
 // With loss, for looking at. Each side must be below 16,384.
 std::string encode_webp(const Image& rgb);
 
+// The same, after shrinking it to that longest side.
+std::string encode_thumbnail(const Image& rgb, int longest_side);
+
 }  // namespace diptych

@@ -46,7 +46,7 @@ Rect shrunk(const Rect& part, int factor) {
 void check_image_size(int64_t width, int64_t height) {
   if (width <= 0 || height <= 0) fail("the image is empty (", width, "x", height, " pixels)");
   if (width > kMaxImagePixels / height) {
-    fail("the image has ", width, "x", height, " pixels, more than the limit of ", kMaxImagePixels);
+    throw TooLarge(concat("the image has ", width, "x", height, " pixels, more than the limit of ", kMaxImagePixels));
   }
 }
 

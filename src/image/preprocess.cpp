@@ -67,6 +67,7 @@ Image padded(Image image, Size size, uint8_t fill) {
 PreprocessConfig at_own_shape(PreprocessConfig config, Size image) {
   constexpr double kPrecision = 1e-5;
   const int patch = config.flexible_patch;
+  if (patch == 0) return config;
   const int most = (config.size.width / patch) * (config.size.height / patch);
   const auto patches = [&](int side, double scale) { return std::max(1.0, std::ceil(side * scale / patch)); };
   double low = kPrecision / 10;

@@ -31,7 +31,7 @@ struct PreprocessConfig {
 };
 
 // NaFlex: the transform for an image that keeps its aspect ratio. Its size is the largest, in whole patches, that has
-// no more of them than `config.size`.
+// no more of them than `config.size`. For other models it is `config`.
 PreprocessConfig at_own_shape(PreprocessConfig config, Size image);
 
 // open_clip's evaluation transform, up to the RGB bytes. The model normalises them.

@@ -56,6 +56,10 @@ HWY_INLINE hn::Vec<Bits> load_bits(const Bf16* from) {
 
 HWY_INLINE Vec load_vector(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE Vec load_vector(const Bf16* from) { return hn::BitCast(Floats(), hn::ShiftLeft<16>(load_bits(from))); }
+HWY_INLINE Vec load_vector(const int8_t* from) {
+  return hn::ConvertTo(Floats(),
+                       hn::PromoteTo(hn::RebindToSigned<Floats>(), hn::LoadU(hn::Rebind<int8_t, Floats>(), from)));
+}
 HWY_INLINE void store_vector(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
 
 // To nearest even, as PyTorch rounds. Highway's own conversion truncates in the versions that Debian 12 has.

@@ -1,6 +1,5 @@
 #include "text/normalizers.h"
 
-#include <openssl/evp.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/unicode.h"
+#include "io/base64.h"
 
 namespace diptych {
 namespace {
@@ -158,14 +158,9 @@ std::string character_map_in(const UnorderedJson& normalizer) {
   if (normalizer.is_null()) return {};
   for (const UnorderedJson& step : normalizer.value("normalizers", UnorderedJson::array({normalizer}))) {
     if (step.at("type") != "Precompiled") continue;
-    const auto text = step.at("precompiled_charsmap").get<std::string>();
-    std::string bytes(text.size(), '\0');
-    const int size =
-        EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                        reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
-    if (size < 0) fail("its precompiled_charsmap is not base64");
-    bytes.resize(size - std::min<size_t>(size, std::ranges::count(text, '=')));
-    return bytes;
+    const std::optional<std::string> bytes = from_base64(step.at("precompiled_charsmap").get<std::string>());
+    if (!bytes) fail("its precompiled_charsmap is not base64");
+    return *bytes;
   }
   return {};
 }

@@ -8,8 +8,11 @@
 #include "formats/pickle.h"
 #include "formats/tensor_file.h"
 #include "formats/zip.h"
+#include "http/access.h"
+#include "http/requests.h"
 #include "image/decode.h"
 #include "image/encode.h"
+#include "io/base64.h"
 #include "report/chart.h"
 #include "text/tokenizer.h"
 
@@ -99,6 +102,30 @@ void check_run_log(std::string_view bytes) {
   require(svg.find("nan") == std::string::npos && svg.find("inf") == std::string::npos, "every point has a place");
 }
 
+void check_inputs(const std::vector<http::Input>& inputs, std::string_view body) {
+  size_t bytes = 0;
+  for (const http::Input& input : inputs) bytes += input.content.size();
+  require(!inputs.empty() && inputs.size() <= http::kMostInputs && bytes <= body.size(), "a request has its inputs");
+}
+
+void check_embeddings_request(std::string_view bytes) {
+  check_inputs(http::parse_embeddings_request(bytes).inputs, bytes);
+}
+void check_classify_request(std::string_view bytes) { check_inputs(http::parse_classify_request(bytes).images, bytes); }
+void check_search_request(std::string_view bytes) { check_inputs(http::parse_search_request(bytes).terms, bytes); }
+
+void check_base64(std::string_view bytes) {
+  require(from_base64(to_base64(bytes)) == bytes, "any bytes come back");
+  if (!from_base64(bytes)) fail("not base64");
+}
+
+void check_host(std::string_view bytes) {
+  http::check_host_is_loopback({.host = std::string(bytes)});
+  const std::string name = ascii_lower(bytes.substr(0, bytes.find(':')));
+  require(name == "localhost" || name == "[" || name.find_first_not_of(".0123456789") == std::string::npos,
+          "no name passes that another site could own");
+}
+
 std::string example_pickle() {
   const HostTensor tensor{.shape = {2, 3}, .strides = {3, 1}, .bytes = kStorage};
   return write_pickle(Value::Dict{{"a", Value::List{{int64_t{-70000}, 2.5, Value(), true}}}, {"é", tensor}}).bytes;
@@ -137,6 +164,18 @@ const std::vector<Parser>& parsers() {
        {"1 | INFO | Train Epoch: 0 [ 8/16 (50%)] Batch (t): 1.0, 8.0/s LR: 0.1 Loss: 2.5 (2.5)\n"
         "Epoch: 1.00/2 Step: 3/8 Lr: 0.1 loss: 1.5\nEval Epoch: 1 a: 0.5\tb: 1\nParams:\nlr: 1\n"},
        check_run_log},
+      {"embeddings_request",
+       {R"({"input": ["a", "data:image/png;base64,QUJD"], "dimensions": 3, "encoding_format": "base64"})",
+        R"({"input": "data:;base64,QQ==", "modality": "image"})"},
+       check_embeddings_request},
+      {"classify_request",
+       {R"({"input": "data:image/png;base64,QUI=", "labels": ["a", "b"], "templates": "{}", "top": 2})"},
+       check_classify_request},
+      {"search_request",
+       {R"({"query": ["a", {"id": "0f"}], "subtract": "data:;base64,", "top": 5})"},
+       check_search_request},
+      {"base64", {"QUJD\nQQ=="}, check_base64},
+      {"host", {"localhost:80", "127.0.0.1", "[::1]:8000"}, check_host},
   };
   return all;
 }

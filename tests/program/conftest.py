@@ -16,7 +16,7 @@ import open_clip
 import pytest
 import torch
 from classifiers import make_classifier, write_classes
-from families import COCA, RESNET, convnext, eva, mobile_clip, siglip, teach_timm_model_args, write_tokenizer
+from families import COCA, RESNET, SIZES, convnext, eva, mobile_clip, siglip, teach_timm_model_args, write_tokenizer
 from helpers import PROGRAM, PYTHON, STAND_IN, TINY, run
 from huggingface_hub.constants import HF_HOME
 from jobs import caption, jpeg, picture, write_data, write_shard
@@ -28,7 +28,7 @@ from text_models import with_text_model, write_text_model
 LONGEST_FIRST = """
     parallel interruptions npu s3 scale training_options families install ranks published accelerator launchers eval
     dry_run training demo limits python process devices checkpoints coverage wandb tutorial trained_weights lora tuning
-    finetuning subwords text_towers naflex fewshot
+    finetuning subwords text_towers naflex fewshot onnx serve search_page
 """.split()
 
 
@@ -280,6 +280,35 @@ def tiny_xlm_r(make_model, text_model):
 def tiny_nllb(make_model, text_model):
     text = {"hf_proj_type": "linear", "hf_pooler_type": "cls_pooler", "tokenizer_kwargs": {"src_lang": "fra_Latn"}}
     return make_model(with_text_model(text_model("m2m_100"), **text), name="nllb-ViT-tiny")
+
+
+@pytest.fixture(scope="session")
+def naflex(tmp_path_factory, tokenizer_folder):
+    from transformers import AutoTokenizer, Siglip2Config, Siglip2ImageProcessorPil, Siglip2Model
+
+    folder = tmp_path_factory.mktemp("naflex")
+    tower = {"hidden_size": 24, "intermediate_size": 40, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = tower | {"vocab_size": 50, "max_position_embeddings": 12, "bos_token_id": None, "eos_token_id": 1}
+    torch.manual_seed(0)
+    model = Siglip2Model(Siglip2Config(vision_config=tower | {"patch_size": 4, "num_patches": 16}, text_config=text))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+        model.logit_scale.fill_(2), model.logit_bias.fill_(-3)
+    model.save_pretrained(folder)
+    Siglip2ImageProcessorPil(patch_size=4, max_num_patches=24).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(tokenizer_folder).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shapes")
+    rows = [(folder / f"{i}.png", caption(i)) for i in range(len(SIZES))]
+    for i, size in enumerate(SIZES):
+        picture(i, size).save(rows[i][0])
+    (folder / "pairs.tsv").write_text("filepath\ttitle\n" + "".join(f"{path}\t{text}\n" for path, text in rows))
+    return SimpleNamespace(table=folder / "pairs.tsv", images=[r[0] for r in rows], captions=[r[1] for r in rows])
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,8 @@ COCA = TINY | {
     "multimodal_cfg": TEXT | {"heads": 3},
 }
 
+SIZES = [(40, 40), (90, 30), (21, 77), (200, 150), (5, 3), (600, 4), (64, 48), (33, 35)]  # For NaFlex.
+
 # The fixture of each, and the flags that it trains with.
 FAMILIES = {"tiny_rn": ("--use-bn-sync",), "tiny_siglip": ("--siglip",), "tiny_coca": (), "tiny_eva": ()}
 FAMILIES |= {"tiny_convnext": (), "tiny_fastvit": ("--use-bn-sync", "--eps", 1e-3), "tiny_xlm_r": (), "tiny_nllb": ()}

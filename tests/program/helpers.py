@@ -74,6 +74,11 @@ def error_of(*arguments, status=1, **options):
     return last
 
 
+def objects(*arguments, **options):
+    """What a command prints with --json."""
+    return [json.loads(line) for line in run(*arguments, "--json", **options).stdout.splitlines()]
+
+
 def probe(command, env=None, **request):
     result = complete([BIN / "probe"], [json.dumps({"command": command, **request}, default=str)], env, timeout=600)
     assert result.returncode == 0, result.stderr.decode()

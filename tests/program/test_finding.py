@@ -1,24 +1,23 @@
 """`classify --labels` and `search`."""
 
 import csv
+import hashlib
 import io
 import json
 import os
 import re
 import shutil
+import struct
+import zlib
 
 import open_clip
 import pytest
 import torch
 from families import peer_embeddings
-from helpers import run
-from jobs import picture
+from helpers import objects, run
+from jobs import Job, picture
 
 LABELS = ["cat", "red dog", "tench, Tinca"]
-
-
-def objects(*arguments, **options):
-    return [json.loads(line) for line in run(*arguments, "--json", **options).stdout.splitlines()]
 
 
 @pytest.fixture
@@ -101,7 +100,7 @@ def test_search_computes_only_what_has_changed(tiny, photos, shards, tmp_path):
         return int(re.search(r"of which (\d+) (?:was|were) new", result.stderr)[1])
 
     assert (computed(), computed()) == (16, 0)
-    (cache,) = (tmp_path / "cache/diptych/search").iterdir()
+    (cache,) = (tmp_path / "cache/diptych/search").glob("*.bin")
     before = (photos / "003.png").stat()
     picture(99, (32, 32)).save(photos / "003.png")
     os.utime(photos / "003.png", ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -110,14 +109,84 @@ def test_search_computes_only_what_has_changed(tiny, photos, shards, tmp_path):
     (photos / "bad.png").write_text("no picture")
     assert computed() == 2
     content = bytearray(cache.read_bytes())
-    content[30] ^= 1
+    content[content.index(b"\xffROW") + 30] ^= 1
     cache.write_bytes(content[:-5])
     assert (computed(), computed()) == (2, 0)
     for file in photos.glob("00*.png"):
         file.unlink()
-    assert computed() == 0 and cache.stat().st_size == 16 + 7 * (8 + 24 * 4 + 4) and computed() == 0
+    assert computed() == 0
     assert computed("--image-mean", 0.1) == 7
     os.utime(weights)
     assert computed() == 7
     for name in ["0.tar", "0.tar.gz"]:
         assert [computed(source=shards / name, batch=5) for _ in range(2)] == [16, 0]
+
+
+def new_in(*arguments):
+    return int(re.search(r"of which (\d+) (?:was|were) new", run("search", *arguments, "a dog").stderr)[1])
+
+
+def test_queries_add_and_subtract(tiny, pairs, photos):
+    images, texts = peer_embeddings(tiny.peer, tiny.transform, tiny.tokenizer, pairs).chunk(2)
+    wanted = torch.nn.functional.normalize(texts[1] + images[2] + texts[3] - images[4] - texts[5], dim=0)
+    flags = ("--add", pairs.images[2], "--subtract", pairs.images[4], "--add", pairs.captions[3])
+    hits = objects("search", *tiny.flags, *flags, photos, pairs.captions[1], "--subtract", pairs.captions[5])
+    assert [hit["score"] for hit in hits] == pytest.approx((images @ wanted).topk(10).values.tolist(), abs=1e-5)
+
+
+def test_commands_and_lists_of_sources_share_the_cache(tiny, photos, shards):
+    job = ("classify", *tiny.flags, "--labels", "cat,dog", "--batch-size", 3)
+    run(*job, *sorted(photos.glob("*[1478].png")))
+    mixed = objects(*job, photos)
+    uncached = objects(*job, photos, env={"XDG_CACHE_HOME": os.devnull})
+    assert [row["image"] for row in mixed] == [row["image"] for row in uncached]
+    assert [row["labels"][0] for row in mixed] == [pytest.approx(row["labels"][0], abs=1e-5) for row in uncached]
+    assert new_in(*tiny.flags, photos, shards / "0.tar") == 16 and new_in(*tiny.flags, shards / "0.tar", photos) == 0
+
+
+def test_two_processes_fill_one_cache(tiny, photos, shards):
+    job = ("search", *tiny.flags, "--batch-size", 1, "--threads", 1)
+    with Job(*job, shards / "{0,1}.tar", "a") as a, Job(*job, shards / "{2,1}.tar", "a") as b:
+        run("cache", "--prune")
+        a.end(0), b.end(0)
+    assert new_in(*tiny.flags, shards / "{0..2}.tar") == 0
+
+
+def test_the_cache_is_listed_and_pruned(tiny, photos, shards, tmp_path):
+    weights = shutil.copy(tiny.weights, tmp_path)
+    assert objects("cache") == []
+    new_in(*tiny.flags, photos, shards / "0.tar.gz"), new_in("--model", tiny.config, "--pretrained", weights, photos)
+    assert {row["weights"]: row["images"] for row in objects("cache")} == {str(tiny.weights): 32, weights: 16}
+    assert (tmp_path / "cache/diptych/search").stat().st_mode & 0o77 == 0
+    os.remove(weights), (photos / "001.png").unlink(), picture(99, (32, 32)).save(photos / "002.png")
+    assert run("cache", "--prune").stdout.split("\t")[1:] == ["30 images", str(tiny.config), f"{tiny.weights}\n"]
+    assert new_in(*tiny.flags, photos, shards / "0.tar.gz") == 1
+    assert objects("cache", "--clear") == [] and new_in(*tiny.flags, photos) == 15
+
+
+def digest_of(*parts):
+    return hashlib.sha256("".join(f"{len(part.encode())}:{part}" for part in parts).encode()).digest()[:8]
+
+
+def test_a_cache_of_version_1_is_taken_over(tiny, photos, shards, tmp_path):
+    """Its rows are marked, to tell them from computed ones. The key is spelled out as 0.1.0 made it."""
+
+    def stamp(file):
+        status = file.stat()
+        times = [".".join(map(str, divmod(time, 10**9))) for time in (status.st_mtime_ns, status.st_ctime_ns)]
+        return f"{file}\n{status.st_size} {' '.join(times)}"
+
+    pixels = {"mean": open_clip.OPENAI_DATASET_MEAN, "std": open_clip.OPENAI_DATASET_STD, "interpolation": "bicubic"}
+    configs = json.loads(tiny.config.read_text()), pixels | {"resize_mode": "shortest", "fill_color": 0}
+    configs = [json.dumps(config, separators=",:") for config in configs]
+    model = int.from_bytes(digest_of("0.1.0", stamp(tiny.weights), *configs, "fp32", "CPU", "as seen"), signed=True)
+    name = digest_of(f"{model}\n{photos}/\n{shards / '0.tar'}/").hex()
+    records = [digest_of(stamp(file), "0 0")[::-1] + bytes(4 * 24) for file in photos.glob("*.png")]
+    old = tmp_path / f"cache/diptych/search/v1-{name}.bin"
+    old.parent.mkdir(parents=True)
+    old.write_bytes(
+        b"DIPTYCHE" + struct.pack("<II", 1, 24) + b"".join(r + struct.pack("<I", zlib.crc32(r)) for r in records)
+    )
+    assert [row["images"] for row in objects("cache", "--prune")] == [None]
+    assert new_in(*tiny.flags, shards / "0.tar", shards / "1.tar", photos) == 32 and not old.exists()
+    assert {hit["score"] for hit in objects("search", *tiny.flags, photos, "a dog")} == {0}

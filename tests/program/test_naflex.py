@@ -1,7 +1,6 @@
 """SigLIP 2 NaFlex against Transformers' Siglip2Model, which pads every image to the most patches."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 import timm
@@ -9,41 +8,12 @@ import torch
 from classifiers import logits_of
 from families import embeddings
 from helpers import error_of, relative_error, run, update_error
-from jobs import caption, losses, picture
+from jobs import losses
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from steps import assert_same_gradients, steps_on
 from torchvision.transforms.functional import pil_to_tensor
-from transformers import AutoImageProcessor, AutoTokenizer, Siglip2Config, Siglip2ImageProcessorPil, Siglip2Model
-
-SIZES = [(40, 40), (90, 30), (21, 77), (200, 150), (5, 3), (600, 4), (64, 48), (33, 35)]
-
-
-@pytest.fixture(scope="module")
-def naflex(tmp_path_factory, tokenizer_folder):
-    folder = tmp_path_factory.mktemp("naflex")
-    tower = {"hidden_size": 24, "intermediate_size": 40, "num_hidden_layers": 2, "num_attention_heads": 2}
-    text = tower | {"vocab_size": 50, "max_position_embeddings": 12, "bos_token_id": None, "eos_token_id": 1}
-    torch.manual_seed(0)
-    model = Siglip2Model(Siglip2Config(vision_config=tower | {"patch_size": 4, "num_patches": 16}, text_config=text))
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += 0.05 * torch.randn_like(parameter)
-        model.logit_scale.fill_(2), model.logit_bias.fill_(-3)
-    model.save_pretrained(folder)
-    Siglip2ImageProcessorPil(patch_size=4, max_num_patches=24).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(tokenizer_folder).save_pretrained(folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def shapes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("shapes")
-    rows = [(folder / f"{i}.png", caption(i)) for i in range(len(SIZES))]
-    for i, size in enumerate(SIZES):
-        picture(i, size).save(rows[i][0])
-    (folder / "pairs.tsv").write_text("filepath\ttitle\n" + "".join(f"{path}\t{text}\n" for path, text in rows))
-    return SimpleNamespace(table=folder / "pairs.tsv", images=[r[0] for r in rows], captions=[r[1] for r in rows])
+from transformers import AutoImageProcessor, AutoTokenizer, Siglip2Model
 
 
 def inputs_of(folder, pairs):

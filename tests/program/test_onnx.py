@@ -11,7 +11,6 @@ from classifiers import logits_of, pixels_of
 from families import FAMILIES, changed, embeddings, eva
 from helpers import TINY, run
 from PIL import Image
-from test_naflex import naflex  # noqa: F401
 from text_models import with_text_model
 from tokenizers import Tokenizer
 
@@ -89,7 +88,7 @@ def test_bert(pool, make_model, text_model, pairs_for, tmp_path):
     check_clip(model.flags, pairs_for(model), tmp_path)
 
 
-def test_naflex_at_its_square_size(naflex, make_pairs, tmp_path):  # noqa: F811
+def test_naflex_at_its_square_size(naflex, make_pairs, tmp_path):
     check_clip(("--pretrained", naflex, "--force-image-size", 20), make_pairs(3, (20, 20)), tmp_path)
 
 

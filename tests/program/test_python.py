@@ -1,12 +1,13 @@
 """The package, as `make test` has installed it with pip."""
 
 import functools
+import json
 import signal
 
 import numpy as np
 import pytest
 import torch
-from helpers import PYTHON, error_of, run
+from helpers import PYTHON, error_of, objects, run
 from jobs import Job, picture
 from PIL import Image
 
@@ -15,7 +16,7 @@ MODULE = (PYTHON, "-m", "diptych")
 
 def run_script(script, model, *arguments, start=run):
     first = f"import sys, numpy as np, pytest, diptych\nmodel = diptych.load(r'{model.config}', r'{model.weights}')\n"
-    start(first + script, *arguments, program=(PYTHON, "-c"))
+    return start(first + script, *arguments, program=(PYTHON, "-c"))
 
 
 def test_both_commands_are_the_program(tiny, pairs, tmp_path):
@@ -42,6 +43,29 @@ def test_load_takes_the_language(tiny_nllb, tmp_path):
     (tmp_path / "texts").write_text("a dog")
     run("embed", *flags, "--texts", tmp_path / "texts")
     assert np.abs(np.load(tmp_path / "a.npy") - np.load(tmp_path / "b.npy")).max() < 1e-6
+
+
+def test_classify_and_search_give_what_the_commands_give(tiny, tiny_vit, pairs):
+    script = """
+import dataclasses, json, pathlib
+classifier, folder, images = diptych.load(sys.argv[1]), sys.argv[2], sys.argv[3:]
+found = model.search(folder, ["a dog", pathlib.Path(images[0])], subtract=open(images[1], "rb").read(), top=3)
+results = [*model.classify(images, ["cat", "dog", "fish"], top=2), *classifier.classify(images, top=2), found]
+print(json.dumps([dataclasses.asdict(item) for result in results for item in result]))
+with pytest.raises(RuntimeError, match="classifier"):
+    classifier.encode_images(images)
+with pytest.raises(RuntimeError, match="two or more"):
+    model.classify(images)
+with pytest.raises(TypeError, match="several labels"):
+    model.classify(images, "cat")
+"""
+    images, folder = pairs.images[:2], pairs.table.parent
+    rows = objects("classify", *tiny.flags, *images, "--labels", "cat,dog,fish", "--top", 2)
+    rows += objects("classify", *tiny_vit.flags, *images, "--top", 2)
+    hits = objects("search", *tiny.flags, folder, "a dog", "--add", images[0], "--subtract", images[1], "--top", 3)
+    expected = [guess for row in rows for guess in row["labels"]] + hits
+    got = json.loads(run_script(script, tiny, tiny_vit.folder, folder, *images).stdout)
+    assert got == [pytest.approx(item, abs=1e-4) for item in expected]
 
 
 def test_ctrl_c_ends_a_command(tiny):
