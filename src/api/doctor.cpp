@@ -30,9 +30,7 @@ std::string describe_device(c10::Device device) {
 
 void print_matrix_units(std::ostream& out) {
   const MatrixUnits& units = matrix_units();
-  const auto in_use = [](std::string_view name) {
-    return name.empty() ? std::string("none") : concat(name, ", through oneDNN");
-  };
+  const auto in_use = [](std::string_view name) { return name.empty() ? "none" : name; };
   out << "\nThe CPU's matrix units\n"
       << "  bf16          " << in_use(units.bf16) << "\n"
       << "  int8          " << in_use(units.int8) << "\n"

@@ -77,6 +77,14 @@ bool Loader::is_ready() const {
   return pending_.empty() ? exhausted_ : pending_.front().closed && pending_.front().in_progress == 0;
 }
 
+// Small batches are made several at a time. One sample would stop one of the model's threads, and the others would
+// wait for it; many share all the cores out evenly.
+bool Loader::has_room() const {
+  constexpr int64_t kSamplesAtATime = 32;
+  const int64_t batches = std::max<int64_t>(1, kSamplesAtATime / options_.batch_size);
+  return opened_ % batches != 0 || pending_.size() < max_pending_;
+}
+
 // A read that is cancelled says what it was reading.
 void Loader::fail_stalled(std::unique_lock<std::mutex>& lock) {
   stop_.request_stop();
@@ -109,8 +117,9 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
   if (pending_.empty()) return std::nullopt;
   PendingBatch done = std::move(pending_.front());
   pending_.pop_front();
+  const bool wants_more = has_room();
   lock.unlock();
-  room_made_.notify_all();
+  if (wants_more) room_made_.notify_all();
 
   Batch& batch = done.batch;
   for (const Slot& slot : done.slots) {
@@ -173,8 +182,7 @@ std::optional<Loader::Job> Loader::take_job() {
   const std::scoped_lock reading(stream_mutex_);
   const int64_t slot = taken_ % options_.batch_size;
   std::unique_lock lock(mutex_);
-  room_made_.wait(lock,
-                  [&] { return exhausted_ || stop_.stop_requested() || slot > 0 || pending_.size() < max_pending_; });
+  room_made_.wait(lock, [&] { return exhausted_ || stop_.stop_requested() || slot > 0 || has_room(); });
   if (exhausted_ || stop_.stop_requested()) return std::nullopt;
   PendingBatch& pending = slot == 0 ? open_batch() : pending_.back();
   lock.unlock();
@@ -210,6 +218,7 @@ std::optional<Loader::Job> Loader::take_job() {
 }
 
 Loader::PendingBatch& Loader::open_batch() {
+  ++opened_;
   PendingBatch& pending = pending_.emplace_back();
   pending.batch.image_size = options_.preprocess.size;
   pending.slots.resize(options_.batch_size);

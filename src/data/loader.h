@@ -90,6 +90,7 @@ class Loader {
   };
 
   bool is_ready() const;
+  bool has_room() const;
   [[noreturn]] void fail_stalled(std::unique_lock<std::mutex>& lock);
   static void close_gaps(PendingBatch& done);
   void work();
@@ -116,6 +117,7 @@ class Loader {
   std::condition_variable batch_ready_;
   std::condition_variable room_made_;
   std::deque<PendingBatch> pending_;
+  int64_t opened_ = 0;  // Batches.
   bool exhausted_ = false;
   int64_t finished_samples_ = 0;
   size_t finished_workers_ = 0;

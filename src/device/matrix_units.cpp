@@ -81,12 +81,15 @@ const MatrixUnits& matrix_units() {
   return units;
 }
 
+kernels::TileKernels onednn_tiles() { return {multiply_bf16, multiply_integers, release}; }
+
 kernels::TileKernels tile_kernels() {
   const MatrixUnits& units = matrix_units();
+  const kernels::TileKernels amx = onednn_tiles(), avx512 = kernels::avx512_tiles();
   kernels::TileKernels tiles;
-  if (!units.bf16.empty()) tiles.bf16 = multiply_bf16;
-  if (!units.int8.empty()) tiles.integers = multiply_integers;
-  if (!units.bf16.empty() || !units.int8.empty()) tiles.release = release;
+  if (!units.bf16.empty()) tiles.bf16 = (units.bf16 == "AMX" ? amx : avx512).bf16;
+  if (!units.int8.empty()) tiles.integers = (units.int8 == "AMX" ? amx : avx512).integers;
+  if (units.bf16 == "AMX" || units.int8 == "AMX") tiles.release = amx.release;
   return tiles;
 }
 

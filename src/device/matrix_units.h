@@ -15,7 +15,10 @@ struct MatrixUnits {
 };
 const MatrixUnits& matrix_units();
 
-// oneDNN's tile kernels on those units, and diptych's own for a type that has none.
+// oneDNN's, for a type that has units.
+kernels::TileKernels onednn_tiles();
+
+// The fastest: oneDNN's on AMX, and diptych's own elsewhere.
 kernels::TileKernels tile_kernels();
 
 }  // namespace diptych

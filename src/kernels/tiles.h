@@ -39,6 +39,9 @@ struct TileKernels {
   void (*release)() = [] {};  // A thread calls this after its tiles, before other code may use the units.
 };
 
+// Each only for a processor that has its instructions: AVX512-BF16, and AVX512-VNNI.
+TileKernels avx512_tiles();
+
 // A right factor [depth, columns] as panels, one after another, padded with zeros in both directions. One step of `b`
 // is 1.
 void pack_panels(FactorOf<Bf16> b, int64_t depth, int64_t columns, Bf16* panels);

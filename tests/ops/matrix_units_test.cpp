@@ -59,7 +59,7 @@ void check_tiles(void (*multiply)(const kernels::TileOf<T, Sum>&), at::ScalarTyp
                 {c.data_ptr<Sum>(), c.stride(0)},
                 values});
     }
-    tile_kernels().release();
+    onednn_tiles().release();
     expected.slice(0, 0, rows).slice(1, 0, columns).copy_(product.slice(0, 0, rows).slice(1, 0, columns).mul(2));
     EXPECT_TRUE(c.equal(expected)) << rows << " x " << columns;
   }
@@ -70,6 +70,9 @@ void check_tiles(void (*multiply)(const kernels::TileOf<T, Sum>&), at::ScalarTyp
 TEST_F(MatrixUnits, EveryTileIsExact) {
   for (const int64_t columns : {16, 32, 48, 64}) check_tiles(tile_kernels().bf16, at::kBFloat16, at::kFloat, columns);
   check_tiles(tile_kernels().integers, at::kChar, at::kInt, kernels::kTileSide);
+  // Only AMX uses these, and the calls are the same on lesser units.
+  if (!matrix_units().bf16.empty()) check_tiles(onednn_tiles().bf16, at::kBFloat16, at::kFloat, 48);
+  if (!matrix_units().int8.empty()) check_tiles(onednn_tiles().integers, at::kChar, at::kInt, kernels::kTileSide);
 }
 
 TEST_F(MatrixUnits, MatmulInEveryLayout) {
