@@ -86,7 +86,7 @@ check: build/build.ninja
 	build/bin/torch_tests --gtest_brief=1
 	$(ENV)/bin/python -m pytest tests/program/test_training.py::test_config_options
 
-test: build .deps/services/.created .deps/clients/.created .deps/clip_benchmark/.created .deps/peft/.created
+test: build .deps/services/.created .deps/clients/.created .deps/data_tools/.created .deps/clip_benchmark/.created .deps/peft/.created
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target tests
 	$(MAKE) python
 	build/bin/core_tests --gtest_brief=1
@@ -168,6 +168,11 @@ build/fuzz/build.ninja: .deps/env/.created .deps/fuzz/.created
 .deps/clients/.created: .ci/clients.txt .deps/env/.created
 	$(ENV)/bin/python -m venv --clear --system-site-packages $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+.deps/data_tools/.created: .ci/data_tools.txt | .deps/env/.created
+	$(ENV)/bin/python -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
 
 .deps/peft/.created: .deps/env/.created

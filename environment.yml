@@ -20,6 +20,9 @@ dependencies:
   - giflib=5.2
   - libtiff=4.7
   - libavif=1.4
+  - libheif=1.19=lgpl*  # Decoders only
+  - libparquet=24
+  - libfaiss=1.9=*_cpu  # 1.10 would load the single-threaded MKL beside that of LibTorch
   - libarchive=3.8
   - libcurl=8.23
   - openssl=3.6
@@ -44,6 +47,7 @@ dependencies:
   - ftfy=6.3
   - numpy=2.3  # open_clip's zero-shot accuracy fails on newer ones
   - pandas=3.0
+  - pyarrow-core=24
   - scikit-learn=1
   - webdataset=1.0
   - braceexpand=0.1

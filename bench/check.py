@@ -1,5 +1,6 @@
 """The `check` of each row: check.py KIND [ARGUMENT...]. It runs in the row's log folder, after the warm-up."""
 
+import csv
 import json
 import os
 import re
@@ -110,6 +111,13 @@ def training() -> None:
 def launch() -> None:
     expected, got = (torch.from_numpy(numpy.load(name)) for name in ["diptych.npy", "open_clip.npy"])
     agree("open_clip", got, expected, 1e-4)
+
+
+def scores() -> None:
+    images, texts = (torch.from_numpy(numpy.load(name)) for name in ["images.npy", "texts.npy"])
+    with open("scores.csv") as table:
+        got = torch.tensor([float(row["score"]) for row in csv.DictReader(table)])
+    agree("embed", got, (images * texts).sum(1), 1e-4)
 
 
 if __name__ == "__main__":

@@ -351,6 +351,15 @@ shard-loader:
   setup: $PYTHON $SCRIPTS/prepare.py shard_loader
   min_ratio: ~
 
+parquet-loader:
+  <<: *loader
+  description: Loader for training on Parquet, against the same samples in a tar, one core
+  env: {XDG_CACHE_HOME: $BENCH_ENTRY_DIR}
+  setup: $PYTHON $SCRIPTS/prepare.py parquet_loader
+  baseline:
+    tar: taskset --cpu-list $ONE_CORE $WORKER peer.json tar.result
+  min_ratio: 0.9
+
 eval-loader:
   <<: *loader
   description: Loader for evaluation, one core
@@ -441,4 +450,18 @@ launch:
     open_clip: $PYTHON $SCRIPTS/launch_peer.py $MODEL weights.safetensors photo.jpg open_clip.npy
   warmup: 1
   check: $PYTHON $SCRIPTS/check.py launch
+  repeats: $FEW_ROUNDS
+
+score:
+  <<: *row
+  description: Scoring 512 pairs, against embedding them
+  setup: $PYTHON $SCRIPTS/prepare.py score
+  cmd: $DIPTYCH data score pairs.tsv --model $MODEL --pretrained weights.safetensors --output scores.csv
+  baseline:
+    embed, images alone: >-
+      $DIPTYCH embed --model $MODEL --pretrained weights.safetensors --images pairs.tsv --output images.npy
+    embed, images and texts: >-
+      $DIPTYCH embed --model $MODEL --pretrained weights.safetensors --images pairs.tsv --output images.npy &&
+      $DIPTYCH embed --model $MODEL --pretrained weights.safetensors --texts pairs.tsv --output texts.npy
+  check: $PYTHON $SCRIPTS/check.py scores
   repeats: $FEW_ROUNDS

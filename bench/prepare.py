@@ -28,7 +28,7 @@ from inputs import (
 )
 from PIL import Image
 from serving import Job
-from shards import write_shard
+from shards import write_parquet, write_shard
 
 DEVICE = os.environ["DEVICE"]
 PRECISION = os.environ["PRECISION"]
@@ -159,6 +159,17 @@ def loader(purpose: str) -> None:
 def shard_loader() -> None:
     shard = write_shard("00000.tar", some_photos(512), some_captions(512))
     write_jobs({"task": "load", "shards": shard, "batch_size": 32, "training": True, "items": 512})
+
+
+def parquet_loader() -> None:
+    samples = some_photos(2048), some_captions(2048)
+    job = {"task": "load", "batch_size": 32, "training": True, "items": 2048}
+    write_jobs(job | {"shards": write_parquet("00000.parquet", *samples)}, shards=write_shard("00000.tar", *samples))
+
+
+def score() -> None:
+    Path("weights.safetensors").symlink_to(random_weights(MODEL))
+    write_table("pairs.tsv", some_photos(512), some_captions(512))
 
 
 def timm_loader(workers: int) -> None:

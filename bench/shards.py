@@ -38,6 +38,15 @@ def write_shard(name: str, photos: list[str], captions: list[str]) -> str:
     return name
 
 
+def write_parquet(name: str, photos: list[str], captions: list[str]) -> str:
+    import pyarrow.parquet  # Not in the offline bundle.
+
+    images = [small_jpeg(photo) for photo in photos]
+    table = pyarrow.table({"caption": captions, "key": [f"{i:09}" for i in range(len(photos))], "jpg": images})
+    pyarrow.parquet.write_table(table, name, row_group_size=100, use_dictionary=False)  # Photos repeat only here.
+    return name
+
+
 def training_batches(job: Job, transform: Any, tokenizer: Any, endless: bool = False) -> Any:
     # webdataset 1.0 ends each shard with an empty record, on which open_clip 3.3 fails.
     open_clip_train.data.tar_file_expander = lambda *given, **named: filter(None, tar_file_expander(*given, **named))

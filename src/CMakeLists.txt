@@ -25,29 +25,13 @@ endfunction()
 # ---- The parts that do not use LibTorch ----
 set(THREADS_PREFER_PTHREAD_FLAG ON)  # A later package sets it, and a second configuration would then rebuild everything.
 find_package(Threads REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(hwy 1.0 REQUIRED)
-find_package(CURL 7.84 MODULE REQUIRED)
-find_package(GIF 5 REQUIRED)
-find_package(JPEG REQUIRED)
-find_package(LibArchive REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-find_package(PNG REQUIRED)
-find_package(TIFF 4.5 MODULE REQUIRED)
-find_package(ZLIB REQUIRED)
-find_library(AVIF_LIBRARY avif)
-find_library(ICONV_LIBRARY iconv)  # Where there is none, iconv is the C library's.
-find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
-find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
-find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
-find_library(WEBP_LIBRARY webp REQUIRED)
-find_library(WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
-find_library(YAML_LIBRARY yaml-cpp REQUIRED)
+include(../cmake/libraries.cmake)
 
 diptych_sources(core_sources base io text image formats kernels data bench http report)
 add_library(diptych_core STATIC ${core_sources})
 diptych_unite(diptych_core)
-set_property(SOURCE http/server.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # Boost.Beast takes half a minute.
+# The headers of Boost.Beast and of Arrow take half a minute each.
+set_property(SOURCE http/server.cpp formats/parquet.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 file(GLOB resources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/resources/*")
 diptych_embed_resources(diptych_core ${resources})
 target_include_directories(diptych_core PUBLIC .)
@@ -65,12 +49,9 @@ target_link_libraries(diptych_core
 if(ICONV_LIBRARY)
   target_link_libraries(diptych_core PRIVATE ${ICONV_LIBRARY})
 endif()
-if(AVIF_LIBRARY)
-  target_link_libraries(diptych_core PRIVATE ${AVIF_LIBRARY})
-else()
-  message(WARNING "There is no libavif, so this build will refuse AVIF images.")
-  set_property(SOURCE image/codecs/avif.cpp PROPERTY COMPILE_DEFINITIONS DIPTYCH_NO_AVIF)
-endif()
+diptych_link_if_found(diptych_core AVIF image/codecs/avif.cpp "refuse AVIF images" avif/avif.h avif)
+diptych_link_if_found(diptych_core HEIF image/codecs/heic.cpp "refuse HEIC images" libheif/heif.h heif)
+diptych_link_if_found(diptych_core PARQUET formats/parquet.cpp "refuse Parquet" parquet/arrow/reader.h parquet arrow)
 
 if(NOT DIPTYCH_WITH_TORCH)
   return()
@@ -90,6 +71,9 @@ target_include_directories(diptych PUBLIC ../include)
 target_compile_definitions(diptych PRIVATE TORCH_ASSERT_ONLY_METHOD_OPERATORS)
 target_precompile_headers(diptych PRIVATE <ATen/core/Tensor.h> <torch/library.h> <nlohmann/json.hpp> <filesystem>)
 target_link_libraries(diptych PUBLIC diptych_core diptych_torch OpenMP::OpenMP_CXX PRIVATE ${CMAKE_DL_LIBS})
+
+set_property(SOURCE eval/neighbours.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+diptych_link_if_found(diptych FAISS eval/neighbours.cpp "compare all pairs to find duplicates" faiss/IndexIVFFlat.h faiss)
 
 # See dist/gloo_declarations.h. The folder is searched last, so Gloo's own headers win where there are any.
 set(gloo_stand_ins "${CMAKE_CURRENT_BINARY_DIR}/gloo_stand_ins")
@@ -111,7 +95,6 @@ if(DIPTYCH_CUDA)
 endif()
 
 # ---- The fronts: the program, the C++ library and the Python module ----
-find_package(CLI11 2.1 REQUIRED)
 diptych_sources(command_sources cli)
 list(FILTER command_sources EXCLUDE REGEX "/main.cpp$")
 add_library(diptych_commands OBJECT ${command_sources})

@@ -69,7 +69,7 @@ class CachedEmbeddings::Reading {
   void read(const Source& source, Faults& faults) {
     LoaderOptions options = pass_.loader;
     options.leaves_bad_out = true;
-    const std::unique_ptr<Source> needed = with_digests(source, [this](const Sample& sample) { return note(sample); });
+    const std::unique_ptr<Source> needed = with_stamps(source, [this](const Sample& sample) { return note(sample); });
     Loader loader(*needed, options);
     const auto while_waiting = [this] {
       take_until_decoded();
@@ -96,10 +96,10 @@ class CachedEmbeddings::Reading {
 
   // Returns whether the image is to be decoded.
   bool note(const Sample& sample) {
-    Note note{{.name = sample.name, .digest = sample.label, .row = owner_.cache_.find(sample.label)}};
+    Note note{{.name = sample.name, .digest = sample.stamp, .row = owner_.cache_.find(sample.stamp)}};
     note.is_stored = !note.image.row.empty();
     for (const FirstEmbeddingCache& older : owner_.older_) {
-      if (note.image.row.empty()) note.image.row = older.find(sample.label);
+      if (note.image.row.empty()) note.image.row = older.find(sample.stamp);
     }
     if (const auto* file = std::get_if<FileRange>(&sample.image)) {
       note.image.file = *file;
@@ -128,7 +128,7 @@ class CachedEmbeddings::Reading {
     int64_t next = 0;
     for (Note& note : pop(batch.size() + batch.faults.size())) {
       if (note.is_decoded) {
-        if (next == batch.size() || batch.labels[next] != note.image.digest || batch.names[next] != note.image.name)
+        if (next == batch.size() || batch.stamps[next] != note.image.digest || batch.names[next] != note.image.name)
           continue;
         if (pass_.wants_pictures) note.image.picture = picture_in(batch, next);
         if (note.image.row.empty()) unknown.push_back(next);

@@ -1,22 +1,18 @@
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/empty.h>
 
 #include <cmath>
 #include <unordered_set>
 
 #include "api/embedder.h"
 #include "api/jobs.h"
+#include "api/row_job.h"
 #include "base/bytes.h"
 #include "base/lines.h"
-#include "base/log.h"
+#include "base/progress.h"
 #include "base/secrets.h"
 #include "data/folders.h"
-#include "data/samples.h"
 #include "data/texts.h"
-#include "device/transfer.h"
 #include "dist/agreement.h"
-#include "eval/shared_batches.h"
-#include "formats/embedding_writer.h"
 #include "formats/npy.h"
 #include "io/digest.h"
 #include "io/outputs.h"
@@ -93,35 +89,15 @@ void check_outputs_replaceable(const EmbedOptions& options, const std::vector<st
 
 int64_t digest_of_input(std::string_view name, int64_t image) { return digest_of({name, std::to_string(image)}); }
 
-// Follows the inputs that an earlier attempt has embedded, and fails at the last of them if they are not the same.
-class Recap {
- public:
-  explicit Recap(const InputsSeen& earlier) : earlier_(earlier) {}
-
-  bool is_over() const { return seen_.count == earlier_.count; }
-  bool differs() const { return is_over() && seen_ != earlier_; }
-
-  bool is_new(int64_t digest) {
-    if (is_over()) return true;
-    seen_.add(digest);
-    if (differs()) fail("the inputs have changed");
-    return false;
+// Texts have no `stamps`.
+RowJob::Rows rows_of(const at::Tensor& embeddings, std::span<const std::string> names,
+                     std::span<const int64_t> stamps = {}) {
+  RowJob::Rows rows{finite_on_host(embeddings)};
+  for (size_t i = 0; i < names.size(); ++i) {
+    rows.lines.push_back(as_name_line(names[i]));
+    rows.digests.push_back(digest_of_input(names[i], stamps.empty() ? 0 : stamps[i]));
   }
-
- private:
-  InputsSeen earlier_, seen_;
-};
-
-// What ranks pass to the one that writes: rows, the bytes of their lines, and their inputs' digests.
-// Texts have no `images`, which are the digests of those.
-Results make_part(const at::Tensor& rows, std::span<const std::string> names, std::span<const int64_t> images = {}) {
-  std::vector<int64_t> digests(names.size());
-  for (size_t i = 0; i < names.size(); ++i) digests[i] = digest_of_input(names[i], images.empty() ? 0 : images[i]);
-  std::string lines;
-  for (const std::string& name : names) lines += as_name_line(name) + '\n';
-  at::Tensor bytes = at::empty({std::ssize(lines)}, at::kByte);
-  std::ranges::copy(lines, bytes.data_ptr<uint8_t>());
-  return {finite_on_host(rows), bytes, to_device(digests, at::kCPU)};
+  return rows;
 }
 
 class EmbedJob {
@@ -132,17 +108,13 @@ class EmbedJob {
   }
 
   void run() {
-    const InputsSeen own = writer_ ? writer_->done() : InputsSeen();
-    const std::vector<int64_t> done = broadcast_numbers(group_, {own.count, own.digest});
-    if (done[0] > 0) log::info("Going on after the ", done[0], " embeddings of an earlier attempt");
-    if (!embed_after({done[0], done[1]})) {
-      log::warning("Starting again, since the inputs are not those of the earlier attempt");
-      on_rank0([&] { writer_->start_again(); });
-      embed_after({});
-    }
-    on_rank0([&] {
+    job_->run([&] {
+      for (const std::unique_ptr<Source>& source : sources_) embed_images(*source);
+      if (sources_.empty()) embed_texts();
+    });
+    job_->finish([&](EmbeddingWriter& writer) {
       check_outputs_replaceable(options_, sources_, texts_.get());  // Days may have passed.
-      writer_->commit();
+      writer.commit();
     });
   }
 
@@ -159,71 +131,33 @@ class EmbedJob {
     const ResolvedModel resolved = resolve_model(inference.model);
     const int64_t digest = identify(resolved, runtime, inference.loader.pixel_mode).digest;
     model_ = load_clip(resolved, runtime);
-    if (group_.is_rank0())
-      writer_ =
-          std::make_unique<EmbeddingWriter>(options_.output, model_->config().embed_dim, digest, options_.texts_file());
+    job_ = std::make_unique<RowJob>(group_, options_.output, model_->config().embed_dim, digest, "embeddings",
+                                    options_.texts_file());
   }
 
-  void on_rank0(const std::function<void()>& work) const {
-    together(group_, [&] { group_.is_rank0() ? work() : void(); });
-  }
-
-  // False if the inputs do not start with `earlier`. Nothing has been added then.
-  bool embed_after(const InputsSeen& earlier) {
-    Recap recap(earlier);
-    try {
-      for (const std::unique_ptr<Source>& source : sources_) embed_images(*source, recap);
-      if (sources_.empty()) embed_texts(recap);
-    } catch (const AgreedError&) {
-      if (!all_reduce_or(group_, recap.differs())) throw;
-      return false;
-    }
-    return !all_reduce_or(group_, !recap.is_over());
-  }
-
-  Results no_part() const { return make_part(at::empty({0, model_->config().embed_dim}), {}); }
-
-  void write(const Results& part) const {
-    on_rank0([&] {
-      const std::vector<uint8_t> lines = to_vector<uint8_t>(part[1]);
-      writer_->append(to_vector<float>(part[0]), std::string(lines.begin(), lines.end()), to_vector<int64_t>(part[2]));
-    });
-  }
-
-  void embed_images(const Source& source, Recap& recap) const {
-    const std::function is_new = [&](const Sample& sample) {
-      return recap.is_new(digest_of_input(sample.name, sample.label));
-    };
-    const std::unique_ptr<Source> rest = with_digests(source, recap.is_over() ? nullptr : is_new);
-    for_each_batch(
-        group_, *rest, model_->feeding(options_.inference.loader), {"Embedding", rest->size().value_or(0), "images"},
-        no_part(),
-        [&](const Batch& batch) { return make_part(model_->encode_images(batch), batch.names, batch.labels); },
-        [&](const Results& round) { write(round); });
+  void embed_images(const Source& source) const {
+    job_->add_images(
+        source, model_->feeding(options_.inference.loader), "Embedding",
+        [](const Sample& sample) { return digest_of_input(sample.name, sample.stamp); },
+        [&](const Batch& batch) { return rows_of(model_->encode_images(batch), batch.names, batch.stamps); });
   }
 
   // This rank's batch of the next round.
-  Results next_texts(Texts::Reader& rest, Recap& recap) const {
+  RowJob::Rows next_texts(Texts::Reader& rest) const {
     const int64_t batch_size = options_.inference.loader.batch_size;
-    while (!recap.is_over() && rest.has_more()) recap.is_new(digest_of_input(rest.next(), 0));
+    while (!job_->has_caught_up() && rest.has_more()) job_->is_new(digest_of_input(rest.next(), 0));
     std::vector<std::string> texts;
     for (int64_t i = 0; i < batch_size * group_.size() && rest.has_more(); ++i) {
       const std::string_view line = rest.next();
       if (i / batch_size == group_.rank()) texts.emplace_back(line);
     }
-    return texts.empty() ? no_part() : make_part(model_->encode_texts(model_->tokenizer().encode(texts)), texts);
+    return texts.empty() ? RowJob::Rows() : rows_of(model_->encode_texts(model_->tokenizer().encode(texts)), texts);
   }
 
-  void embed_texts(Recap& recap) const {
+  void embed_texts() const {
     Texts::Reader rest(*texts_);
     Progress progress("Embedding", texts_->size(), "texts");
-    for (int64_t done = 0; rest.has_more();) {
-      Results round;
-      together(group_, [&] { round = next_texts(rest, recap); }, Signals::kHeeded);
-      for (at::Tensor& tensor : round) tensor = group_.all_gather_uneven(tensor);
-      write(round);
-      progress.set(done += round[0].size(0));
-    }
+    for (int64_t done = 0; rest.has_more();) progress.set(done += job_->add_round([&] { return next_texts(rest); }));
     progress.finish(group_.size());
   }
 
@@ -232,7 +166,7 @@ class EmbedJob {
   std::vector<std::unique_ptr<Source>> sources_;
   std::unique_ptr<Texts> texts_;
   std::unique_ptr<Clip> model_;
-  std::unique_ptr<EmbeddingWriter> writer_;  // On rank 0.
+  std::unique_ptr<RowJob> job_;
 };
 
 }  // namespace

@@ -6,6 +6,8 @@
 #include <c10/core/InferenceMode.h>
 
 #include "data/indexed_source.h"
+#include "eval/zero_shot.h"
+#include "io/digest.h"
 #include "pretrained/load.h"
 
 namespace diptych {
@@ -36,7 +38,12 @@ Embedder::Embedder(const InferenceOptions& options, const Runtime& runtime, Kind
   const OwnModes modes(runtime);
   if (kinds == Kinds::kClipOrClassifier && names_classifier(options.model)) {
     ResolvedClassifier resolved = resolve_classifier(options.model, options.changes);
-    identity_ = {.name = resolved.name, .width = resolved.config.classes.count};
+    std::string stamps;
+    for (const fs::path& file : resolved.weight_files) stamps += stamp_of(file);
+    identity_ = {.name = resolved.name,
+                 .digest = digest_of({stamps, as_line(classifier_json(resolved.config)), precision_in_keys(runtime),
+                                      options.loader.pixel_mode == PixelMode::kRaw ? "raw" : "as seen"}),
+                 .width = resolved.config.classes.count};
     classifier_ = load_classifier(std::move(resolved), runtime);
     feeding_ = classifier_->feeding(options.loader);
     return;

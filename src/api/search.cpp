@@ -33,10 +33,10 @@ void add_pictures(const Sources& sources, LoaderOptions loader, std::vector<Hit>
   for (Hit& hit : hits) wanted.emplace(hit.digest, &hit);
   Sources found;
   for (const std::unique_ptr<Source>& source : sources)
-    found.push_back(with_digests(*source, [&](const Sample& sample) { return wanted.contains(sample.label); }));
+    found.push_back(with_stamps(*source, [&](const Sample& sample) { return wanted.contains(sample.stamp); }));
   std::ignore = for_each_image_batch(found, loader, "Drawing", [&](const Batch& batch) {
     for (int64_t i = 0; i < batch.size(); ++i) {
-      for (auto [hit, end] = wanted.equal_range(batch.labels[i]); hit != end; ++hit)
+      for (auto [hit, end] = wanted.equal_range(batch.stamps[i]); hit != end; ++hit)
         hit->second->picture = picture_in(batch, i);
     }
   });

@@ -105,4 +105,6 @@ Json parse_json(std::string_view text, size_t most_values) { return parse<Json>(
 
 UnorderedJson parse_unordered_json(std::string_view text) { return parse<UnorderedJson>(text); }
 
+std::string as_line(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
 }  // namespace diptych

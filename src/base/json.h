@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <string>
 #include <string_view>
 
 namespace diptych {
@@ -17,5 +18,8 @@ Json parse_json(std::string_view text, size_t most_values);
 // The same for large objects in which keys are looked up, which a `Json` does by trying each.
 using UnorderedJson = nlohmann::json;
 UnorderedJson parse_unordered_json(std::string_view text);
+
+// Bytes that are not UTF-8, as a file's name may have, become U+FFFD.
+std::string as_line(const Json& value);
 
 }  // namespace diptych

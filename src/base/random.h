@@ -23,7 +23,9 @@ enum class Draw : uint8_t {
   kMixup = 10,
   kDropout = 11,
   kPatchDropout = 12,
-  kPrompt = 13
+  kPrompt = 13,
+  kCaptionChoice = 14,
+  kRowGroupOrder = 15
 };
 
 // Counter-based random numbers (SplitMix64). A stream is a function of its key, such as (seed, epoch, position), and

@@ -21,9 +21,11 @@ struct Command {
   const char* summary;
 };
 
-constexpr std::array<Command, 17> kCommands{{
+constexpr std::array<Command, 19> kCommands{{
     {"data check", run_data_check, "Count a data set, and name its bad files and duplicates"},
-    {"data pack", run_data_pack, "Turn a table or a folder into shuffled shards"},
+    {"data score", run_data_score, "Score how well captions or labels fit their images"},
+    {"data duplicates", run_data_duplicates, "Find near-duplicates, within a set and between two"},
+    {"data pack", run_data_pack, "Filter a data set, and write it as shuffled shards"},
     {"train", run_train, "Train or fine-tune CLIP, with open_clip's flags, or a classifier"},
     {"report", run_report, "Draw the curves of runs on one HTML page"},
     {"eval", run_eval, "Measure accuracy and retrieval"},
@@ -60,7 +62,7 @@ void print_usage(const std::string& prefix) {
       << "diptych trains, evaluates and runs CLIP models and image classifiers.\n\nUsage: diptych COMMAND [FLAGS]\n\n";
   for (const Command& command : kCommands) {
     if (std::string_view(command.name).starts_with(prefix))
-      std::cout << string_printf("  %-12s%s\n", command.name, command.summary);
+      std::cout << string_printf("  %-17s%s\n", command.name, command.summary);
   }
   std::cout << "\n`diptych COMMAND --help` lists a command's flags, with an example.\n";
 }

@@ -14,6 +14,8 @@ void run_serve(std::span<const std::string> arguments);
 void run_cache(std::span<const std::string> arguments);
 void run_data_check(std::span<const std::string> arguments);
 void run_data_pack(std::span<const std::string> arguments);
+void run_data_score(std::span<const std::string> arguments);
+void run_data_duplicates(std::span<const std::string> arguments);
 void run_report(std::span<const std::string> arguments);
 void run_completion(std::span<const std::string> arguments);
 void run_caption(std::span<const std::string> arguments);

@@ -15,12 +15,34 @@ char parse_separator(const std::string& word) {
   return word[0];
 }
 
+Strings keys_in(const std::string& word) {
+  Strings keys;
+  if (word == "None") return keys;
+  for (const std::string_view key : split(word, ";")) keys.emplace_back(trim(key));
+  std::erase(keys, "");
+  return keys;
+}
+
+void add_keys_flag(Flags& flags, const char* name, Strings& endings, const char* help) {
+  const auto set = [&endings](const Words& words) {
+    endings = keys_in(words[0]);
+    for (std::string& ending : endings) ending = ascii_lower(ending.substr(ending.starts_with('.') ? 1 : 0));
+  };
+  flags.add_custom(name, Flags::Arity::kOne, set, show(join(endings, ";")), help);
+}
+
 void add_caption_flag(Flags& flags, TableOptions& table) {
   const auto set = [&table](const Words& words) {
     table.caption_column = words[0];
     table.names_caption_column = true;
   };
   flags.add_custom("--csv-caption-key", Flags::Arity::kOne, set, table.caption_column, "The column of captions");
+  add_keys_flag(flags, "--text-key", table.members.texts,
+                "The ending of a shard's captions, or several, as in 'txt;caption'");
+  flags.add_custom(
+      "--json-text-key", Flags::Arity::kOne,
+      [&table](const Words& words) { table.members.json_texts = keys_in(words[0]); }, "None",
+      "In the place of that, the key of the caption in a sample's .json; of 'a;b', the first that has one");
 }
 
 }  // namespace
@@ -104,17 +126,21 @@ void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loa
             kThreads);
 }
 
-void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runtime) {
+void add_rank_flags(Flags& flags, LaunchOptions& launch) {
   flags.section("Ranks");
   flags.add("--nproc", launch.nproc, "Ranks to start on this machine; srun, mpirun and torchrun need no flag",
             kThreads);
   flags.add("--dist-url", launch.url, "The ranks' rendezvous, if not from their environment: tcp://HOST:PORT");
+  flags.add("--stall-timeout", launch.stall_seconds, "Seconds to wait for a rank or for data before ending the job",
+            {1, 1e6});
+}
+
+void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runtime) {
+  add_rank_flags(flags, launch);
   add_name_flag(flags, "--dist-backend", launch.backend,
                 "gloo, nccl, hccl or another of PyTorch's; by default the device's own");
   flags.add_switch("--no-set-device-rank", runtime.ignores_local_rank,
                    "Take --device as it is, whatever the local rank");
-  flags.add("--stall-timeout", launch.stall_seconds, "Seconds to wait for a rank or for data before ending the job",
-            {1, 1e6});
 }
 
 void add_table_flags(Flags& flags, TableOptions& table) {
@@ -122,7 +148,10 @@ void add_table_flags(Flags& flags, TableOptions& table) {
       "--csv-separator", Flags::Arity::kOne,
       [&table](const Words& words) { table.separator = parse_separator(words[0]); }, "None",
       "A table's separator; detected by default");
-  flags.add("--csv-img-key", table.image_column, "The column of image paths");
+  flags.add("--csv-img-key", table.image_column, "The column of images or of their paths");
+  add_name_flag(flags, "--image-folder", table.image_folder, "Where a table's relative paths start");
+  add_keys_flag(flags, "--image-key", table.members.images,
+                "The ending of a shard's images, or several, as in 'jpg;png'; by default any image's");
   const auto set_encoding = [&table](const Words& words) {
     if (words[0] != "None") check_encoding(table.encoding = words[0]);
   };
@@ -137,7 +166,8 @@ void add_texts_flags(Flags& flags, std::string& texts, TableOptions& table) {
 }
 
 void add_validation_flags(Flags& flags, PairsSpec& data) {
-  flags.add("--val-data", data.address, "A table, shards or a folder to validate on");
+  data.purpose = Purpose::kValidation;
+  flags.add("--val-data", data.address, "A table, shards, a folder or an hf-hub: data set to validate on");
   flags.add("--val-num-samples", data.num_samples, "Their number, for showing progress", kPositiveCount);
   flags.add("--data-retries", data.shards.reading.retries, "Of a pipe: command or a server that fails", {1, 1000});
   flags.add_choice("--dataset-type", data.type, kDatasetTypeNames, "What the data is");
@@ -149,12 +179,24 @@ void add_eval_flags(Flags& flags, EvalSets& sets) {
   flags.add("--imagenet-v2", sets.imagenet_v2, "ImageNetV2's class folders");
   add_validation_flags(flags, sets.pairs);
   add_caption_flag(flags, sets.pairs.table);
+  flags.add_custom(
+      "--json-text-key-probs", Flags::Arity::kOneOrMore,
+      [&weights = sets.pairs.table.members.json_weights](const Words& words) {
+        weights.clear();
+        if (words == Words{"None"}) return;
+        for (const std::string& word : words) parse_word(word, kNotNegative, weights.emplace_back());
+      },
+      "None", "A weight for each of those keys, by which training draws a sample's caption");
+}
+
+void add_source_flags(Flags& flags, CollectionOptions& options) {
+  flags.section("Data");
+  flags.add("SRC", options.address, "A table, shards, a folder or an hf-hub: data set");
+  add_table_flags(flags, options.table);
 }
 
 void add_collection_flags(Flags& flags, CollectionOptions& options) {
-  flags.section("Data");
-  flags.add("SRC", options.address, "A table, a folder with .txt captions beside its images, or class folders");
-  add_table_flags(flags, options.table);
+  add_source_flags(flags, options);
   add_caption_flag(flags, options.table);
   flags.add_custom(
       "--csv-label-key", Flags::Arity::kOne,
@@ -163,6 +205,9 @@ void add_collection_flags(Flags& flags, CollectionOptions& options) {
         options.has_labels = true;
       },
       "None", "The column of labels, for a table that has them in the place of captions");
+}
+
+void add_workers_flag(Flags& flags, CollectionOptions& options) {
   flags.add("--workers", options.workers, "Threads that decode images", kThreads);
 }
 

@@ -26,14 +26,19 @@ void add_runtime_flags(Flags& flags, RuntimeOptions& runtime, LoaderOptions& loa
 // The model's name and changes, and how it is run.
 void add_model_flags(Flags& flags, ModelRequest& model, RuntimeOptions& runtime, LoaderOptions& loader);
 
+void add_rank_flags(Flags& flags, LaunchOptions& launch);
+
+// Those, and how the ranks use devices.
 void add_launch_flags(Flags& flags, LaunchOptions& launch, RuntimeOptions& runtime);
 void add_table_flags(Flags& flags, TableOptions& table);
 
 // --texts, and how it and other tables are read.
 void add_texts_flags(Flags& flags, std::string& texts, TableOptions& table);
 
-// What `data check` and `data pack` read.
+// What the `data` commands read: only its images, or their captions or labels too.
+void add_source_flags(Flags& flags, CollectionOptions& options);
 void add_collection_flags(Flags& flags, CollectionOptions& options);
+void add_workers_flag(Flags& flags, CollectionOptions& options);
 
 void add_label_flag(Flags& flags, TableOptions& table);
 void add_crop_flag(Flags& flags, ClassifierChanges& changes);

@@ -61,6 +61,7 @@ void run_data_check(std::span<const std::string> arguments) {
               "takes shards too, and writes their counts beside them.",
               "diptych data check captions.csv --csv-img-key file --csv-caption-key text");
   add_collection_flags(flags, options);
+  add_workers_flag(flags, options);
   flags.add_switch("--json", json, "Print one JSON object");
   if (!flags.parse(arguments)) return;
 

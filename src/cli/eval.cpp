@@ -70,7 +70,8 @@ void run_eval(std::span<const std::string> arguments) {
               "Prints CLIP's zero-shot accuracy and retrieval metrics, or a classifier's accuracy, as one JSON object.",
               "diptych eval --model ViT-B-32 --pretrained laion2b_s34b_b79k --imagenet-val imagenet/val");
   flags.section("Data");
-  flags.add("--zeroshot-data", sets.zeroshot_data, "Your own classes: class folders, or shards with .cls members");
+  flags.add("--zeroshot-data", sets.zeroshot_data,
+            "Your own classes: class folders, a table of labels, or labelled shards");
   flags.add("--clip-benchmark", sets.clip_benchmark, "A folder in CLIP_benchmark's WebDataset layout");
   flags.add("--classnames", sets.prompts.class_names,
             "A file with one class name a line; by default the folders' names");

@@ -13,15 +13,6 @@ std::string as_cell(std::string text) {
   return text;
 }
 
-std::string as_csv_cell(std::string_view content) {
-  const std::string text = as_no_formula(content);
-  // Where a spreadsheet splits at semicolons or tabs, a formula could start after one.
-  return text.find_first_of(",;\t\"\r\n") == std::string::npos ? text
-                                                               : concat('"', replace_all(text, "\"", "\"\""), '"');
-}
-
-std::string as_line(const Json& object) { return object.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 void print_line(const std::string& line) {
   if (!(std::cout << line << '\n')) fail("cannot write to standard output");
 }

@@ -2,18 +2,13 @@
 
 #include "base/json.h"
 #include "cli/flags.h"
+#include "data/tables/csv.h"
 
 // Results that are printed one a line.
 namespace diptych::cli {
 
 // A name must not break its row, or steer a terminal.
 std::string as_cell(std::string text);
-
-// Quoted where it must be. Text that a spreadsheet would run as a formula gets an apostrophe before it.
-std::string as_csv_cell(std::string_view content);
-
-// A name need not be UTF-8.
-std::string as_line(const Json& object);
 
 void print_line(const std::string& line);
 

@@ -8,6 +8,7 @@
 #include "cli/output.h"
 #include "data/folders.h"
 #include "data/samples.h"
+#include "image/formats.h"
 #include "report/contact_sheet.h"
 
 namespace diptych::cli {

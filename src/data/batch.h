@@ -28,6 +28,13 @@ uint64_t hash_of(std::span<T> values) {
   return std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
 }
 
+// A sample as the loader found it, without its image. A bad one has a `read_error`.
+struct SampleNote {
+  Sample sample;
+  Size size;
+  std::string sha256;  // Of the image's bytes.
+};
+
 struct Batch {
   int64_t size() const { return std::ssize(names); }
 
@@ -42,11 +49,12 @@ struct Batch {
       own_sizes;  // If images keep their shapes, each is that large, at the start of its part of `pixels`.
   std::vector<std::vector<Erasure>> erasures;  // Of each image, still to be applied. May be empty.
   PackedTokens tokens;
-  std::vector<int64_t> labels;
+  std::vector<int64_t> labels, stamps;
   std::vector<uint64_t> image_ids;  // Equal for equal image files.
   std::vector<uint64_t> pixel_ids;  // Equal for equal pixels, if the loader is asked for them.
   std::vector<std::string> names;
   std::vector<std::string> faults;  // One for each bad sample, which was replaced or left out.
+  std::vector<SampleNote> notes;    // If the loader is asked for them. Bad samples have their places here.
   int64_t first_sample = 0;         // In training, its number in the epoch, counted over all ranks.
   Position end;                     // Where the next batch starts.
 };

@@ -1,20 +1,45 @@
 #include <nlohmann/json.hpp>
-#include <ranges>
 #include <unordered_map>
 
 #include "base/log.h"
 #include "base/progress.h"
-#include "base/secrets.h"
+#include "base/unicode.h"
 #include "data/collection.h"
 #include "data/samples.h"
 #include "data/shards/counts.h"
-#include "data/tables/lists.h"
+#include "image/decode.h"
+#include "image/formats.h"
+#include "io/digest.h"
 #include "text/tokenizer.h"
 
 namespace diptych {
 namespace {
 
 constexpr int64_t kContextLength = 77;
+
+struct Inspected {
+  Sample sample;
+  std::string fault;  // Names it. If this is not empty, the rest is not set.
+  ImageFormat format = ImageFormat::kJpeg;
+  Size size;
+  int64_t digest = 0;  // Of the image's bytes.
+};
+
+Inspected inspect(Sample sample) {
+  Inspected result{.fault = sample.read_error};
+  try {
+    if (!result.fault.empty()) return result;
+    if (!is_utf8(sample.caption)) fail("the caption is not valid UTF-8");
+    const std::string bytes = read_bytes(std::move(sample.image));
+    result.format = require_format(bytes);
+    result.size = decode_image(bytes, PixelMode::kAsSeen).size_in_file();
+    result.digest = digest_of({bytes});
+  } catch (const Error& error) {
+    result.fault = concat(place_of(sample), ": ", error.what());
+  }
+  result.sample = std::move(sample);
+  return result;
+}
 
 // How often each value was seen.
 class Histogram {
@@ -95,7 +120,7 @@ class Findings {
       widths_.add(found.size.width);
       heights_.add(found.size.height);
     }
-    const bool may_repeat = !found.sample.origin.empty();
+    const bool may_repeat = !found.sample.origin.empty() || collection_.kind == "Parquet";
     if (!may_repeat || std::ranges::count(copies, found.sample.name) == 0) copies.push_back(found.sample.name);
   }
 
@@ -109,47 +134,22 @@ class Findings {
   Histogram widths_, heights_, tokens_;
 };
 
-int64_t samples_at_start(const std::string& shard, Annotation annotation) {
-  constexpr int64_t kEnough = 100;
-  int64_t count = 0;
-  try {
-    for (ShardParser parser(shard, open_stream(shard), annotation); count < kEnough && parser.next();) ++count;
-  } catch (const Error&) {
-    return count;  // The check itself reports it.
-  }
-  return count;
-}
-
-// That which more samples have, in the first shard that has any.
-Annotation annotation_in(std::span<const std::string> shards, bool has_class_names) {
-  constexpr size_t kShardsTried = 10;
-  if (has_class_names) return Annotation::kLabel;
-  for (const std::string& shard : shards | std::views::take(kShardsTried)) {
-    const int64_t captions = samples_at_start(shard, Annotation::kCaption);
-    const int64_t labels = samples_at_start(shard, Annotation::kLabel);
-    if (captions + labels > 0) return labels > captions ? Annotation::kLabel : Annotation::kCaption;
-  }
-  return Annotation::kNone;
-}
-
 // Returns the number of samples that training will be given, bad ones too, unless the shard breaks off.
-std::optional<int64_t> check_shard(const std::string& shard, Annotation annotation, int64_t workers,
+std::optional<int64_t> check_shard(const std::string& shard, const ReadOptions& options, int64_t workers,
                                    Findings& findings) {
-  std::optional<ShardParser> parser;
+  std::unique_ptr<ShardParser> parser;
   int64_t count = 0;
   std::string fault;
   const auto next = [&]() -> std::optional<Sample> {
     try {
-      if (!parser)
-        parser.emplace(shard, in_context("shard " + shown_address(shard), [&] { return open_stream(shard); }),
-                       annotation);
+      if (!parser) parser = open_parser(shard, options);
       return parser->next();
     } catch (const Error& error) {
       fault = error.what();
       return std::nullopt;
     }
   };
-  inspect_each(next, workers, [&](const Inspected& found) {
+  map_samples(next, workers, inspect, [&](const Inspected& found) {
     findings.add(found);
     ++count;
   });
@@ -161,33 +161,32 @@ std::optional<int64_t> check_shard(const std::string& shard, Annotation annotati
   return count;
 }
 
-Json check_shards(const CollectionOptions& options) {
-  const ShardSource source(options.address, {});
-  const Strings names = class_names_beside(options.address);
-  const Collection collection{
-      .kind = "shards", .annotation = annotation_in(source.shards(), !names.empty()), .class_names = names};
-  Findings findings(collection, 0);
+void check_shards(const ShardSource& source, const CollectionOptions& options, Findings& findings) {
   std::map<fs::path, int64_t> counts;
   for (const std::string& shard : source.shards()) {
-    const std::optional<int64_t> count = check_shard(shard, collection.annotation, options.workers, findings);
+    const std::optional<int64_t> count = check_shard(shard, source.reading(), options.workers, findings);
     if (const std::optional<fs::path> path = local_path(shard); path && count) counts[*path] = *count;
   }
+  if (source.is_parquet() || is_hub_address(options.address)) return;
   try {
     if (!counts.empty()) log::info("Wrote the counts to ", join_some(write_counts(counts), 3));
   } catch (const std::exception& error) {
     log::warning("The counts are not written: ", error.what());
   }
-  return findings.json();
 }
 
 }  // namespace
 
 Json check_data(const CollectionOptions& options) {
-  if (type_by_name(options.address) == DatasetType::kWebDataset) return check_shards(options);
   const Collection collection = open_collection(options, /*reports_flaws=*/true);
   Findings findings(collection, collection.samples->size().value_or(0));
-  const std::unique_ptr<SampleStream> stream = collection.samples->in_order({});
-  inspect_each([&] { return stream->next(); }, options.workers, [&](const Inspected& found) { findings.add(found); });
+  if (const auto* shards = dynamic_cast<const ShardSource*>(collection.samples.get())) {
+    check_shards(*shards, options, findings);
+  } else {
+    const std::unique_ptr<SampleStream> stream = collection.samples->in_order({});
+    map_samples([&] { return stream->next(); }, options.workers, inspect,
+                [&](const Inspected& found) { findings.add(found); });
+  }
   return findings.json();
 }
 

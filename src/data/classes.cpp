@@ -44,6 +44,15 @@ Strings sorted_classes(Strings names) {
   return names;
 }
 
+// pandas writes class 3 as 3.0 once its column has a gap.
+std::string as_class_name(std::string_view label) {
+  label = trim(label);
+  const size_t point = label.find('.');
+  const bool is_whole = point != std::string_view::npos && parse_int(label.substr(0, point)) &&
+                        label.find_first_not_of('0', point + 1) == std::string_view::npos;
+  return std::string(is_whole ? label.substr(0, point) : label);
+}
+
 // macOS stores accents apart from their letters.
 std::string loosely(const std::string& name) {
   const std::string spaced = replace_all(name, "_", " ");

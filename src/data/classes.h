@@ -31,6 +31,9 @@ const ImageNet& imagenet();
 // By name, or by value if all are numbers, so that 10 follows 9.
 Strings sorted_classes(Strings names);
 
+// A label of a table, without the spaces and the decimals that spreadsheets and pandas add.
+std::string as_class_name(std::string_view label);
+
 // A name as it is compared where no exact match is found.
 std::string loosely(const std::string& name);
 

@@ -1,22 +1,23 @@
 #pragma once
 
+#include <future>
+
 #include "base/json.h"
 #include "data/classes.h"
 #include "data/datasets.h"
-#include "image/formats.h"
-#include "image/image.h"
 
-// Data as a person has it, with all its flaws, for `data check` and `data pack`.
+// Data as a person has it, with all its flaws, for the commands that check and clean it.
 namespace diptych {
 
 struct CollectionOptions {
   std::string address;
   TableOptions table;
   bool has_labels = false;  // A table has them in the place of captions.
+  Purpose purpose = Purpose::kTraining;
+  bool keeps_everything = false;  // See ReadOptions.
   int64_t workers = 4;
 };
 
-// A table or a folder.
 struct Collection {
   std::string kind;
   Annotation annotation = Annotation::kCaption;
@@ -25,37 +26,41 @@ struct Collection {
   Strings other_files;  // Of a folder: neither pictures nor text.
 
   bool is_annotated(const Sample& sample) const;
+  std::string annotation_of(const Sample& sample) const;  // Its caption, or the name of its class.
+  std::string fault_of(const Sample& sample) const;       // Its `read_error`, or what it lacks. Empty if it is whole.
 };
 
 // A folder has classes if its images all lie in folders and under half have a caption. See `with_captions` for the
-// flag.
+// flag. A table has labels if it has no captions.
 Collection open_collection(const CollectionOptions& options, bool reports_flaws = false);
 
-struct Inspected {
-  Sample sample;
-  std::string fault;  // Names it. If this is not empty, the rest is not set.
-  ImageFormat format = ImageFormat::kJpeg;
-  Size size;
-  int64_t digest = 0;  // Of the image's bytes.
-};
+// Calls `work` on `workers` threads for every sample that `next` gives, and gives the results to `take` in order.
+template <class Work, class Take>
+void map_samples(const std::function<std::optional<Sample>()>& next, int64_t workers, const Work& work,
+                 const Take& take) {
+  constexpr int64_t kSamplesPerWorker = 32;  // Enough that threads seldom wait for the slowest image of a round.
+  for (bool has_more = true; has_more;) {
+    std::vector<Sample> round;
+    while (has_more && std::ssize(round) < workers * kSamplesPerWorker) {
+      std::optional<Sample> sample = next();
+      has_more = sample.has_value();
+      if (sample) round.push_back(std::move(*sample));
+    }
+    std::vector<std::invoke_result_t<Work, Sample>> results(round.size());
+    std::atomic<size_t> taken = 0;
+    std::vector<std::future<void>> threads(workers);
+    for (std::future<void>& thread : threads) {
+      thread = std::async(std::launch::async, [&] {
+        for (size_t i = taken++; i < round.size(); i = taken++) results[i] = work(std::move(round[i]));
+      });
+    }
+    for (std::future<void>& thread : threads) thread.get();
+    for (auto& result : results) take(std::move(result));
+  }
+}
 
-// Decodes every image that `next` gives, on `workers` threads, and gives the results to `take` in order.
-void inspect_each(const std::function<std::optional<Sample>()>& next, int64_t workers,
-                  const std::function<void(Inspected)>& take);
-
-// Reads and decodes everything, and returns the findings that docs/data.md lists. For local shards that are whole, it
+// Reads and decodes everything, and returns the findings that docs/cleaning.md lists. For local tars that are whole, it
 // writes the counts that training reads.
 Json check_data(const CollectionOptions& options);
-
-struct PackOptions {
-  CollectionOptions input;
-  std::string output;
-  double val_fraction = 0;  // Of the distinct images.
-  int64_t samples_per_shard = 1000;
-  int64_t seed = 0;
-};
-
-// Writes shuffled WebDataset shards, laid out as docs/formats.md says. What cannot be used is named, and left out.
-void pack_data(const PackOptions& options);
 
 }  // namespace diptych

@@ -16,22 +16,13 @@ PairsSpec on_rank(PairsSpec spec, int64_t rank) {
   return spec;
 }
 
-std::optional<DatasetType> type_by_name(const std::string& address) {
-  if (is_folder(address)) return list_shards(address).empty() ? std::nullopt : std::optional(DatasetType::kWebDataset);
-  const std::string name = ascii_lower(address);
-  if (has_table_ending(name)) return DatasetType::kCsv;
-  if (!local_path(address) || has_shard_ending(name) || name.ends_with('}')) return DatasetType::kWebDataset;
-  if (name.ends_with(".txt")) return DatasetType::kCsv;
-  return std::nullopt;
-}
+Layout layout_of(const PairsSpec& spec) { return require_layout(spec.address, spec.purpose, spec.table, spec.type); }
 
-DatasetType type_of(const PairsSpec& spec) {
-  if (spec.type != DatasetType::kAuto) return spec.type;
-  if (const std::optional<DatasetType> type = type_by_name(spec.address)) return *type;
-  if (is_folder(spec.address)) return DatasetType::kCsv;
-  if (ascii_lower(fs::path(spec.address).extension().string()).starts_with(".xls"))
-    fail_usage(spec.address, " is a workbook. Save the sheet as CSV.");
-  fail_usage("cannot tell from its name what ", spec.address, " is. Add --dataset-type csv or webdataset.");
+std::unique_ptr<ShardSource> open_shards(const Layout& layout, const PairsSpec& spec, Annotation annotation) {
+  ShardOptions options = spec.shards;
+  options.reading.annotation = annotation;
+  options.reading.parts = spec.table;
+  return std::make_unique<ShardSource>(layout.shards, options);
 }
 
 void refuse_shard_options(const PairsSpec& spec) {
@@ -48,12 +39,14 @@ int64_t synthetic_size(const PairsSpec& spec) {
 }
 
 std::unique_ptr<Source> open_pairs(const PairsSpec& spec) {
-  const DatasetType type = type_of(spec);
-  if (type == DatasetType::kWebDataset) return open_shards(spec.address, spec.shards);
-  if (type == DatasetType::kSynthetic) return synthetic_source(synthetic_size(spec));
+  if (spec.type == DatasetType::kSynthetic) return synthetic_source(synthetic_size(spec));
+  const Layout layout = layout_of(spec);
+  if (layout.has_shards()) return open_shards(layout, spec, Annotation::kCaption);
   refuse_shard_options(spec);
-  return is_folder(spec.address) ? open_captioned_folder(spec.address, spec.table.encoding)
-                                 : open_table(spec.address, spec.table);
+  if (layout.folder.empty()) return open_tables(layout.tables, spec.table);
+  const FolderListing listing = list_folder_of_images(layout.folder);
+  if (layout.has_tables() && !has_caption_files(listing)) return open_tables(layout.tables, spec.table);
+  return open_captioned_folder(listing, spec.table.encoding);
 }
 
 int64_t samples_per_epoch(const PairsSpec& spec, Source& source, int64_t samples_per_step, const Spread& spread) {
@@ -72,22 +65,22 @@ int64_t samples_per_epoch(const PairsSpec& spec, Source& source, int64_t samples
   return size;
 }
 
-std::vector<std::unique_ptr<Source>> open_images(const std::vector<std::string>& addresses, const TableOptions& table) {
+std::vector<std::unique_ptr<Source>> open_images(const std::vector<std::string>& addresses, const TableOptions& table,
+                                                 Purpose purpose) {
   std::vector<std::unique_ptr<Source>> sources;
   std::vector<Sample> files;
   const auto close_files = [&] {
     if (!files.empty()) sources.push_back(indexed_source(std::exchange(files, {})));
   };
   for (const std::string& address : addresses) {
-    const std::optional<DatasetType> type = type_by_name(address);
-    if (!type && is_folder(address)) {
-      for (const std::string& path : list_folder_of_images(address).images) files.push_back(sample_of(path));
-    } else if (type) {
+    const Layout layout = find_layout(address, purpose, table);
+    if (!layout.folder.empty()) {
+      for (const std::string& path : list_folder_of_images(layout.folder).images)
+        files.push_back(sample_in_folder(layout.folder, path));
+    } else if (layout.is_known()) {
       close_files();
-      TableOptions images_alone = table;
-      images_alone.caption_column = table.image_column;  // So that no row is left out for lack of a caption.
-      sources.push_back(type == DatasetType::kCsv ? open_table(address, images_alone)
-                                                  : open_shards(address, {.reading = {Annotation::kNone}}));
+      sources.push_back(layout.has_tables() ? open_tables(layout.tables, table, Annotation::kNone)
+                                            : open_shards(layout, {.table = table}, Annotation::kNone));
     } else {
       if (!fs::exists(address)) fail("cannot find ", address);
       Sample& file = files.emplace_back(sample_of(address));

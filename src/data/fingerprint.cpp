@@ -66,13 +66,12 @@ Fingerprint fingerprint_of_samples(int64_t size, const std::function<Sample(int6
   return fingerprint;
 }
 
-Fingerprint fingerprint_of_shards(const std::vector<std::string>& addresses, Annotation annotation) {
+Fingerprint fingerprint_of_shards(const std::vector<std::string>& addresses, const ReadOptions& options) {
   Fingerprint fingerprint;
   const auto is_regular = [&](int64_t i) { return is_file(local_path(addresses[i]).value_or(fs::path())); };
   const std::vector<int64_t> probed = places_to_probe(std::ssize(addresses));
   if (std::ranges::all_of(probed, is_regular)) {
-    for (const int64_t i : probed)
-      probe([&] { return ShardParser(addresses[i], open_stream(addresses[i]), annotation).next(); }, fingerprint);
+    for (const int64_t i : probed) probe([&] { return open_parser(addresses[i], options)->next(); }, fingerprint);
   }
   std::string shards;
   for (const int64_t i : spaced(std::ssize(addresses), kShardSizesCompared)) {

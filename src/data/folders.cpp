@@ -72,14 +72,17 @@ bool is_picture(const fs::directory_entry& entry) {
 }
 
 // `ancestors` are the real paths of the folders above, by which a link that leads in a circle is known.
-void collect_files(const fs::path& folder, std::vector<fs::path> ancestors, FolderListing& listing) {
+// It stops once `listing` has `most_images`.
+void collect_files(const fs::path& folder, std::vector<fs::path> ancestors, size_t most_images,
+                   FolderListing& listing) {
   const std::vector<fs::directory_entry> entries = visible_entries(folder);
   const fs::path real = fs::canonical(folder);
   if (std::ranges::count(ancestors, real) > 0) return;
   ancestors.push_back(real);
   for (const fs::directory_entry& entry : entries) {
+    if (listing.images.size() == most_images) return;
     if (is_subfolder(entry)) {
-      collect_files(entry.path(), ancestors, listing);
+      collect_files(entry.path(), ancestors, most_images, listing);
     } else {
       (is_picture(entry) ? listing.images : listing.others).push_back(entry.path().string());
     }
@@ -120,8 +123,8 @@ bool has_image_ending(const fs::path& path) {
 }
 
 FolderListing list_folder(const fs::path& folder) {
-  FolderListing listing;
-  collect_files(folder, {}, listing);
+  FolderListing listing{folder};
+  collect_files(folder, {}, SIZE_MAX, listing);
   std::ranges::sort(listing.images);
   std::ranges::sort(listing.others);
   return listing;
@@ -129,23 +132,28 @@ FolderListing list_folder(const fs::path& folder) {
 
 FolderListing list_folder_of_images(const fs::path& folder) {
   FolderListing listing = list_folder(folder);
-  if (!listing.images.empty()) return listing;
-  const auto shard = std::ranges::find_if(listing.others, has_shard_ending);
-  if (shard == listing.others.end()) fail("there are no images in ", folder.string());
-  fail("there are no images in ", folder.string(), ", and shards such as ", *shard,
-       ". Name those with braces, or a folder that has no other folders in it.");
+  if (listing.images.empty()) fail("there are no images in ", folder.string());
+  return listing;
+}
+
+Strings list_folder_without_images(const fs::path& folder) {
+  FolderListing listing;
+  collect_files(folder, {}, 1, listing);
+  if (!listing.images.empty()) return {};
+  for (std::string& path : listing.others) path = fs::path(path).lexically_relative(folder);
+  return listing.others;
 }
 
 std::vector<Sample> list_images(const fs::path& folder, int64_t label) {
   std::vector<Sample> samples;
-  for (const std::string& path : list_folder(folder).images) samples.push_back(sample_of(path, label));
+  for (const std::string& path : list_folder(folder).images) samples.push_back(sample_in_folder(folder, path, label));
   return samples;
 }
 
 std::vector<Sample> with_captions(const FolderListing& listing, const std::string& encoding, bool reports_flaws) {
   std::vector<Sample> samples;
   for (const std::string& path : listing.images) {
-    Sample& sample = samples.emplace_back(sample_of(path));
+    Sample& sample = samples.emplace_back(sample_in_folder(listing.folder, path));
     try {
       const std::string file = caption_file_of(path, listing.others);
       if (!file.empty()) sample.caption = trim(read_text_file(file, encoding));
@@ -159,18 +167,23 @@ std::vector<Sample> with_captions(const FolderListing& listing, const std::strin
 
 bool lacks_caption(const Sample& sample) { return sample.read_error.empty() && trim(sample.caption).empty(); }
 
-std::unique_ptr<Source> open_captioned_folder(const fs::path& folder, const std::string& encoding) {
-  std::vector<Sample> samples = with_captions(list_folder_of_images(folder), encoding);
+bool has_caption_files(const FolderListing& listing) {
+  return std::ranges::any_of(listing.images,
+                             [&](const std::string& image) { return !caption_file_of(image, listing.others).empty(); });
+}
+
+std::unique_ptr<Source> open_captioned_folder(const FolderListing& listing, const std::string& encoding) {
+  std::vector<Sample> samples = with_captions(listing, encoding);
   std::vector<std::string> uncaptioned;
   for (const Sample& sample : samples) {
     if (lacks_caption(sample)) uncaptioned.push_back(sample.name);
   }
   if (uncaptioned.size() == samples.size()) {
-    fail_usage(folder.string(), " has no .txt captions beside its images. Name a ",
+    fail_usage(listing.folder, " has no .txt captions beside its images. Name a ",
                "table of images and captions, or shards, as in {000..127}.tar.");
   }
   if (!uncaptioned.empty()) {
-    log::warning(folder.string(), ": left out ", uncaptioned.size(), " of ", samples.size(),
+    log::warning(listing.folder, ": left out ", uncaptioned.size(), " of ", samples.size(),
                  " images for their lack of a caption (", join_some(uncaptioned, 5), ")");
   }
   std::erase_if(samples, lacks_caption);
@@ -198,14 +211,19 @@ std::vector<std::string> list_shards(const fs::path& folder) {
   return shards;
 }
 
-std::vector<std::string> list_class_folders(const fs::path& root) {
-  std::vector<std::string> names;
+Strings list_subfolders(const fs::path& root) {
+  Strings names;
   for (const fs::directory_entry& entry : visible_entries(root)) {
     if (is_subfolder(entry)) names.push_back(entry.path().filename().string());
   }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::vector<std::string> list_class_folders(const fs::path& root) {
+  Strings names = list_subfolders(root);
   if (names.empty())
     fail(root.string(), " has no class folders. Put the images of each class in a folder of their own.");
-  std::ranges::sort(names);
   return names;
 }
 

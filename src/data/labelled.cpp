@@ -7,45 +7,49 @@
 #include "base/unicode.h"
 #include "data/folders.h"
 #include "data/indexed_source.h"
-#include "data/tables/lists.h"
+#include "data/tables/parquet_records.h"
 
 namespace diptych {
 namespace {
 
 std::vector<Sample> list_class_images(const fs::path& root) {
   const Strings folders = list_class_folders(root);
-  const Splits splits = find_splits(root);
-  if (!splits.train.empty() && !splits.validation.empty() && folders.size() <= 3) {
-    fail_usage(root.string(), " holds ", join(folders),
-               ", which are not classes. Name one of them, or give --dataset-path.");
-  }
   std::vector<Sample> samples;
   for (const std::string& folder : folders) {
     if (!is_utf8(folder)) fail("the name of the class folder ", (root / folder).string(), " is not UTF-8. Rename it.");
     std::vector<Sample> found = list_images(root / folder);
     // Leaving it out would shift the numbers of the classes after it.
     if (found.empty()) fail("the class folder ", (root / folder).string(), " holds no images");
-    for (Sample& sample : found) samples.emplace_back(std::move(sample)).caption = folder;
+    for (Sample& sample : found) {
+      sample.key_start -= folder.size() + 1;
+      samples.emplace_back(std::move(sample)).caption = folder;
+    }
   }
   return samples;
 }
 
-// pandas writes class 3 as 3.0 once its column has a gap.
-std::string without_zero_decimals(std::string_view label) {
-  const size_t point = label.find('.');
-  const bool is_whole = point != std::string_view::npos && parse_int(label.substr(0, point)) &&
-                        label.find_first_not_of('0', point + 1) == std::string_view::npos;
-  return std::string(is_whole ? label.substr(0, point) : label);
-}
-
-std::vector<Sample> read_labelled_rows(const PairsSpec& spec) {
-  const std::unique_ptr<Source> table = open_table(spec.address, spec.table, Annotation::kLabel);
+// Empty for a folder whose metadata has no labels.
+std::vector<Sample> read_labelled_rows(const Layout& layout, const TableOptions& options) try {
+  const std::unique_ptr<Source> table = open_tables(layout.tables, options, Annotation::kLabel);
   std::vector<Sample> samples;
   for (const auto rows = table->in_order({}); std::optional<Sample> row = rows->next();) {
-    row->caption = without_zero_decimals(trim(row->caption));
+    row->caption = as_class_name(row->caption);
     samples.push_back(std::move(*row));
   }
   return samples;
+} catch (const MissingColumn&) {
+  if (layout.folder.empty() || options.label_column != TableOptions().label_column) throw;
+  return {};
+}
+
+Strings classes_in_metadata(const std::string& table, const TableOptions& options) {
+  if (!has_parquet_ending(table)) return {};
+  const log::Quiet quiet;
+  const std::unique_ptr<ParquetReader> file = ParquetReader::open(table);
+  const std::string title = choose_parquet_columns(*file, columns_for(options, Annotation::kLabel), table)[1];
+  Strings names = find_parquet_column(*file, title)->class_names;
+  for (std::string& name : names) name = as_class_name(name);
+  return names;
 }
 
 // Such as "n/a" in a column of numbers.
@@ -69,33 +73,40 @@ void warn_of_twins(const std::string& address, const Strings& names) {
 }  // namespace
 
 LabelledData::LabelledData(PairsSpec spec) : spec_(std::move(spec)) {
-  spec_.shards.reading.annotation = Annotation::kLabel;
-  if (spec_.type == DatasetType::kSynthetic) return;
-  const bool is_cifar = is_cifar_address(spec_.address);
-  if (is_cifar || (is_folder(spec_.address) && !type_by_name(spec_.address))) {
-    refuse_shard_options(spec_);
-    samples_ = is_cifar ? read_cifar(spec_.address) : list_class_images(spec_.address);
-  } else if (type_of(spec_) == DatasetType::kCsv) {
-    refuse_shard_options(spec_);
-    samples_ = read_labelled_rows(spec_);
-  } else {
-    shards_ = open_shards(spec_.address, spec_.shards);
-    names_ = class_names_beside(spec_.address);
+  if (spec_.type != DatasetType::kSynthetic) read(is_cifar_address(spec_.address) ? Layout() : layout_of(spec_));
+}
+
+LabelledData::LabelledData(PairsSpec spec, const Layout& layout) : spec_(std::move(spec)) { read(layout); }
+
+void LabelledData::read(const Layout& layout) {
+  if (layout.has_shards()) {
+    shards_ = open_shards(layout, spec_, Annotation::kLabel);
+    names_ = shards_->class_names();
     return;
   }
+  refuse_shard_options(spec_);
+  if (layout.has_tables()) samples_ = read_labelled_rows(layout, spec_.table);
+  if (!samples_.empty()) {
+    number_captions(classes_in_metadata(layout.tables.files[0], spec_.table));
+    return;
+  }
+  samples_ = layout.folder.empty() ? read_cifar(spec_.address)
+                                   : list_class_images(class_folders_of_split(layout.folder, spec_.purpose));
   number_captions();
 }
 
-// Until now a sample's caption has held the name of its class.
-void LabelledData::number_captions() {
+// Until now a sample's caption has held the name of its class. Those that are `listed` come first.
+void LabelledData::number_captions(Strings listed) {
   std::set<std::string> distinct;
   for (const Sample& sample : samples_) distinct.insert(sample.caption);
   distinct.erase("");
-  names_ = sorted_classes({distinct.begin(), distinct.end()});
+  for (const std::string& name : listed) distinct.erase(name);
+  names_ = std::move(listed);
+  std::ranges::move(sorted_classes({distinct.begin(), distinct.end()}), std::back_inserter(names_));
   warn_of_strays(spec_.address, names_);
   warn_of_twins(spec_.address, names_);
   std::map<std::string_view, int64_t> places;
-  for (const std::string& name : names_) places.emplace(name, places.size());
+  for (int64_t i = 0; i < std::ssize(names_); ++i) places.emplace(names_[i], i);
   for (Sample& sample : samples_) {
     sample.label = sample.caption.empty() ? -1 : places.at(sample.caption);
     sample.caption.clear();
@@ -104,7 +115,7 @@ void LabelledData::number_captions() {
 
 std::unique_ptr<Source> LabelledData::open(const Classes& classes, Size size) {
   if (spec_.type == DatasetType::kSynthetic) return generated_source(synthetic_size(spec_), size, classes.count);
-  if (shards_) {
+  if (shards_ && !shards_->is_parquet()) {
     const std::optional<Labels> numbers = labels_by_number(classes.names, INT64_MAX);
     const bool is_misnumbered =
         names_.empty() ? numbers && *numbers != labels_in_order(classes.names)
@@ -123,6 +134,12 @@ std::unique_ptr<Source> LabelledData::open(const Classes& classes, Size size) {
                   [&](const std::string& name) { return labels_by_name({name}, classes.names).has_value(); });
     fail(spec_.address, " has classes that the model does not: ", join_some(strangers, 5), ". The model has ",
          classes.names.empty() ? concat(classes.count, " with no names") : join_some(classes.names, 5), ".");
+  }
+  if (shards_) {
+    LabelNumbers numbers;
+    for (size_t i = 0; i < names_.size(); ++i) numbers.emplace(names_[i], (*labels)[i]);
+    shards_->set_labels(std::move(numbers));
+    return std::move(shards_);
   }
   for (Sample& sample : samples_) sample.label = sample.label < 0 ? -1 : (*labels)[sample.label];
   return indexed_source(std::move(samples_));

@@ -8,23 +8,26 @@
 
 namespace diptych {
 
-// Images with a class each: class folders, a table with a column of labels, shards with `cls` members, or CIFAR-10's
-// binary files. It is opened in two stages, since the model decides what number a class has.
+// Images with a class each: class folders, a table with a column of labels, shards with `cls` members, Parquet, or
+// CIFAR-10's binary files. It is opened in two stages, since the model decides what number a class has.
 class LabelledData {
  public:
   explicit LabelledData(PairsSpec spec);
+  LabelledData(PairsSpec spec, const Layout& layout);
 
-  // Sorted, or as listed beside shards. Empty where there are only numbers: in other shards, and in synthetic data.
+  // Sorted, or as listed beside shards or in Parquet's metadata. Empty where there are only numbers: in other shards,
+  // and in synthetic data.
   const Strings& class_names() const { return names_; }
 
   // May be called once. Fails if a class is not one of `classes`. Synthetic images are random, and of that `size`.
   std::unique_ptr<Source> open(const Classes& classes, Size size);
 
  private:
-  void number_captions();
+  void read(const Layout& layout);
+  void number_captions(Strings listed = {});
 
   PairsSpec spec_;
-  std::unique_ptr<Source> shards_;
+  std::unique_ptr<ShardSource> shards_;
   std::vector<Sample> samples_;  // Labelled by their place in `names_`.
   Strings names_;
 };

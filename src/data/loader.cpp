@@ -12,6 +12,7 @@
 #include "image/formats.h"
 #include "image/quick_augment.h"
 #include "io/cores.h"
+#include "io/digest.h"
 
 namespace diptych {
 namespace {
@@ -128,10 +129,12 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
   if (done.read_error) std::rethrow_exception(done.read_error);
   if (batch.size() == 0) return std::nullopt;
   for (size_t i = 0; i < batch.names.size(); ++i) batch.names[i] = std::move(done.slots[i].name);
+  if (options_.takes_notes) take_notes(done);
   if (!plan_) close_gaps(done);
   for (const Slot& slot : std::span(done.slots).first(batch.size())) {
     batch.tokens.push_back(slot.tokens);
     batch.labels.push_back(slot.label);
+    batch.stamps.push_back(slot.stamp);
     if (options_.preprocess.flexible_patch > 0) batch.own_sizes.push_back(slot.own_size);
     batch.image_ids.push_back(slot.image_id);
     if (options_.identifies_pixels) batch.pixel_ids.push_back(slot.pixel_id);
@@ -140,6 +143,11 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
   if (!batch.erasures.empty()) batch.erasures.resize(batch.size());
   batch.pixels.bytes = batch.pixels.bytes.first(batch.size() * bytes_per_image(batch.image_size));
   return std::move(batch);
+}
+
+void Loader::take_notes(PendingBatch& done) {
+  for (Slot& slot : std::span(done.slots).first(done.batch.size()))
+    done.batch.notes.emplace_back(std::move(slot.note)).sample.read_error = slot.fault;
 }
 
 void Loader::close_gaps(PendingBatch& done) {
@@ -229,6 +237,11 @@ Loader::PendingBatch& Loader::open_batch() {
 void Loader::fill(Job& job) const {
   Sample sample = fetched(std::move(job.sample));
   job.pending->slots[job.slot].name = sample.name;
+  if (options_.takes_notes) {
+    EncodedImage image = std::exchange(sample.image, {});
+    job.pending->slots[job.slot].note.sample = sample;
+    sample.image = std::move(image);
+  }
   const std::string fault = try_sample(std::move(sample), job);
   if (fault.empty()) return;
   if (!plan_ && !options_.leaves_bad_out) fail(fault);
@@ -252,9 +265,13 @@ std::string Loader::try_sample(Sample sample, const Job& job) const try {
 void Loader::prepare(Sample& sample, const Job& job) const {
   Slot& slot = job.pending->slots[job.slot];
   slot.label = sample.label;
+  slot.stamp = sample.stamp;
   if (plan_ && options_.draw_caption) {
     Random random(Draw::kPrompt, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
     sample.caption = options_.draw_caption(sample.label, random);
+  } else if (plan_ && sample.extras && !sample.extras->captions.empty()) {
+    Random random(Draw::kCaptionChoice, {plan_->shuffle.seed, plan_->shuffle.epoch, job.number});
+    sample.caption = draw_caption(*sample.extras, random);
   }
   slot.tokens = options_.tokenizer.encode(sample.caption);
 
@@ -272,6 +289,8 @@ void Loader::prepare(Sample& sample, const Job& job) const {
   const std::optional<EpochPlan>& plan = plan_ ? plan_ : options_.framing;
   if (!plan) {
     const Image image = decoded();
+    slot.note.size = image.size_in_file();
+    if (options_.takes_notes) slot.note.sha256 = Sha256().add(bytes).finish();
     store(preprocess(image, at_own_shape(options_.preprocess, image.size())));
     return;
   }

@@ -18,6 +18,7 @@ namespace diptych {
 // What decides a run's batches, beside its flags. Checkpoints record it, and a run keeps the one that it began with.
 //   1: Training crops are Pillow's to the bit, and over eight ranks may read local shards in several lanes.
 //   2: Training crops of JPEGs are `quick_augment`'s, and any number of ranks reads plain local shards in one lane.
+//      The members of an unsorted local tar are paired.
 inline constexpr int64_t kLoaderVersion = 2;
 
 // The part of a training epoch that is still to come.
@@ -39,6 +40,7 @@ struct LoaderOptions {
   std::function<std::string(int64_t label, Random&)> draw_caption;  // With a plan, in the place of a sample's own.
   bool identifies_images = false;    // With a plan. Without, batches always have their `image_ids`.
   bool identifies_pixels = false;    // With a plan or a framing.
+  bool takes_notes = false;          // With neither.
   std::optional<EpochPlan> framing;  // Without a plan: crops as this one would, and not as for an evaluation.
   Share share;
   bool leaves_bad_out = false;  // Without a plan: of its batch, which then names it in `faults` and may be empty.
@@ -67,7 +69,8 @@ class Loader {
   struct Slot {
     std::string name;  // That of a deferred sample is known only once it is read.
     std::vector<int32_t> tokens;
-    int64_t label = -1;
+    int64_t label = -1, stamp = 0;
+    SampleNote note;
     uint64_t image_id = 0, pixel_id = 0;
     Size own_size;
     std::string fault;  // Why the sample was replaced or left out.
@@ -92,6 +95,7 @@ class Loader {
   bool is_ready() const;
   bool has_room() const;
   [[noreturn]] void fail_stalled(std::unique_lock<std::mutex>& lock);
+  static void take_notes(PendingBatch& done);
   static void close_gaps(PendingBatch& done);
   void work();
   std::optional<Job> take_job();

@@ -9,9 +9,9 @@
 namespace diptych {
 namespace {
 
-class DigestedSource : public Source {
+class StampedSource : public Source {
  public:
-  DigestedSource(const Source& inner, std::function<bool(const Sample&)> keeps)
+  StampedSource(const Source& inner, std::function<bool(const Sample&)> keeps)
       : inner_(inner), keeps_(std::move(keeps)) {}
 
   std::optional<int64_t> size() const override { return keeps_ ? std::nullopt : inner_.size(); }
@@ -23,18 +23,18 @@ class DigestedSource : public Source {
   }
 
   std::unique_ptr<SampleStream> shuffled(const Shuffle& /*shuffle*/, const std::stop_token& /*stop*/) const override {
-    throw std::logic_error("digests are only for samples in their stored order");
+    throw std::logic_error("stamps are only for samples in their stored order");
   }
 
  private:
   class Stream : public SampleStream {
    public:
-    Stream(const DigestedSource& source, const std::stop_token& stop)
+    Stream(const StampedSource& source, const std::stop_token& stop)
         : source_(source), stop_(stop), inner_(source.inner_.in_order(stop)) {}
 
     std::optional<Sample> next() override {
       while (std::optional<Sample> sample = inner_->next()) {
-        sample->label = digest_of_stamp(sample->image);
+        sample->stamp = digest_of_stamp(sample->image);
         if (!source_.keeps_ || source_.keeps_(*sample)) return sample;
         ++source_.passed_over_;
         if (stop_.stop_requested()) fail("reading was cancelled");
@@ -45,7 +45,7 @@ class DigestedSource : public Source {
     void skip(int64_t count) override { source_.keeps_ ? SampleStream::skip(count) : inner_->skip(count); }
 
    private:
-    const DigestedSource& source_;
+    const StampedSource& source_;
     std::stop_token stop_;
     std::unique_ptr<SampleStream> inner_;
   };
@@ -93,6 +93,23 @@ Sample sample_of(const std::string& path, int64_t label) {
   return {.name = path, .image = FileRange{.path = path}, .label = label};
 }
 
+Sample sample_in_folder(const std::string& folder, const std::string& path, int64_t label) {
+  Sample sample = sample_of(path, label);
+  if (const std::string start = fs::path(folder) / ""; path.starts_with(start))
+    sample.key_start = static_cast<uint32_t>(start.size());
+  return sample;
+}
+
+const std::string& draw_caption(const SampleExtras& extras, Random& random) {
+  double total = 0;
+  for (const auto& [caption, weight] : extras.captions) total += weight;
+  double left = random.uniform(0, total);
+  for (const auto& [caption, weight] : extras.captions) {
+    if ((left -= weight) < 0) return caption;
+  }
+  return extras.captions.back().first;
+}
+
 Sample fetched(Sample sample) {
   if (!sample.deferred) return sample;
   try {
@@ -118,8 +135,8 @@ int64_t digest_of_stamp(const EncodedImage& image) {
   return digest_of({stamp_of(range->path), concat(range->offset, " ", range->size.value_or(0))});
 }
 
-std::unique_ptr<Source> with_digests(const Source& source, std::function<bool(const Sample&)> keeps) {
-  return std::make_unique<DigestedSource>(source, std::move(keeps));
+std::unique_ptr<Source> with_stamps(const Source& source, std::function<bool(const Sample&)> keeps) {
+  return std::make_unique<StampedSource>(source, std::move(keeps));
 }
 
 std::unique_ptr<Source> random_part(const Source& source, int64_t count, int64_t seed) {

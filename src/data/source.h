@@ -24,6 +24,15 @@ struct FileRange {
 // An image file that has not been decoded: its bytes, or where to read them when its turn comes.
 using EncodedImage = std::variant<std::string, FileRange>;
 
+// What a sample needs beside its image.
+enum class Annotation : uint8_t { kNone, kCaption, kLabel };
+
+// What only the samples of some shards have.
+struct SampleExtras {
+  std::string metadata;                                  // Its .json member, or its other columns as such.
+  std::vector<std::pair<std::string, double>> captions;  // For training to draw from, with their weights.
+};
+
 struct Sample {
   std::string name;    // The image's path, or its shard and member.
   std::string origin;  // The table and line that list it, if any.
@@ -34,6 +43,12 @@ struct Sample {
   // If set, all the rest is still to be read, by `fetched`. Only shuffled streams defer, so that the thread that takes
   // a sample reads it, and nobody reads the samples of other ranks.
   std::function<Sample()> deferred;
+  uint32_t key_start = 0, key_size = UINT32_MAX;
+  int64_t stamp = 0;  // See `with_stamps`.
+  std::shared_ptr<const SampleExtras> extras;
+
+  // The part of its name that does not depend on where the data set lies.
+  std::string key() const { return name.substr(key_start, key_size); }
 };
 
 // Draws a sample to stand in for a bad one. Any thread may call it.
@@ -108,11 +123,17 @@ class Source {
   // Does ahead whatever lets `ranks` ranks follow one order cheaply. All of them call it, or none.
   virtual void share_among(int64_t /*ranks*/, const Spread& /*spread*/) {}
 
+  // For loader version 1, which does not pair the members of an unsorted tar. It comes before any other call.
+  virtual void leave_members_apart() {}
+
   // The addresses of its shards. Empty unless it is made of shards.
   virtual std::span<const std::string> shards() const { return {}; }
 
   // Every sample once, as stored.
   virtual std::unique_ptr<SampleStream> in_order(const std::stop_token& stop) const = 0;
+
+  // Those of one of its shards.
+  virtual std::unique_ptr<SampleStream> shard_in_order(size_t /*shard*/) const { return nullptr; }
 
   // Every sample once in a random order, then again in another, without end; or one lane's part of that.
   virtual std::unique_ptr<SampleStream> shuffled(const Shuffle& shuffle, const std::stop_token& stop) const = 0;

@@ -31,6 +31,9 @@ class Texts {
   };
 
  private:
+  void read_file_of_texts(const fs::path& path, const TableOptions& table);
+  void read_data_set(const std::string& address, const TableOptions& table);
+
   MappedFile file_;
   std::vector<std::string> captions_;
   int64_t size_ = 0;

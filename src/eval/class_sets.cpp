@@ -9,6 +9,7 @@
 #include "data/labelled.h"
 #include "data/shards/shards.h"
 #include "data/tables/lists.h"
+#include "formats/parquet.h"
 
 namespace diptych {
 namespace {
@@ -57,6 +58,21 @@ std::string Prompts::draw(int64_t label, Random& random) const {
   return fill_template(templates[random.below(templates.size())], class_names[label]);
 }
 
+Strings words_for(const Strings& names, const std::string& address, const PromptFiles& files) {
+  Strings words = names_of_folders(names);
+  if (!files.class_names.empty()) {
+    const Strings listed =
+        read_class_names(files.class_names, names.empty() ? std::nullopt : std::optional(names.size()), files.encoding);
+    if (names.empty()) words = listed;
+    const Labels places = names.empty() ? Labels() : listed_labels(names, listed, files.class_names);
+    for (size_t i = 0; i < places.size(); ++i) words[i] = listed[places[i]];
+  } else if (labels_by_number(names, INT64_MAX)) {
+    fail_usage("the classes of ", address, " are only numbers. Name them with --classnames.");
+  }
+  if (words.size() < 2) fail("the data has only one class, '", words.at(0), "'. It needs two or more.");
+  return words;
+}
+
 ClassSet open_imagenet(const std::string& folder, const PromptFiles& files) {
   fs::path root = folder;
   Strings folders = sorted_class_folders(root);
@@ -77,38 +93,36 @@ ClassSet open_imagenet(const std::string& folder, const PromptFiles& files) {
   return {open_class_folders(root, folders, labels), {names, read_templates(files.templates, files.encoding)}};
 }
 
-ClassSet open_class_set(const std::string& address, const PromptFiles& files) {
+ClassSet open_class_set(const std::string& address, const TableOptions& table, const PromptFiles& files) {
   Prompts prompts{.templates = read_templates(files.templates, files.encoding)};
-  if (!is_folder(address) || !list_shards(address).empty()) {
-    std::unique_ptr<Source> shards = open_shards(address, {.reading = {Annotation::kLabel}});
-    prompts.class_names = files.class_names.empty() ? names_of_folders(class_names_beside(address))
+  const PairsSpec spec{.address = address, .table = table, .purpose = Purpose::kValidation};
+  Layout layout = find_layout(address, spec.purpose, table);
+  if (!layout.is_known()) layout = find_layout(address, spec.purpose, table, DatasetType::kWebDataset);
+  if (layout.has_shards() && !has_parquet_ending(layout.shards[0][0])) {
+    std::unique_ptr<ShardSource> shards = open_shards(layout, spec, Annotation::kLabel);
+    prompts.class_names = files.class_names.empty() ? names_of_folders(shards->class_names())
                                                     : read_class_names(files.class_names, std::nullopt, files.encoding);
     if (prompts.class_names.empty()) fail_usage("shards hold only class numbers. Name the classes with --classnames.");
     return {std::move(shards), prompts};
   }
-  const Strings folders = sorted_class_folders(address);
+  if (layout.has_shards() || layout.has_tables()) {
+    LabelledData data(spec, layout);
+    prompts.class_names = words_for(data.class_names(), address, files);
+    return {data.open({std::ssize(prompts.class_names), data.class_names()}, {}), prompts};
+  }
+  const std::string root = class_folders_of_split(layout.folder, spec.purpose);
+  const Strings folders = sorted_class_folders(root);
   prompts.class_names = files.class_names.empty() ? names_of_folders(folders)
                                                   : read_class_names(files.class_names, folders.size(), files.encoding);
   const Labels labels = files.class_names.empty() ? labels_in_order(folders)
                                                   : listed_labels(folders, prompts.class_names, files.class_names);
-  return {open_class_folders(address, folders, labels), prompts};
+  return {open_class_folders(root, folders, labels), prompts};
 }
 
 ClassSplits open_class_splits(const PairsSpec& train, const PairsSpec& validation, const PromptFiles& files) {
   LabelledData data(train);
   Strings names = data.class_names();
-  Prompts prompts{names_of_folders(names), read_templates(files.templates, files.encoding)};
-  if (!files.class_names.empty()) {
-    const Strings listed =
-        read_class_names(files.class_names, names.empty() ? std::nullopt : std::optional(names.size()), files.encoding);
-    if (names.empty()) prompts.class_names = listed;
-    const Labels places = names.empty() ? Labels() : listed_labels(names, listed, files.class_names);
-    for (size_t i = 0; i < places.size(); ++i) prompts.class_names[i] = listed[places[i]];
-  } else if (labels_by_number(names, INT64_MAX)) {
-    fail_usage("the classes of ", train.address, " are only numbers. Name them with --classnames.");
-  }
-  if (prompts.class_names.size() < 2)
-    fail("the data has only one class, '", prompts.class_names.at(0), "'. It needs two or more.");
+  const Prompts prompts{words_for(names, train.address, files), read_templates(files.templates, files.encoding)};
   const Classes classes{std::ssize(prompts.class_names), std::move(names)};
   ClassSplits splits{{data.open(classes, {}), prompts}, {nullptr, prompts}};
   if (!validation.address.empty()) splits.validation.images = LabelledData(validation).open(classes, {});

@@ -34,11 +34,14 @@ struct PromptFiles {
   std::string encoding;
 };
 
+// The words for the classes that a data set has `names` for. A list of names is in the classes' order.
+Strings words_for(const Strings& names, const std::string& address, const PromptFiles& files);
+
 // Class folders named by WordNet id or by class number. Some may be absent; the classes are always all 1000.
 ClassSet open_imagenet(const std::string& folder, const PromptFiles& files);
 
-// Class folders, named after their classes unless there is a list of names; or shards with `cls` members and a list.
-ClassSet open_class_set(const std::string& address, const PromptFiles& files);
+// Class folders, named after their classes unless there is a list of names; or any other labelled data.
+ClassSet open_class_set(const std::string& address, const TableOptions& table, const PromptFiles& files);
 
 // Any labelled data, and perhaps more of it, which may lack some classes. A list of names is in the classes' order.
 struct ClassSplits {

@@ -5,6 +5,7 @@
 
 #include "data/labelled.h"
 #include "data/shards/pattern.h"
+#include "data/shards/tar.h"
 #include "data/tables/lists.h"
 #include "device/transfer.h"
 #include "dist/agreement.h"

@@ -17,7 +17,7 @@ Evaluator::Evaluator(const EvalSets& sets, const LoaderOptions& loader, Group gr
     zero_shot_sets_.push_back(
         {"imagenetv2-zeroshot-val", open_imagenet(sets.imagenet_v2, sets.prompts), PixelMode::kRaw});
   }
-  if (!sets.zeroshot_data.empty()) add_zero_shot(open_class_set(sets.zeroshot_data, sets.prompts));
+  if (!sets.zeroshot_data.empty()) add_zero_shot(open_class_set(sets.zeroshot_data, sets.pairs.table, sets.prompts));
   if (sets.has_pairs()) add_pairs(open_pairs(on_rank(sets.pairs, group_.rank())), sets.pairs.num_samples);
 }
 

@@ -43,12 +43,13 @@ void InputsSeen::add(int64_t digest_of_input) {
   digest = static_cast<int64_t>(Random(Draw::kRowOrder, {digest, digest_of_input}).bits());
 }
 
-EmbeddingWriter::EmbeddingWriter(fs::path path, int64_t columns, int64_t model, fs::path input)
+EmbeddingWriter::EmbeddingWriter(fs::path path, int64_t columns, int64_t model, fs::path input, std::string noun)
     : path_(std::move(path)),
       input_(std::move(input)),
       folder_(path_.string() + ".unfinished"),
       columns_(columns),
-      model_(model) {
+      model_(model),
+      noun_(std::move(noun)) {
   make_directories(folder_);
   check_holds_nothing_else(folder_);
   lock_ = std::make_unique<File>(folder_ / kLock, File::Mode::kAppend);
@@ -75,7 +76,7 @@ EmbeddingWriter::~EmbeddingWriter() {
       fs::remove_all(folder_);
     } else {
       save_state();
-      log::info("The first ", done_.count, " embeddings are kept in ", folder_.string(),
+      log::info("The first ", done_.count, " ", noun_, " are kept in ", folder_.string(),
                 ". The same command goes on from there.");
     }
   } catch (const std::exception& error) {
@@ -129,6 +130,13 @@ void EmbeddingWriter::append(std::span<const float> rows, std::string_view lines
   bytes_of_names_ += lines.size();
   for (const int64_t digest : digests) done_.add(digest);
   if (!since_saved_ || since_saved_->seconds() > kSecondsBetweenSaves) save_state();
+}
+
+EmbeddingWriter::Written EmbeddingWriter::written() {
+  save_state();
+  const MappedFile file = map_file(folder_ / kRows);
+  const auto* first = reinterpret_cast<const float*>(file.bytes.substr(kNpyHeaderBytes).data());
+  return {{first, static_cast<size_t>(done_.count * columns_)}, map_file(folder_ / kNames), file};
 }
 
 void EmbeddingWriter::commit() {

@@ -22,7 +22,8 @@ struct InputsSeen {
 class EmbeddingWriter {
  public:
   // If X.txt is the `input` itself, it already has the lines and is left alone.
-  EmbeddingWriter(fs::path path, int64_t columns, int64_t model, fs::path input = {});
+  // Messages call the rows `noun`.
+  EmbeddingWriter(fs::path path, int64_t columns, int64_t model, fs::path input = {}, std::string noun = "embeddings");
   ~EmbeddingWriter();
   EmbeddingWriter(const EmbeddingWriter&) = delete;
   EmbeddingWriter& operator=(const EmbeddingWriter&) = delete;
@@ -41,6 +42,14 @@ class EmbeddingWriter {
   void append(std::span<const float> rows, std::string_view lines, std::span<const int64_t> digests);
   void commit();
 
+  // For a job that makes another file of them: the rows so far, and their lines. `discard` then ends it.
+  struct Written {
+    std::span<const float> rows;
+    MappedFile lines, file_of_rows;
+  };
+  Written written();
+  void discard() { done_ = {}; }
+
  private:
   void read_state();
   void open_files();
@@ -48,6 +57,7 @@ class EmbeddingWriter {
 
   fs::path path_, input_, folder_;
   int64_t columns_, model_;
+  std::string noun_;
   std::unique_ptr<File> lock_, rows_, names_;
   InputsSeen done_;
   uint64_t bytes_of_names_ = 0;

@@ -31,7 +31,9 @@ Decoded decode_any(std::string_view bytes, PixelMode mode, const ChoosePart& cho
     case ImageFormat::kBmp:
       return decode_bmp(bytes);
     case ImageFormat::kTiff:
-      return decode_tiff(bytes);
+      return decode_tiff(bytes, mode);
+    case ImageFormat::kHeic:
+      return decode_heic(bytes);
     case ImageFormat::kAvif:
       break;
   }
@@ -81,7 +83,11 @@ Image decode_part(std::string_view bytes, PixelMode mode, const ChoosePart& choo
   Decoded decoded = decode_any(bytes, mode, choose);
   if (mode == PixelMode::kRaw) return std::move(decoded.image);
   decoded.image.indexed = false;
-  return upright(over_white(std::move(decoded.image)), exif_orientation(decoded.exif));
+  const int orientation = exif_orientation(decoded.exif);
+  const std::optional<Size> unshrunk = decoded.image.unshrunk;
+  Image image = upright(over_white(std::move(decoded.image)), orientation);
+  if (unshrunk) image.unshrunk = upright_size(*unshrunk, orientation);
+  return image;
 }
 
 Image decode_preview(std::string_view bytes, int side) {

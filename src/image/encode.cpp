@@ -1,5 +1,10 @@
 #include "image/encode.h"
 
+// jpeglib.h needs FILE.
+// clang-format off
+#include <cstdio>
+#include <jpeglib.h>
+// clang-format on
 #include <png.h>
 #include <webp/encode.h>
 
@@ -41,6 +46,34 @@ std::string encode_png(const Image& rgb) {
     fail("cannot write a PNG: ", png.message);
   file.resize(size);
   return file;
+}
+
+std::string encode_jpeg(const Image& rgb) {
+  constexpr int kQuality = 95;
+  if (std::max(rgb.width, rgb.height) > JPEG_MAX_DIMENSION)
+    fail("cannot write a JPEG of ", rgb.width, "x", rgb.height, " pixels");
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct info{.err = jpeg_std_error(&errors)};
+  errors.error_exit = [](j_common_ptr) { throw std::bad_alloc(); };  // Nothing else can go wrong with these settings.
+  jpeg_create_compress(&info);
+  const std::unique_ptr<jpeg_compress_struct, decltype(&jpeg_destroy_compress)> ends(&info, &jpeg_destroy_compress);
+  unsigned char* bytes = nullptr;
+  size_t size = 0;
+  jpeg_mem_dest(&info, &bytes, &size);
+  info.image_width = rgb.width;
+  info.image_height = rgb.height;
+  info.input_components = 3;
+  info.in_color_space = JCS_RGB;
+  jpeg_set_defaults(&info);
+  jpeg_set_quality(&info, kQuality, TRUE);
+  jpeg_start_compress(&info, TRUE);
+  for (int y = 0; y < rgb.height; ++y) {
+    auto* row = const_cast<uint8_t*>(rgb.at(0, y));
+    jpeg_write_scanlines(&info, &row, 1);
+  }
+  jpeg_finish_compress(&info);
+  const std::unique_ptr<void, decltype(&std::free)> owner(bytes, &std::free);
+  return {bytes, bytes + size};
 }
 
 std::string encode_webp(const Image& rgb) {

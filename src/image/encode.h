@@ -11,6 +11,9 @@ std::string encode_bmp(const Image& rgb);
 
 std::string encode_png(const Image& rgb);
 
+// At quality 95, as img2dataset stores photos.
+std::string encode_jpeg(const Image& rgb);
+
 // With loss, for looking at. Each side must be below 16,384.
 std::string encode_webp(const Image& rgb);
 

@@ -32,7 +32,6 @@ std::string_view foreign_format(std::string_view start) {
   for (const auto& [signature, name] : kSignatures) {
     if (start.starts_with(signature)) return name;
   }
-  if (has_brand(start, "hei") || has_brand(start, "mif1")) return "HEIC";
   return {};
 }
 
@@ -51,6 +50,7 @@ std::optional<ImageFormat> format_of(std::string_view start) {
     if (start.starts_with(tiff)) return ImageFormat::kTiff;
   }
   if (has_brand(start, "avif") || has_brand(start, "avis")) return ImageFormat::kAvif;
+  if (has_brand(start, "hei") || has_brand(start, "mif1")) return ImageFormat::kHeic;
   return std::nullopt;
 }
 
@@ -59,7 +59,7 @@ ImageFormat require_format(std::string_view start) {
   if (start.empty()) fail("the image file is empty");
   if (const std::string_view name = foreign_format(start); !name.empty())
     fail("its format is ", name, ", which is not read. Convert it to JPEG or PNG.");
-  fail("not a JPEG, PNG, WebP, GIF, BMP, TIFF or AVIF image");
+  fail("not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC image");
 }
 
 }  // namespace diptych

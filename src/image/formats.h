@@ -8,14 +8,15 @@
 
 namespace diptych {
 
-enum class ImageFormat : uint8_t { kJpeg, kPng, kWebp, kGif, kBmp, kTiff, kAvif };
-inline constexpr Names<ImageFormat, 7> kImageEndings{{{"jpg", ImageFormat::kJpeg},
+enum class ImageFormat : uint8_t { kJpeg, kPng, kWebp, kGif, kBmp, kTiff, kAvif, kHeic };
+inline constexpr Names<ImageFormat, 8> kImageEndings{{{"jpg", ImageFormat::kJpeg},
                                                       {"png", ImageFormat::kPng},
                                                       {"webp", ImageFormat::kWebp},
                                                       {"gif", ImageFormat::kGif},
                                                       {"bmp", ImageFormat::kBmp},
                                                       {"tif", ImageFormat::kTiff},
-                                                      {"avif", ImageFormat::kAvif}}};
+                                                      {"avif", ImageFormat::kAvif},
+                                                      {"heic", ImageFormat::kHeic}}};
 
 // Of a file that starts with these kSignatureBytes. Empty for one that cannot be decoded.
 constexpr size_t kSignatureBytes = 64;

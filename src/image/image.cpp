@@ -43,10 +43,10 @@ Rect shrunk(const Rect& part, int factor) {
   return {left, top, (part.left + part.width - 1) / factor + 1 - left, (part.top + part.height - 1) / factor + 1 - top};
 }
 
-void check_image_size(int64_t width, int64_t height) {
+void check_image_size(int64_t width, int64_t height, int64_t most_pixels) {
   if (width <= 0 || height <= 0) fail("the image is empty (", width, "x", height, " pixels)");
-  if (width > kMaxImagePixels / height) {
-    throw TooLarge(concat("the image has ", width, "x", height, " pixels, more than the limit of ", kMaxImagePixels));
+  if (width > most_pixels / height) {
+    throw TooLarge(concat("the image has ", width, "x", height, " pixels, more than the limit of ", most_pixels));
   }
 }
 

@@ -2,12 +2,17 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace diptych {
 
 // The most pixels that an image may have. It is Pillow's limit, so whatever open_clip reads is read.
 constexpr int64_t kMaxImagePixels = 178'956'970;
+
+// A JPEG may have more, as phones' photos do. It is then decoded at a fraction of its size.
+constexpr int64_t kMaxJpegPixels = int64_t{1} << 28;
+constexpr int kShrinkOfHugeJpeg = 4;
 
 struct Size {
   int width = 0;
@@ -28,8 +33,8 @@ Rect shrunk(const Rect& part, int factor);
 
 enum class ColorModel : uint8_t { kGray, kGrayAlpha, kRgb, kRgba, kCmyk };
 
-// Fails if the size is empty or above kMaxImagePixels.
-void check_image_size(int64_t width, int64_t height);
+// Fails if the size is empty or above the limit.
+void check_image_size(int64_t width, int64_t height, int64_t most_pixels = kMaxImagePixels);
 
 // Eight bits a channel, interleaved, top row first.
 struct Image {
@@ -37,6 +42,7 @@ struct Image {
   Image(int64_t width, int64_t height, ColorModel model);
 
   Size size() const { return {width, height}; }
+  Size size_in_file() const { return unshrunk.value_or(size()); }
   Rect bounds() const { return {0, 0, width, height}; }
   int channels() const;
   bool has_alpha() const { return model == ColorModel::kGrayAlpha || model == ColorModel::kRgba; }
@@ -49,7 +55,8 @@ struct Image {
   int width;
   int height;
   ColorModel model;
-  bool indexed = false;  // The colours came from a palette. Pillow resizes such images without blending.
+  bool indexed = false;          // The colours came from a palette. Pillow resizes such images without blending.
+  std::optional<Size> unshrunk;  // Of a JPEG that was too large to decode in full.
   std::vector<uint8_t> pixels;
 };
 

@@ -135,4 +135,11 @@ size_t HttpResponse::read(char* out, size_t count) {
   return got;
 }
 
+std::string url_encoded(std::string_view text) {
+  const std::unique_ptr<char, decltype(&curl_free)> encoded(
+      curl_easy_escape(nullptr, std::string(text).c_str(), static_cast<int>(text.size())), &curl_free);
+  if (!encoded) throw std::bad_alloc();
+  return encoded.get();
+}
+
 }  // namespace diptych

@@ -14,6 +14,9 @@ struct HttpRequest {
   bool head_only = false;            // A HEAD request does not follow redirects.
 };
 
+// As one part of a URL's path.
+std::string url_encoded(std::string_view text);
+
 // The server could not be reached, or the transfer broke off.
 class NetworkError : public Error {
  public:

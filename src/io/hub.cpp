@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cctype>
 #include <fstream>
+#include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/secrets.h"
+#include "io/digest.h"
 #include "io/hub_client.h"
 
 namespace diptych {
@@ -17,6 +20,10 @@ constexpr int kMaxRedirects = 5;
 bool is_plain_name(std::string_view name) {
   const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };
   return !name.empty() && name[0] != '.' && std::ranges::all_of(name, allowed);
+}
+
+bool stays_in_its_folder(std::string_view path) {
+  return std::ranges::none_of(split(path, "/"), [](std::string_view part) { return part.empty() || part == ".."; });
 }
 
 bool is_commit(std::string_view revision) {
@@ -51,15 +58,73 @@ struct HubRepo::RemoteFile {
   uint64_t size;
 };
 
-HubRepo::HubRepo(const std::string& id, const fs::path& cache_dir) : id_(id.substr(0, id.find('@'))) {
+HubRepo::HubRepo(const std::string& id, const fs::path& cache_dir, Kind kind)
+    : id_(id.substr(0, id.find('@'))), kind_(kind) {
   if (id_ != id) revision_ = id.substr(id_.size() + 1);
   const std::vector<std::string_view> parts = split(id_, "/");
   if (parts.size() > 2 || !std::ranges::all_of(parts, is_plain_name) ||
       !std::ranges::all_of(split(revision_, "/"), is_plain_name))
     fail_usage("'", id, "' is not a Hugging Face repository name, which looks like owner/name or owner/name@revision");
   if (is_commit(revision_)) commit_ = revision_;
-  folder_ = (cache_dir.empty() ? hub::cache_folder() : cache_dir) / concat("models--", join(parts, "--"));
+  folder_ = (cache_dir.empty() ? hub::cache_folder() : cache_dir) /
+            concat(kind == Kind::kModel ? "models--" : "datasets--", join(parts, "--"));
   if (const std::string variable = hub::offline_variable(); !variable.empty()) offline_reason_ = variable + " is set";
+}
+
+std::string HubRepo::ask_for_listing(int retries) const {
+  const std::string url =
+      concat(hub::endpoint(), "/api/datasets/", id_, "/revision/", url_encoded(revision_), "?blobs=true");
+  const std::unique_ptr<HttpResponse> response = hub::send({.url = url}, retries);
+  if (response->status() != 200) {
+    throw NetworkError(concat("the Hub shows no data set ", id_, " at revision ", revision_, " (HTTP status ",
+                              response->status(), "); check the name, and set HF_TOKEN for a private or gated one"));
+  }
+  std::string body;
+  for (std::string buffer(1 << 16, '\0'); const size_t got = response->read(buffer.data(), buffer.size());)
+    body.append(buffer, 0, got);
+  return body;
+}
+
+std::map<std::string, uint64_t> HubRepo::list_files() {
+  const fs::path kept =
+      user_cache_folder() / "diptych" / "listings" /
+      concat("v1-", Sha256().add(concat(hub::endpoint(), " ", id_, "@", revision_)).finish(), ".json");
+  std::string text;
+  try {
+    if (offline_reason_.empty()) text = ask_for_listing(is_file(kept) ? 0 : hub::kRetries);
+  } catch (const NetworkError& error) {
+    if (!is_file(kept)) throw;
+    log::warning("Using only the cache for ", id_, ": ", offline_reason_ = error.what());
+  }
+  if (!offline_reason_.empty() && !is_file(kept)) fail(id_, " is not in the cache, and ", offline_reason_);
+  std::map<std::string, uint64_t> files;
+  in_context("the Hub's list of the files of " + id_, [&] {
+    const Json listing = parse_json(offline_reason_.empty() ? text : read_file(kept));
+    if (!is_commit(commit_ = listing.at("sha"))) fail("it names no commit");
+    for (const Json& file : listing.at("siblings")) {
+      const std::string name = file.at("rfilename");
+      if (stays_in_its_folder(name)) files[name] = file.value("size", uint64_t{0});
+    }
+  });
+  hub_has_answered_ = offline_reason_.empty();
+  try {
+    if (hub_has_answered_) make_directories(kept.parent_path());
+    if (hub_has_answered_) write_file_atomically(kept, text);
+  } catch (const Error& error) {
+    log::warning(id_, " will not open offline: ", error.what());
+  }
+  return files;
+}
+
+void HubRepo::check_room_for(const std::map<std::string, uint64_t>& files) const {
+  uint64_t needed = 0;
+  for (const auto& [name, size] : files) needed += find_cached(name) ? 0 : size;
+  if (needed == 0 || !offline_reason_.empty()) return;
+  make_directories(folder_);
+  if (const uint64_t free = fs::space(folder_).available; needed > free) {
+    fail(id_, " needs ", needed / 1'000'000, " MB more in ", folder_.string(), ", which has ", free / 1'000'000,
+         " MB free. HF_HOME names another folder.");
+  }
 }
 
 std::optional<fs::path> HubRepo::fetch(const std::string& filename) {
@@ -102,7 +167,8 @@ bool HubRepo::is_marked_absent(const std::string& filename) const {
 
 std::optional<HubRepo::RemoteFile> HubRepo::look_up(const std::string& filename, int retries) {
   const auto url_at = [&](const std::string& revision) {
-    return concat(hub::endpoint(), "/", id_, "/resolve/", replace_all(revision, "/", "%2F"), "/", filename);
+    return concat(hub::endpoint(), kind_ == Kind::kModel ? "/" : "/datasets/", id_, "/resolve/", url_encoded(revision),
+                  "/", replace_all(url_encoded(filename), "%2F", "/"));
   };
   const std::string url = url_at(commit_.empty() ? revision_ : commit_);
   const std::unique_ptr<HttpResponse> response = ask_about(url, retries);

@@ -6,51 +6,14 @@
 #include <set>
 
 #include "base/strings.h"
-#include "data/samples.h"
-#include "image/preprocess.h"
 #include "report/chart.h"
-#include "report/contact_sheet.h"
+#include "report/exhibits.h"
 #include "report/html.h"
 
 namespace diptych::report {
 namespace {
 
 constexpr size_t kMostClassesInMatrix = 30, kMostMistakes = 60;
-
-// Some samples of a source, read again.
-class Exhibits {
- public:
-  Exhibits(const Source& source, const std::set<int64_t>& rows, PixelMode mode) {
-    const std::unique_ptr<SampleStream> stream = source.in_order({});
-    for (int64_t next = 0; const int64_t row : rows) {
-      stream->skip(row - std::exchange(next, row + 1));
-      Sample sample =
-          fetched(stream->next().value_or(Sample{.read_error = "the data has changed since it was scored"}));
-      if (!sample.read_error.empty()) fail(sample.read_error);
-      const Image whole = preprocess(decode_image(read_bytes(std::move(sample.image)), mode),
-                                     {.resize_mode = ResizeMode::kLongest, .fill_color = 255});
-      kept_.emplace(row, Exhibit{whole, sample.name, sample.caption});
-    }
-  }
-
-  const std::string& caption(int64_t row) const { return kept_.at(row).caption; }
-  std::string tile(int64_t row, const std::string& note) const {
-    return picture_tile(kept_.at(row).picture, kept_.at(row).name, note);
-  }
-
- private:
-  struct Exhibit {
-    Image picture;
-    std::string name, caption;
-  };
-  std::map<int64_t, Exhibit> kept_;
-};
-
-std::string percent(double share) { return string_printf("%.1f%%", 100 * share); }
-
-std::string heading(std::string_view title, std::string_view remark) {
-  return concat("<h2>", escaped(title), " <small>", escaped(remark), "</small></h2>\n");
-}
 
 std::string metrics_table(const Json& metrics) {
   std::string html = "<table>\n";

@@ -29,6 +29,12 @@ std::string escaped(std::string_view text) {
   return out;
 }
 
+std::string percent(double share) { return string_printf("%.1f%%", 100 * share); }
+
+std::string heading(std::string_view title, std::string_view remark) {
+  return concat("<h2>", escaped(title), " <small>", escaped(remark), "</small></h2>\n");
+}
+
 void check_page_replaceable(const fs::path& path, std::string_view flag) {
   check_replaceable(path, "a page that diptych wrote", flag,
                     [](std::string_view page) { return page.starts_with(kHead); });

@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "base/secrets.h"
 #include "data/samples.h"
-#include "data/shards/parser.h"
 #include "device/transfer.h"
 #include "image/encode.h"
 
@@ -17,9 +16,8 @@ constexpr int kThumbnailSide = 384;
 
 std::string id_of(int64_t digest) { return string_printf("%016lx", digest); }
 
-std::optional<std::string> find_in_shard(const std::string& shard, int64_t digest) {
-  for (ShardParser parser(shard, open_stream(shard), Annotation::kNone);
-       std::optional<Sample> sample = parser.next();) {
+std::optional<std::string> find_in_shard(const Source& source, size_t shard, int64_t digest) {
+  for (const auto stream = source.shard_in_order(shard); std::optional<Sample> sample = stream->next();) {
     if (digest_of_stamp(sample->image) == digest) return read_bytes(std::move(sample->image));
   }
   return std::nullopt;
@@ -107,9 +105,9 @@ http::Response Gallery::search(http::SearchRequest request) const {
 std::string Gallery::read_image(const Index::Entry& entry) const {
   if (entry.file && digest_of_stamp(*entry.file) == entry.digest) return read_bytes(*entry.file);
   for (const std::unique_ptr<Source>& source : sources_) {
-    for (const std::string& shard : source->shards()) {
-      if (entry.file || !entry.name.starts_with(shown_address(shard) + "/")) continue;
-      if (std::optional<std::string> bytes = find_in_shard(shard, entry.digest)) return std::move(*bytes);
+    for (size_t shard = 0; shard < source->shards().size(); ++shard) {
+      if (entry.file || !entry.name.starts_with(shown_address(source->shards()[shard]) + "/")) continue;
+      if (std::optional<std::string> bytes = find_in_shard(*source, shard, entry.digest)) return std::move(*bytes);
     }
   }
   throw http::Refusal(404, "the image has changed or gone since it was indexed");

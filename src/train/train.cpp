@@ -27,6 +27,7 @@ EpochShape epoch_shape(const Group& group, const TrainOptions& options, Source& 
   const int64_t device_iterations = options.schedule.device_iterations;
   const int64_t per_scheduler_step = per_step * device_iterations;
   const auto over_ranks = [&](int64_t count, const auto& work) { return spread(group, count, work); };
+  if (loader_version < 2) source.leave_members_apart();
   const int64_t samples = samples_per_epoch(options.data, source, per_scheduler_step, over_ranks);
   together(group, [&] {
     if (samples >= per_scheduler_step) return;

@@ -132,7 +132,7 @@ TEST(Loader, ReadsOnlyAFewBatchesAhead) {
   for (int64_t taken = 1; taken < 20; ++taken) {
     loader.next();
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    EXPECT_LE(reads, (taken + 2) * kBatchSize);
+    EXPECT_LE(reads, (taken + 1) * kBatchSize + 32);  // Small batches are filled 32 samples at a time.
   }
 }
 

@@ -176,12 +176,12 @@ TEST_F(IndexedShards, ADamagedIndexIsMadeAgain) {
 // What docs/formats.md promises.
 TEST_F(IndexedShards, FormatVersion1) {
   const std::string shard = data_.write("one.tar", tar_of({{"README", ""}, {"a.jpg", "x"}, {"a.txt", "abc"}}));
-  ASSERT_TRUE(cache_index(shard, Annotation::kCaption));
+  ASSERT_TRUE(cache_index(shard, {}));
   const std::string bytes = read_file(cached().at(0));
   EXPECT_TRUE(cached()[0].filename().string().starts_with("v1-"));
   EXPECT_EQ(bytes.substr(0, 12), std::string("DIPTYCHI\1\0\0\0", 12));
   EXPECT_EQ(bytes.substr(16), std::string("\1\0\x80\4\x80\x10\3", 7));  // 1 sample; at 512, of 2,048 bytes; 3 of text.
-  EXPECT_FALSE(is_index_cached(shard, Annotation::kLabel));
+  EXPECT_FALSE(is_index_cached(shard, {Annotation::kLabel}));
 }
 
 TEST_F(IndexedShards, ACacheThatCannotBeWrittenChangesNothing) {
@@ -195,7 +195,7 @@ TEST_F(IndexedShards, ACacheThatCannotBeWrittenChangesNothing) {
 
 TEST_F(IndexedShards, ARankWaitsForTheIndexThatAnotherIsMaking) {
   const std::vector<std::string> shard{data_ / "0.tar"};
-  cache_index(shard[0], Annotation::kCaption);
+  cache_index(shard[0], {});
   fs::path file = cached().at(0);
   fs::remove(file);
   auto lock = std::make_unique<File>(file.replace_extension(".lock"), File::Mode::kAppend);

@@ -11,7 +11,7 @@ class Table : public ::testing::Test {
  protected:
   std::string captions(std::string_view text, const TableOptions& options = {}) const {
     scratch_.write("a.png", "");
-    const std::unique_ptr<Source> source = open_table(scratch_.write("pairs.csv", text), options);
+    const std::unique_ptr<Source> source = open_tables({{scratch_.write("pairs.csv", text)}}, options);
     std::vector<std::string> found;
     for (const auto stream = source->in_order({}); const auto sample = stream->next();)
       found.push_back(sample->caption);
@@ -37,21 +37,55 @@ TEST_F(Table, ReadsTheSameWhateverTheDialect) {
   EXPECT_EQ(captions("x y\na.png \"two\nlines\"", {' ', "x", "y"}), "two\nlines");
 }
 
+TEST_F(Table, ALoneLikelyColumnIsUsed) {
+  for (const char* text :
+       {"id,photo,words,url,label\n1,a.png,one cat,http://a/b.png,big cat\n2,a.png,two cats,http://a/c.png,big cat",
+        "Photos\n\nfile;text\na.png;one cat\na.png;two cats",
+        R"([{"image": "a.png", "sentences": ["one cat", "two cats"]}])"}) {
+    EXPECT_EQ(captions(text), "one cat|two cats") << text;
+  }
+  EXPECT_EQ(captions("画像,説明\na.png,猫です"), "猫です");
+  EXPECT_TRUE(fails_with([&] { captions("image,text\na.png,x", {.caption_column = "txt"}); }, "no column 'txt'"));
+}
+
+TEST(Splits, AreReadFromPathsAsHuggingFaceDoes) {
+  const auto chosen = [](const Strings& files, const SplitRequest& request) {
+    return join(choose_files(files, request));
+  };
+  const Strings files{"data/train-00000-of-00001.parquet", "data/dev-00000-of-00001.parquet", "data/test/0.parquet",
+                      "data/extra-00000-of-00001.parquet"};
+  EXPECT_EQ(chosen(files, {.purpose = Purpose::kTraining}), files[0]);
+  EXPECT_EQ(chosen(files, {.purpose = Purpose::kValidation}), files[1]);
+  EXPECT_EQ(chosen(files, {"test", Purpose::kTraining}), files[2]);
+  EXPECT_EQ(chosen(files, {"extra"}), files[3]);
+  EXPECT_EQ(chosen(files, {}), join(files));
+  EXPECT_EQ(chosen({"contest.tar", "trains.tar"}, {.purpose = Purpose::kValidation}), "contest.tar, trains.tar");
+  EXPECT_EQ(chosen({"en/train.parquet", "en/val.parquet", "de/val.parquet"}, {"en/validation"}), "en/val.parquet");
+  EXPECT_TRUE(fails_with([&] { chosen(files, {"all"}); }, "#extra, #test, #train, #validation"));
+}
+
 TEST_F(Table, OnlyAnEmptyCaptionIsLeftOut) { EXPECT_EQ(captions("filepath,title\na.png,\na.png,NA\na.png"), "NA"); }
 
 TEST_F(Table, FaultsAreNamed) {
   const auto refuses = [&](const char* text, const char* part) { return fails_with([&] { captions(text); }, part); };
-  EXPECT_TRUE(refuses("image,text,id\n", "no column 'filepath' (found: image, text, id). Name one with --csv-img-key"));
+  EXPECT_TRUE(refuses("url,text,id\n", "no column 'filepath' (found: url, text, id). Name one with --csv-img-key"));
   EXPECT_TRUE(refuses("", "pairs.csv: the table is empty"));
-  EXPECT_TRUE(refuses("[\n {}\n]", "a JSON array"));
+  EXPECT_TRUE(refuses("[\n {}\n]", "the table is empty"));
   EXPECT_TRUE(refuses("filepath,title\n", "no rows"));
   EXPECT_TRUE(refuses("filepath,title\na.png,one, two", "line 2 has 3 fields"));
   EXPECT_TRUE(refuses("filepath,title\na.png,\"open\na.png,x", "opens on line 2"));
   EXPECT_TRUE(refuses("filepath,title\na.png,\"open\na.png,a \"b\" c", "runs into line 3"));
   EXPECT_TRUE(refuses("filepath,title\na.png,x\nb.png,y\nc.png,z", "b.png (line 3), c.png (line 4)"));
-  EXPECT_TRUE(refuses("image\ttext\na.png\ta red, old, big car\na.png\tTitle", "(found: image, text)"));
-  EXPECT_TRUE(refuses("Photos\nfile;text\na.png;x, y", "no column 'filepath' (found: file, text)"));
-  EXPECT_TRUE(refuses(R"({"filepath": "a.png", "text": "x"})", "no column 'title' (found: filepath, text)"));
+  EXPECT_TRUE(refuses("a\tb\nx\ta red, old, big car\ny\tTitle", "(found: a, b)"));
+  EXPECT_TRUE(refuses("Photos\nid;text\n1;x, y", "no column 'filepath' (found: id, text)"));
+  EXPECT_TRUE(refuses(R"({"filepath": "a.png", "id": "x"})", "no column 'title' (found: filepath, id)"));
+  EXPECT_TRUE(refuses("image,en,de\na.png,a cat,eine Katze", "several could take its place: en, de"));
+  EXPECT_TRUE(refuses("left,right,title\na.png,a.png,x", "several could take its place: left, right"));
+  EXPECT_TRUE(refuses("a.png,a cat\na.png,a dog", "no column 'filepath'"));
+  EXPECT_TRUE(refuses(R"([{"filepath": ["a.png", "a.png"], "title": "x"}])", "entry 1: 'filepath' is a list"));
+  EXPECT_TRUE(
+      refuses(R"({"images": [{"id": 1, "file_name": "a.png"}], "annotations": [{"image_id": 2, "caption": "x"}]})",
+              "image_id 2"));
   EXPECT_TRUE(
       refuses("{\"filepath\": \"a.png\"}\n{\"filepath\": \"a.png\", \"title\": NaN}", "line 2: not valid JSON"));
 }

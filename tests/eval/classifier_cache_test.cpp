@@ -31,7 +31,7 @@ TEST(CacheKeys, KeepTwoKindsOfProcessorApartInInt8Alone) {
     std::set<int64_t> digests;
     for (const bool cpu_has_bf16 : {false, true}) {
       const Runtime runtime{.precision = precision, .cpu_has_bf16 = cpu_has_bf16};
-      digests.insert(digest_of_model(tiny_clip(), runtime, PixelMode::kRaw));
+      digests.insert(identify(tiny_clip(), runtime, PixelMode::kRaw).digest);
       cached_classifier(*load_clip(tiny_clip(), runtime, /*seed=*/0), {{"cat", "dog"}, {"a {}"}}, {});
     }
     const int64_t keys = precision == kInt8 ? 2 : 1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/bytes.h"
+#include "base/log.h"
 #include "data/shards/pattern.h"
 #include "data/tables/records.h"
 #include "formats/pickle.h"
@@ -51,17 +52,18 @@ void check_zip(std::string_view bytes) {
   zip.verify_all();
 }
 
-std::vector<Fields> rows_of(std::string_view text) {
-  std::vector<Fields> rows;
-  read_records(text, std::nullopt, {{"filepath"}, {"title"}},
-               [&](int64_t /*line*/, Fields row) { rows.push_back(std::move(row)); });
+std::vector<Strings> rows_of(std::string_view text) {
+  const log::Quiet quiet;
+  std::vector<Strings> rows;
+  read_records(text, {.columns = columns_for({}, Annotation::kCaption)},
+               [&](Place /*place*/, Strings row) { rows.push_back(std::move(row)); });
   return rows;
 }
 
 void check_table(std::string_view bytes) {
-  const std::vector<Fields> rows = rows_of(bytes);
+  const std::vector<Strings> rows = rows_of(bytes);
   std::string quoted = "number,filepath,title\n";
-  for (const Fields& row : rows)
+  for (const Strings& row : rows)
     quoted +=
         concat("1,\"", replace_all(row.at(0), "\"", "\"\""), "\",\"", replace_all(row.at(1), "\"", "\"\""), "\"\n");
   require(rows_of(quoted) == rows, "a table reads the same when it is saved again");
@@ -155,7 +157,10 @@ const std::vector<Parser>& parsers() {
       {"zip", {example_zip()}, check_zip},
       {"table",
        {"Photos\n\nFilepath;title\r\na.png;\"one;\n\"\"two\"\"\"\n;\n", "filepath\ttitle\na.png\t3\" nail",
-        R"({"filepath": "a.png", "title": "caf\u00e9", "id": [1]})"},
+        R"({"filepath": "a.png", "title": "caf\u00e9", "id": [1]})", "file,text\na.png,a cat\n",
+        R"([{"image": "a.png", "caption": ["one", "two"]}])",
+        R"({"images": [{"id": 1, "file_name": "a.png"}], "annotations": [{"image_id": 1, "caption": "one"}]})",
+        R"({"images": [{"filename": "a.png", "split": "val", "sentences": [{"raw": "one"}]}]})"},
        check_table},
       {"braces", {"a/{00..12..3}/{b,c{1..2},}{x}.tar"}, check_braces},
       {"tokenizer", {"It's 3 CAFÃ‰S &amp;amp; a &#x1F600; <end_of_text> ﬁne ΣΑΣ 猫"}, check_tokenizer},

@@ -18,9 +18,9 @@ class Generated : public ::testing::Test {
   static constexpr int kCases = 300;
 
   int64_t below(int64_t bound) { return static_cast<int64_t>(random_.below(bound)); }
-  std::string one_of(const Fields& choices) { return choices[random_.below(choices.size())]; }
+  std::string one_of(const Strings& choices) { return choices[random_.below(choices.size())]; }
 
-  std::string text_of(const Fields& pieces) {
+  std::string text_of(const Strings& pieces) {
     std::string text;
     for (int64_t i = below(6); i >= 0; --i) text += one_of(pieces);
     return text;
@@ -39,10 +39,10 @@ class Generated : public ::testing::Test {
   }
 
   // A pattern, and its names.
-  std::pair<std::string, Fields> pattern(int depth) {
+  std::pair<std::string, Strings> pattern(int depth) {
     const int64_t kind = below(depth < 3 ? 4 : 2);
     if (const std::string word = text_of({"a", "/", ".", "-"}); kind == 0) return {word, {word}};
-    Fields names;
+    Strings names;
     if (kind == 1) {
       const int64_t first = below(100), step = 1 + below(3), last = first + below(4);
       for (int64_t i = first; i <= last; i += step) names.push_back(string_printf("%04ld", i));
@@ -51,7 +51,7 @@ class Generated : public ::testing::Test {
     const auto [left, lefts] = pattern(depth + 1);
     const auto [right, rights] = pattern(depth + 1);
     for (const std::string& a : lefts) {
-      for (const std::string& b : kind == 2 ? rights : Fields{""}) names.push_back(a + b);
+      for (const std::string& b : kind == 2 ? rights : Strings{""}) names.push_back(a + b);
     }
     if (kind == 2) return {left + right, names};
     names.insert(names.end(), rights.begin(), rights.end());
@@ -114,14 +114,14 @@ TEST_F(Generated, TablesReadBackInAnyDialect) {
     };
     std::string table = one_of({"", "Photos, 2024; all" + end, concat("sep=", separator, end)});
     table += concat(cell(one_of({"title", "Title"})), separator, cell(one_of({"filepath", "File Path"})), end);
-    std::vector<Fields> made, read;
+    std::vector<Strings> made, read;
     for (int64_t rows = below(5); rows >= 0; --rows) {
-      const Fields pieces{"a", "é", " ", ",", ";", "\t", "|", "\"", "\n"};
-      const Fields& row = made.emplace_back(Fields{text_of(pieces) + ".jpg", text_of(pieces)});
+      const Strings pieces{"a", "é", " ", ",", ";", "\t", "|", "\"", "\n"};
+      const Strings& row = made.emplace_back(Strings{text_of(pieces) + ".jpg", text_of(pieces)});
       table += concat(cell(row[1]), separator, cell(row[0]), end);
     }
-    read_records(table, std::nullopt, {{"filepath"}, {"title"}},
-                 [&](int64_t /*line*/, Fields row) { read.push_back(std::move(row)); });
+    read_records(table, {.columns = {{"filepath"}, {"title"}}},
+                 [&](Place /*place*/, Strings row) { read.push_back(std::move(row)); });
     EXPECT_EQ(read, made) << table;
   }
 }
@@ -135,7 +135,7 @@ TEST_F(Generated, PatternsGiveTheirNames) {
 
 TEST_F(Generated, TokensSpellTheirWords) {
   for (int i = 0; i < kCases; ++i) {
-    const Fields letters{"a", "th", "ing", "q", "é", "ß", "猫", "я"};
+    const Strings letters{"a", "th", "ing", "q", "é", "ß", "猫", "я"};
     const std::string words = concat(text_of(letters), " ", text_of(letters));
     EXPECT_EQ(trim(Tokenizer::decode(Tokenizer().encode(words))), words);
   }

@@ -28,7 +28,7 @@ from text_models import with_text_model, write_text_model
 LONGEST_FIRST = """
     parallel interruptions npu s3 scale training_options families install ranks published accelerator launchers eval
     dry_run training demo limits python process devices checkpoints coverage wandb tutorial trained_weights lora tuning
-    finetuning subwords text_towers naflex fewshot onnx serve search_page
+    finetuning subwords text_towers naflex fewshot onnx serve search_page layouts cleaning
 """.split()
 
 

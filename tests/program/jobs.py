@@ -1,6 +1,7 @@
 """Data sets with faults, and training jobs that a test can watch and interrupt."""
 
 import contextlib
+import csv
 import io
 import queue
 import re
@@ -158,3 +159,14 @@ def assert_same_state(folder, other, epoch):
     assert ours["diptych"]["data"] == theirs["diptych"]["data"]
     for index, moments in theirs["optimizer"]["state"].items():
         assert all(torch.equal(ours["optimizer"]["state"][index][key], value) for key, value in moments.items())
+
+
+def read_rows(table):
+    with open(table, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_shards(folder):
+    import webdataset  # Not in the offline bundle.
+
+    return list(webdataset.WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=False))

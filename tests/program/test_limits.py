@@ -46,7 +46,7 @@ def shard_claiming(size):
     ("flag", "name", "content", "words"),
     [
         *(
-            ("--images", f"a.{kind}", image_claiming(kind), "limit of 178956970")
+            ("--images", f"a.{kind}", image_claiming(kind), f"limit of {2**28 if kind == 'JPEG' else 178956970}")
             for kind in ["PNG", "JPEG", "GIF", "BMP", "TIFF"]
         ),
         ("--images", "a.tar", shard_claiming(1 << 32), "more than the limit of 1073741824"),

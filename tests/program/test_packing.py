@@ -13,18 +13,13 @@ import pytest
 import webdataset
 from classifiers import write_classes
 from helpers import assert_same_weights, checkpoint, error_of, results, run, shared
-from jobs import Job, caption, jpeg, picture, write_data, write_shard
+from jobs import Job, caption, jpeg, picture, read_shards, write_data, write_shard
 from open_clip_train.data import get_dataset_size
 from PIL import Image
 
 
 def check(*arguments, status=0):
     return json.loads(run("data", "check", *arguments, "--json", status=status).stdout)
-
-
-def read_shards(folder):
-    files = sorted(map(str, folder.glob("*.tar")))
-    return list(webdataset.WebDataset(files, shardshuffle=False))
 
 
 @pytest.fixture

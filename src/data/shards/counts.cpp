@@ -12,6 +12,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "data/shards/index_cache.h"
+#include "data/shards/parquet_parser.h"
 #include "io/digest.h"
 
 namespace diptych {
@@ -78,27 +79,30 @@ fs::path stats_beside(const fs::path& shard) { return shard.parent_path() / (sha
 std::optional<int64_t> count_from_stats(const fs::path& shard) { return count_in(stats_beside(shard), "successes"); }
 
 // Empty for anything but a regular file.
-std::optional<fs::path> cache_file(const fs::path& shard, Annotation annotation) {
+std::optional<fs::path> cache_file(const fs::path& shard, const ReadOptions& options) {
   if (!is_file(shard)) return std::nullopt;
-  const std::string key =
-      concat(fs::canonical(shard).string(), "\n", fs::file_size(shard), " ",
-             fs::last_write_time(shard).time_since_epoch().count(), " ", static_cast<int>(annotation));
+  const std::string key = concat(fs::canonical(shard).string(), "\n", fs::file_size(shard), " ",
+                                 fs::last_write_time(shard).time_since_epoch().count(), " ", options.key_for(shard));
   return user_cache_folder() / "diptych" / "counts" /
          concat("v", kCacheVersion, "-", Sha256().add(key).finish(), ".json");
 }
 
-void remember(const fs::path& file, int64_t count) try {
+void remember(const fs::path& file, int64_t count, const ReadOptions& options) try {
   make_directories(file.parent_path());
-  write_file_atomically(file, Json{{"format_version", kCacheVersion}, {"samples", count}}.dump() + "\n");
+  const Json entry{{"format_version", kCacheVersion}, {"samples", count}, {"paired", options.pairs_members ? 1 : 0}};
+  write_file_atomically(file, entry.dump() + "\n");
 } catch (const Error& error) {
   [[maybe_unused]] static const bool warned_once =
       (log::warning("The counts are not cached: ", error.what(), ". XDG_CACHE_HOME names another folder."), true);
 }
 
 // Training will want the index of a plain tar, which takes the same reads as a count.
-SampleCount count_afresh(const std::string& address, Annotation annotation) {
-  const ReadOptions options{.annotation = annotation, .is_own = true};
-  if (annotation != Annotation::kNone) {
+SampleCount count_afresh(const std::string& address, ReadOptions options) {
+  options.is_own = true;
+  if (const std::optional<int64_t> count =
+          has_parquet_ending(address) ? count_parquet_samples(address, options) : std::nullopt)
+    return {*count};
+  if (options.annotation != Annotation::kNone) {
     if (const std::optional<ShardIndex> index = std::move(indexes_of({&address, 1}, options, {})[0])) {
       warn_of_left_out(address, index->left_out(), options);
       return {index->samples()};
@@ -115,20 +119,37 @@ SampleCount count_afresh(const std::string& address, Annotation annotation) {
   return {reader.given()};
 }
 
-SampleCount read_through(const std::string& address, Annotation annotation) {
-  const std::optional<fs::path> cache = cache_file(local_path(address).value_or(fs::path()), annotation);
-  if (const std::optional<int64_t> count = cache ? count_in(*cache, "samples") : std::nullopt) return {*count};
-  const SampleCount count = count_afresh(address, annotation);
-  if (cache && count.is_whole) remember(*cache, count.samples);
+// If so, its count is the same whether or not members are paired.
+bool starts_sorted(const std::string& address, const ReadOptions& options) try {
+  constexpr int64_t kSamplesTried = 16;
+  TarParser parser(address, open_stream(address), {.annotation = options.annotation, .parts = options.parts});
+  for (int64_t i = 0; i < kSamplesTried && parser.next();) ++i;
+  return !parser.is_unsorted();
+} catch (const Error&) {
+  return false;
+}
+
+SampleCount read_through(const std::string& address, const ReadOptions& options) {
+  const std::optional<fs::path> cache = cache_file(local_path(address).value_or(fs::path()), options);
+  if (const std::optional<int64_t> count = cache ? count_in(*cache, "samples") : std::nullopt) {
+    if ((count_in(*cache, "paired") == 1) == options.pairs_members || starts_sorted(address, options)) return {*count};
+  }
+  const SampleCount count = count_afresh(address, options);
+  if (cache && count.is_whole) remember(*cache, count.samples, options);
   return count;
+}
+
+int64_t count_images_in(const std::string& address, ReadOptions options) {
+  options.annotation = Annotation::kNone;
+  return read_through(address, options).samples;
 }
 
 // Its true count if `listed` is not that. Other programs also count the samples that lack their caption, and a shard
 // that breaks off has lost what it lacks.
-std::optional<int64_t> correction_of(int64_t listed, const std::string& address, Annotation annotation) {
-  const auto [samples, is_whole] = read_through(address, annotation);
-  const bool is_right = listed == samples ||
-                        (listed > samples && (!is_whole || listed <= read_through(address, Annotation::kNone).samples));
+std::optional<int64_t> correction_of(int64_t listed, const std::string& address, const ReadOptions& options) {
+  const auto [samples, is_whole] = read_through(address, options);
+  const bool is_right =
+      listed == samples || (listed > samples && (!is_whole || listed <= count_images_in(address, options)));
   return is_right ? std::nullopt : std::optional(samples);
 }
 
@@ -167,9 +188,9 @@ std::vector<size_t> suspects(const std::vector<Status>& shards, const std::vecto
 
 // Each of these says what is wrong with a file of counts, if anything.
 std::string fault_of_sizes(const std::vector<int64_t>& listed, std::span<const std::string> addresses,
-                           const std::vector<Status>& shards, Annotation annotation) {
+                           const std::vector<Status>& shards, const ReadOptions& options) {
   for (const size_t i : suspects(shards, listed)) {
-    if (const std::optional<int64_t> samples = correction_of(listed[i], addresses[i], annotation))
+    if (const std::optional<int64_t> samples = correction_of(listed[i], addresses[i], options))
       return concat(kSizesFile, " gives ", addresses[i], " ", counted(listed[i], "sample"), ", and it has ", *samples);
   }
   return {};
@@ -177,13 +198,13 @@ std::string fault_of_sizes(const std::vector<int64_t>& listed, std::span<const s
 
 // A total can only be held against an estimate from the shards' sizes, unless they can all be read.
 std::string fault_of_length(int64_t listed, std::span<const std::string> addresses, const std::vector<Status>& shards,
-                            Annotation annotation) {
+                            const ReadOptions& options) {
   const std::vector<size_t> chosen = suspects(shards, std::vector<int64_t>(shards.size(), 1));
   double least = 0, most = 0, bytes_read = 0, bytes = 0;
   for (const size_t i : chosen) {
-    const auto [samples, is_whole] = read_through(addresses[i], annotation);
+    const auto [samples, is_whole] = read_through(addresses[i], options);
     least += static_cast<double>(samples);
-    most += is_whole ? static_cast<double>(read_through(addresses[i], Annotation::kNone).samples) : INFINITY;
+    most += is_whole ? static_cast<double>(count_images_in(addresses[i], options)) : INFINITY;
     bytes_read += static_cast<double>(shards[i].bytes);
   }
   if (chosen.empty()) return {};
@@ -202,14 +223,14 @@ std::optional<int64_t> listed_total(std::span<const std::string> addresses) {
   return counts.empty() ? count_from_len_file(addresses[0]) : sum_of(counts);
 }
 
-std::optional<int64_t> checked_total(std::span<const std::string> addresses, Annotation annotation) {
+std::optional<int64_t> checked_total(std::span<const std::string> addresses, const ReadOptions& options) {
   const std::vector<int64_t> counts = counts_from_sizes_json(addresses);
   const std::optional<int64_t> total = counts.empty() ? count_from_len_file(addresses[0]) : sum_of(counts);
   if (!total) return std::nullopt;
   std::vector<Status> shards(addresses.size());
   std::ranges::transform(addresses, shards.begin(), status_of);
-  const std::string fault = counts.empty() ? fault_of_length(*total, addresses, shards, annotation)
-                                           : fault_of_sizes(counts, addresses, shards, annotation);
+  const std::string fault = counts.empty() ? fault_of_length(*total, addresses, shards, options)
+                                           : fault_of_sizes(counts, addresses, shards, options);
   if (fault.empty()) return total;
   log::own_warning(fault, ", so the shards are counted. `diptych data check` writes their counts anew.");
   return std::nullopt;
@@ -245,13 +266,13 @@ std::vector<std::string> write_counts(const std::map<fs::path, int64_t>& counts)
   return files;
 }
 
-SampleCount count_samples(const std::string& address, Annotation annotation, size_t shards) {
+SampleCount count_samples(const std::string& address, const ReadOptions& options, size_t shards) {
   const fs::path path = local_path(address).value_or(fs::path());
   const std::optional<int64_t> listed = count_from_stats(path);
-  if (!listed) return read_through(address, annotation);
+  if (!listed) return read_through(address, options);
   const bool is_trusted =
       shards > kMostShardsChecked && status_of(path).changed <= status_of(stats_beside(path)).changed;
-  const std::optional<int64_t> samples = is_trusted ? std::nullopt : correction_of(*listed, address, annotation);
+  const std::optional<int64_t> samples = is_trusted ? std::nullopt : correction_of(*listed, address, options);
   if (samples)
     log::own_warning(stats_beside(path).string(), " gives ", counted(*listed, "sample"), ", and the shard has ",
                      *samples);

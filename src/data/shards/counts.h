@@ -13,7 +13,7 @@ std::optional<int64_t> listed_total(std::span<const std::string> addresses);
 
 // The same, once it has been held against the shards that are likeliest to have changed. If it is stale, there is a
 // warning and no result.
-std::optional<int64_t> checked_total(std::span<const std::string> addresses, Annotation annotation);
+std::optional<int64_t> checked_total(std::span<const std::string> addresses, const ReadOptions& options);
 
 // Of one, from `sizes.json` or img2dataset's `_stats.json` beside it. Empty if these cannot be read.
 std::optional<int64_t> listed_count(const std::string& address);
@@ -28,6 +28,6 @@ struct SampleCount {
 
 // Of one of so many `shards`, by reading through it. The result is cached, as docs/formats.md describes. Among many,
 // a shard is not read if its `_stats.json` was written after it.
-SampleCount count_samples(const std::string& address, Annotation annotation, size_t shards);
+SampleCount count_samples(const std::string& address, const ReadOptions& options, size_t shards);
 
 }  // namespace diptych

@@ -15,10 +15,11 @@ uint32_t checksum_of(std::string_view bytes) {
   return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
-std::string scan_shard(ShardParser& parser, const std::function<void()>& on_sample) {
+std::string scan_shard(TarParser& parser, const std::function<void()>& on_sample) {
   std::string entries;
   int64_t samples = 0;
   for (uint64_t end = 0; const std::optional<Sample> sample = parser.next(); ++samples) {
+    if (parser.is_unsorted()) fail("the members are not sorted");
     const TarExtent extent = parser.extent();
     for (const uint64_t number : {extent.offset - end, extent.size, uint64_t{held_bytes(*sample)}})
       entries += protobuf::varint(number);
@@ -66,7 +67,7 @@ class ExtentStream : public ByteStream {
 
 }  // namespace
 
-ShardIndex::ShardIndex(ShardParser& parser, const std::function<void()>& on_sample)
+ShardIndex::ShardIndex(TarParser& parser, const std::function<void()>& on_sample)
     : ShardIndex(scan_shard(parser, on_sample)) {}
 
 ShardIndex::ShardIndex(std::string bytes) : bytes_(std::move(bytes)) {
@@ -105,11 +106,11 @@ size_t held_bytes(const Sample& sample) {
   return sample.caption.size() + (bytes != nullptr ? bytes->size() : 0);
 }
 
-Sample read_sample_at(const std::string& address, const TarExtent& extent, Annotation annotation) {
+Sample read_sample_at(const std::string& address, const TarExtent& extent, const ReadOptions& options) {
   const auto open = [&] {
     return std::make_unique<TarReader>(std::make_unique<ExtentStream>(address, extent), extent.size);
   };
-  ShardParser parser(address, in_context("shard " + address, open), annotation);
+  TarParser parser(address, in_context("shard " + address, open), options);
   return parser.next().value_or(Sample());  // A parser fails rather than give no sample at all.
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/shards/parser.h"
+#include "data/shards/tar_parser.h"
 
 namespace diptych {
 
@@ -13,8 +13,9 @@ class ShardIndex {
     uint64_t held_bytes = 0;  // See `held_bytes`.
   };
 
-  // Reads the headers and annotations of the whole shard, and calls `on_sample` for each sample.
-  ShardIndex(ShardParser& parser, const std::function<void()>& on_sample);
+  // Reads the headers and annotations of the whole shard, and calls `on_sample` for each sample. Fails if its
+  // members are not sorted.
+  ShardIndex(TarParser& parser, const std::function<void()>& on_sample);
 
   // From and to the bytes that docs/formats.md describes. Fails if they are damaged, or of another version.
   explicit ShardIndex(std::string bytes);
@@ -42,6 +43,6 @@ inline constexpr uint32_t kShardIndexVersion = 1;
 size_t held_bytes(const Sample& sample);
 
 // Reads nothing of the file but `extent`. Fails unless a sample lies there.
-Sample read_sample_at(const std::string& address, const TarExtent& extent, Annotation annotation);
+Sample read_sample_at(const std::string& address, const TarExtent& extent, const ReadOptions& options);
 
 }  // namespace diptych

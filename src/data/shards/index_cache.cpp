@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/patience.h"
+#include "formats/parquet.h"
 #include "io/digest.h"
 
 namespace diptych {
@@ -13,12 +14,15 @@ namespace {
 // The holder of a lock may be a job that is suspended.
 constexpr double kSecondsToWaitForAnIndex = 60;
 
-// Empty for anything but a regular file.
-fs::path index_file_of(const std::string& address, Annotation annotation) {
+// Empty for Parquet, and for anything but a regular file.
+fs::path index_file_of(const std::string& address, const ReadOptions& options) {
   std::error_code error;
   const fs::path shard = fs::canonical(local_path(address).value_or(fs::path()), error);
-  if (error || !is_file(shard)) return {};
-  const std::string key = Sha256().add(concat(stamp_of(shard), " ", static_cast<int>(annotation))).finish();
+  if (error || !is_file(shard) || has_parquet_ending(address)) return {};
+  const std::string key =
+      Sha256()
+          .add(concat(stamp_of(shard), " ", options.key_for(address), options.pairs_members ? "" : " apart"))
+          .finish();
   return user_cache_folder() / "diptych" / "indexes" / concat("v", kShardIndexVersion, "-", key, ".bin");
 }
 
@@ -72,7 +76,7 @@ class IndexLock {
 // What is wrong with a shard is for a ShardReader to find again, and to report at the sample where it happens.
 std::optional<ShardIndex> make_index(const std::string& address, const ReadOptions& options,
                                      const std::stop_token& stop) try {
-  ShardParser parser(address, open_stream(address), options.annotation);
+  TarParser parser(address, open_stream(address), options);
   if (!parser.reads_plain_file()) return std::nullopt;
   return ShardIndex(parser, [&] {
     if (stop.stop_requested()) fail("reading was cancelled");
@@ -88,7 +92,7 @@ std::optional<ShardIndex> load_or_make_index(const fs::path& file, const std::st
   std::optional<ShardIndex> index = make_index(address, options, stop);
   try {
     // A shard that changed while it was read has another key by now.
-    if (index && index_file_of(address, options.annotation) == file) write_file_atomically(file, index->bytes());
+    if (index && index_file_of(address, options) == file) write_file_atomically(file, index->bytes());
   } catch (const Error& error) {
     warn_of_no_index_cache(error);
   }
@@ -116,7 +120,7 @@ std::vector<std::optional<ShardIndex>> indexes_of(std::span<const std::string> a
   std::vector<std::optional<ShardIndex>> indexes(addresses.size());
   std::vector<std::pair<size_t, fs::path>> left_to_others;
   for (size_t i = 0; i < addresses.size(); ++i) {
-    const fs::path file = index_file_of(addresses[i], options.annotation);
+    const fs::path file = index_file_of(addresses[i], options);
     if (file.empty()) continue;
     indexes[i] = load_index(file);
     if (indexes[i] || is_compressed_file(addresses[i])) continue;
@@ -134,18 +138,17 @@ std::vector<std::optional<ShardIndex>> indexes_of(std::span<const std::string> a
   return indexes;
 }
 
-bool cache_index(const std::string& address, Annotation annotation) {
-  const fs::path file = index_file_of(address, annotation);
+bool cache_index(const std::string& address, const ReadOptions& options) {
+  const fs::path file = index_file_of(address, options);
   if (file.empty()) return !is_special_file(local_path(address).value_or(fs::path()));
   if (is_file(file)) return true;
   if (is_compressed_file(address)) return false;
-  if (IndexLock lock(file); lock.try_take() && lock.is_cache_writable())
-    load_or_make_index(file, address, {.annotation = annotation}, {});
+  if (IndexLock lock(file); lock.try_take() && lock.is_cache_writable()) load_or_make_index(file, address, options, {});
   return true;
 }
 
-bool is_index_cached(const std::string& address, Annotation annotation) {
-  return is_file(index_file_of(address, annotation));
+bool is_index_cached(const std::string& address, const ReadOptions& options) {
+  return is_file(index_file_of(address, options));
 }
 
 }  // namespace diptych

@@ -1,52 +1,57 @@
 #pragma once
 
-#include "data/shards/tar.h"
+#include <atomic>
+#include <map>
+
 #include "data/source.h"
+#include "data/tables/options.h"
+#include "io/stream.h"
 
 namespace diptych {
 
-// What a sample needs beside its image.
-enum class Annotation : uint8_t { kNone, kCaption, kLabel };
+using LabelNumbers = std::map<std::string, int64_t>;
 
-// A run of bytes in a tar archive.
-struct TarExtent {
-  uint64_t offset = 0;
-  uint64_t size = 0;
+struct ReadOptions {
+  Annotation annotation = Annotation::kCaption;
+  int64_t retries = 3;                       // Of a command or a server, counted from the last sample that it gave.
+  bool is_own = false;                       // Rank 0 may not be reading this shard, and so would not warn of it.
+  std::atomic<int64_t>* activity = nullptr;  // Counts the samples that are read, for whatever purpose.
+  TableOptions parts;
+  bool keeps_everything = false;  // A sample's metadata, and both its caption and its label if it has them.
+  bool pairs_members = true;      // Of a local tar that is not sorted.
+  std::shared_ptr<const LabelNumbers> labels;  // Of Parquet, by name.
+  std::optional<int64_t> group_order;          // A seed for the order of Parquet's row groups, if not the stored one.
+
+  // What decides which samples a shard has, for the keys of caches.
+  std::string key_for(const std::string& shard) const;
 };
 
-// The samples of one WebDataset shard: runs of members that share a name up to its first dot. Samples that lack a
-// needed part are left out; a shard with nothing else is an error.
+// The samples of one shard. Those that lack a needed part are left out; a shard with nothing else is an error.
 class ShardParser {
  public:
-  ShardParser(const std::string& address, std::unique_ptr<ByteStream> stream, Annotation annotation);
-  ShardParser(const std::string& address, std::unique_ptr<TarReader> tar, Annotation annotation);
-
-  std::optional<Sample> next();
-
-  // Of the last sample: all its members, with their headers.
-  TarExtent extent() const { return extent_; }
-  bool reads_plain_file() const { return tar_->reads_plain_file(); }
+  virtual ~ShardParser() = default;
+  virtual std::optional<Sample> next() = 0;
 
   // Says which samples were left out; empty if there were none.
   std::string left_out() const;
 
- private:
-  struct Member {
-    std::string key;
-    std::string field;
-  };
-  std::optional<Member> next_member();
-  std::optional<Sample> read_sample();
-  std::string needs() const;
+ protected:
+  // `needs` is as "an image and a caption".
+  ShardParser(const std::string& address, std::string needs);
 
-  std::string address_;  // As it may be shown.
-  Annotation annotation_;
-  std::unique_ptr<TarReader> tar_;
-  std::optional<Member> member_;  // The next one; its bytes are still to be read.
-  TarExtent extent_;
-  int64_t complete_ = 0;
-  int64_t incomplete_ = 0;
-  std::string first_incomplete_;
+  const std::string& address() const { return address_; }  // As it may be shown.
+  void note_complete() { ++complete_; }
+  void note_incomplete(const std::string& which);
+  std::nullopt_t finish(std::string_view advice = "") const;
+
+ private:
+  std::string address_, needs_, first_incomplete_;
+  int64_t complete_ = 0, incomplete_ = 0;
 };
+
+// For a tar or a Parquet file. `started` is the address's stream, if that is open already.
+std::unique_ptr<ShardParser> open_parser(const std::string& address, const ReadOptions& options,
+                                         const std::stop_token& stop = {},
+                                         std::unique_ptr<ByteStream> started = nullptr);
 
 }  // namespace diptych

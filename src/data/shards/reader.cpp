@@ -54,8 +54,7 @@ std::optional<Sample> ShardReader::next() {
 
 std::optional<Sample> ShardReader::attempt() {
   if (!parser_) {
-    if (!started_) started_ = in_context(title(), [&] { return open_stream(address_, stop_); });
-    parser_ = std::make_unique<ShardParser>(address_, std::move(started_), options_.annotation);
+    parser_ = open_parser(address_, options_, stop_, std::move(started_));
     std::string name;
     for (int64_t i = 0; i < given_; ++i) name = parse_next().value_or(Sample()).name;
     if (name != last_name_) fail(title(), " gave other samples when it was read again");

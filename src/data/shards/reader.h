@@ -1,17 +1,8 @@
 #pragma once
 
-#include <atomic>
-
 #include "data/shards/parser.h"
 
 namespace diptych {
-
-struct ReadOptions {
-  Annotation annotation = Annotation::kCaption;
-  int64_t retries = 3;                       // Of a command or a server, counted from the last sample that it gave.
-  bool is_own = false;                       // Rank 0 may not be reading this shard, and so would not warn of it.
-  std::atomic<int64_t>* activity = nullptr;  // Counts the samples that are read, for whatever purpose.
-};
 
 // Whether a read failed only because the job is ending, which is no fault of the shard.
 bool is_ending(const std::stop_token& stop);

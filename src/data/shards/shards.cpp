@@ -8,11 +8,12 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "data/fingerprint.h"
-#include "data/folders.h"
+#include "data/layouts/layout.h"
 #include "data/shards/counts.h"
 #include "data/shards/index_cache.h"
-#include "data/shards/pattern.h"
+#include "data/shards/parquet_parser.h"
 #include "data/shards/window.h"
+#include "data/tables/lists.h"
 
 namespace diptych {
 namespace {
@@ -42,19 +43,21 @@ bool is_seekable(const std::string& address) { return is_local(address) && ascii
 
 class ShardSource::Ordered : public SampleStream {
  public:
-  Ordered(const ShardSource& source, std::stop_token stop) : source_(source), stop_(std::move(stop)) {}
+  Ordered(const ShardSource& source, std::span<const std::string> shards, std::stop_token stop)
+      : source_(source), shards_(shards), stop_(std::move(stop)) {}
 
   std::optional<Sample> next() override {
     while (true) {
       if (std::optional<Sample> sample = reader_ ? reader_->next() : std::nullopt) return sample;
       reader_.reset();
-      if (opened_ == source_.addresses_.size()) return std::nullopt;
-      reader_.emplace(source_.addresses_[opened_++], source_.reading_, stop_);
+      if (opened_ == shards_.size()) return std::nullopt;
+      reader_.emplace(shards_[opened_++], source_.reading_, stop_);
     }
   }
 
  private:
   const ShardSource& source_;
+  std::span<const std::string> shards_;
   std::stop_token stop_;
   size_t opened_ = 0;
   std::optional<ShardReader> reader_;
@@ -122,12 +125,12 @@ class ShardSource::Shuffled : public SampleStream {
   std::future<Opened> coming_;
 };
 
-ShardSource::ShardSource(const std::string& pattern, const ShardOptions& options) : reading_(options.reading) {
+ShardSource::ShardSource(const std::vector<Strings>& groups, const ShardOptions& options) : reading_(options.reading) {
   reading_.activity = &activity_;
-  std::vector<std::vector<std::string>> groups = expand_shard_pattern(pattern);
-  for (std::vector<std::string>& group : groups) {
-    if (std::vector<std::string> inside = list_shards(group[0]); group.size() == 1 && !inside.empty()) group = inside;
-  }
+  const MemberKeys& keys = reading_.parts.members;
+  if (keys.json_weights.size() > keys.json_texts.size())
+    fail_usage("--json-text-key-probs has ", keys.json_weights.size(), " numbers, and --json-text-key has ",
+               counted(keys.json_texts.size(), "key"));
   const std::vector<double>& factors = options.upsampling_factors;
   if (!factors.empty() && !options.resampled) fail_usage("--train-data-upsampling-factors needs --dataset-resampled");
   if (!factors.empty() && factors.size() != groups.size()) {
@@ -141,6 +144,16 @@ ShardSource::ShardSource(const std::string& pattern, const ShardOptions& options
   }
   check_files_exist(addresses_, options.checks_files ? kShardsCheckedAtStart : 1);
   order_ = ShardOrder(std::ssize(addresses_), weights);
+  if (is_parquet()) settle_columns(addresses_[0], reading_);
+}
+
+ShardSource::ShardSource(const std::string& pattern, const ShardOptions& options)
+    : ShardSource(find_shards(pattern, Purpose::kAny), options) {}
+
+bool ShardSource::is_parquet() const { return has_parquet_ending(addresses_[0]); }
+
+Strings ShardSource::class_names() const {
+  return is_parquet() ? parquet_class_names(addresses_, reading_) : class_names_beside(addresses_);
 }
 
 std::optional<int64_t> ShardSource::size() const { return listed_total(addresses_); }
@@ -148,13 +161,13 @@ std::optional<int64_t> ShardSource::size() const { return listed_total(addresses
 std::optional<int64_t> ShardSource::count(const Spread& spread) {
   was_counted_ = true;
   // One rank looks, so that all go the same way.
-  const auto listed = [&](int64_t /*first*/) { return checked_total(addresses_, reading_.annotation).value_or(-1); };
+  const auto listed = [&](int64_t /*first*/) { return checked_total(addresses_, reading_).value_or(-1); };
   if (const int64_t total = spread(1, listed)[0]; total >= 0) return total;
   if (!std::ranges::all_of(addresses_, is_local)) return std::nullopt;
   Progress progress("Counting (--train-num-samples skips this)", std::ssize(addresses_), "shards");
   const std::vector<int64_t> counts = spread(std::ssize(addresses_), [&](int64_t i) {
     progress.set(i);
-    const auto [samples, is_whole] = count_samples(addresses_[i], reading_.annotation, addresses_.size());
+    const auto [samples, is_whole] = count_samples(addresses_[i], reading_, addresses_.size());
     return is_whole ? samples : -(samples + 1);
   });
   // One that breaks off has lost a sample at least, and is taken to have had as many as the shortest whole one.
@@ -170,10 +183,10 @@ void ShardSource::share_among(int64_t ranks, const Spread& spread) {
   Progress progress("Indexing", std::ssize(addresses_), "shards");
   const std::vector<int64_t> are_plain = spread(std::ssize(addresses_), [&](int64_t i) {
     progress.set(i);
-    return cache_index(addresses_[i], reading_.annotation);
+    return cache_index(addresses_[i], reading_);
   });
   was_indexed_ = std::ranges::count(are_plain, 0) == 0;
-  const auto sees_first = [&](int64_t /*rank*/) { return is_index_cached(addresses_[0], reading_.annotation); };
+  const auto sees_first = [&](int64_t /*rank*/) { return is_index_cached(addresses_[0], reading_); };
   if (const int64_t blind = std::ranges::count(spread(ranks, sees_first), 0); blind > 0 && blind < ranks) {
     log::warning(blind, " of ", ranks, " ranks do not find rank 0's indexes, so their machines each index every shard ",
                  "again. To avoid that, keep the shards and XDG_CACHE_HOME on storage that all machines share.");
@@ -181,14 +194,18 @@ void ShardSource::share_among(int64_t ranks, const Spread& spread) {
 }
 
 std::unique_ptr<SampleStream> ShardSource::in_order(const std::stop_token& stop) const {
-  return std::make_unique<Ordered>(*this, stop);
+  return std::make_unique<Ordered>(*this, addresses_, stop);
+}
+
+std::unique_ptr<SampleStream> ShardSource::shard_in_order(size_t shard) const {
+  return std::make_unique<Ordered>(*this, std::span(addresses_).subspan(shard, 1), std::stop_token());
 }
 
 std::unique_ptr<SampleStream> ShardSource::shuffled(const Shuffle& shuffle, const std::stop_token& stop) const {
   return std::make_unique<Shuffled>(*this, shuffle, stop);
 }
 
-Fingerprint ShardSource::fingerprint() const { return fingerprint_of_shards(addresses_, reading_.annotation); }
+Fingerprint ShardSource::fingerprint() const { return fingerprint_of_shards(addresses_, reading_); }
 
 DataPosition ShardSource::start(int64_t ranks) const { return ShardOrder::start({.lanes = lanes_for(ranks)}); }
 

@@ -15,10 +15,23 @@ struct ShardOptions {
   bool checks_files = true;                // That they exist. If not, only the first is looked for.
 };
 
-// WebDataset shards.
+// WebDataset shards, or Parquet files with the images inside.
 class ShardSource : public Source {
  public:
+  // There is a group of addresses for each `::` part of a pattern.
+  ShardSource(const std::vector<Strings>& groups, const ShardOptions& options);
   ShardSource(const std::string& pattern, const ShardOptions& options);
+
+  const ReadOptions& reading() const { return reading_; }
+  bool is_parquet() const;
+
+  // Of labelled shards. Empty if they have only numbers.
+  Strings class_names() const;
+
+  // Gives the classes of Parquet their numbers, before it is read.
+  void set_labels(LabelNumbers labels) { reading_.labels = std::make_shared<LabelNumbers>(std::move(labels)); }
+
+  void leave_members_apart() override { reading_.pairs_members = false; }
 
   std::span<const std::string> shards() const override { return addresses_; }
 
@@ -32,6 +45,7 @@ class ShardSource : public Source {
   void share_among(int64_t ranks, const Spread& spread) override;
 
   std::unique_ptr<SampleStream> in_order(const std::stop_token& stop) const override;
+  std::unique_ptr<SampleStream> shard_in_order(size_t shard) const override;
   std::unique_ptr<SampleStream> shuffled(const Shuffle& shuffle, const std::stop_token& stop) const override;
   DataPosition start(int64_t ranks) const override;
   DataPosition adapt(const DataPosition& position, int64_t ranks, int64_t seed, int64_t epoch) const override;

@@ -28,17 +28,21 @@ size_t pool_cost(const ShardIndex::Entry& entry) { return kBytesPerEntry + entry
 ShardWindow::ShardWindow(std::vector<std::string> shards, const ReadOptions& options, ShardCount count,
                          std::initializer_list<int64_t> key, std::stop_token stop)
     : addresses_(std::move(shards)),
-      options_(options),
+      options_(std::make_shared<ReadOptions>(options)),
       count_(std::move(count)),
       random_(Draw::kWindowOrder, key),
       ahead_(random_),
       spare_random_(Draw::kSpares, key),
       stop_(std::move(stop)) {
   for (size_t i = 0; i < kDrawsAhead; ++i) ahead_.bits();
+  Random group_orders(Draw::kRowGroupOrder, key);
   std::vector<std::optional<ShardIndex>> indexes = indexes_of(addresses_, options, stop_);
   for (size_t i = 0; i < addresses_.size(); ++i) {
     Shard& shard = shards_.emplace_back(Shard{.address = &addresses_[i], .index = std::move(indexes[i])});
-    if (!shard.index) shard.reader = std::make_unique<ShardReader>(addresses_[i], options, stop_);
+    if (shard.index) continue;
+    ReadOptions own = options;
+    own.group_order = static_cast<int64_t>(group_orders.bits());
+    shard.reader = std::make_unique<ShardReader>(addresses_[i], own, stop_);
   }
 }
 
@@ -64,8 +68,8 @@ ShardWindow::Pooled ShardWindow::pooled(Sample sample) {
 Sample ShardWindow::sample_in(Pooled pooled) const {
   if (pooled.sample) return std::move(*pooled.sample);
   return {.name = *pooled.address,
-          .deferred = [address = *pooled.address, extent = pooled.entry.extent, annotation = options_.annotation] {
-            return read_sample_at(address, extent, annotation);
+          .deferred = [address = *pooled.address, extent = pooled.entry.extent, options = options_] {
+            return read_sample_at(address, extent, *options);
           }};
 }
 
@@ -112,7 +116,7 @@ std::optional<ShardWindow::Pooled> ShardWindow::look_up(Shard& shard, ShardIndex
   if (const std::optional<ShardIndex::Entry> entry = index.next())
     return Pooled{.address = shard.address, .entry = *entry};
   one_has_ended_ = true;
-  warn_of_left_out(*shard.address, index.left_out(), options_);
+  warn_of_left_out(*shard.address, index.left_out(), *options_);
   return std::nullopt;
 }
 

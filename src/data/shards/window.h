@@ -58,7 +58,7 @@ class ShardWindow {
   void renew_spares();
 
   const std::vector<std::string> addresses_;
-  ReadOptions options_;
+  std::shared_ptr<const ReadOptions> options_;  // Deferred samples share it.
   ShardCount count_;
   Random random_;
   Random ahead_;  // The same numbers, a few draws early.

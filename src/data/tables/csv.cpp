@@ -48,4 +48,11 @@ std::string CsvReader::read_quoted() {
   return field;
 }
 
+std::string as_csv_cell(std::string_view content) {
+  const std::string text = as_no_formula(content);
+  // Where a spreadsheet splits at semicolons or tabs, a formula could start after one.
+  return text.find_first_of(",;\t\"\r\n") == std::string::npos ? text
+                                                               : concat('"', replace_all(text, "\"", "\"\""), '"');
+}
+
 }  // namespace diptych

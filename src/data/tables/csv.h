@@ -29,4 +29,7 @@ class CsvReader {
   int64_t record_line_ = 1;
 };
 
+// Quoted where it must be. Text that a spreadsheet would run as a formula gets an apostrophe before it.
+std::string as_csv_cell(std::string_view content);
+
 }  // namespace diptych

@@ -25,7 +25,7 @@ std::string unquoted(std::string_view entry) {
   return replace_all(inside, "\"\"", "\"");
 }
 
-Fields entries_of(std::vector<std::string_view> lines) {
+Strings entries_of(std::vector<std::string_view> lines) {
   std::erase_if(lines, is_blank);
   for (std::string_view& line : lines) line = trim(line);
   const auto all_end_with = [&](char end) {
@@ -34,7 +34,7 @@ Fields entries_of(std::vector<std::string_view> lines) {
   while (all_end_with(',') || all_end_with(';')) {
     for (std::string_view& line : lines) line.remove_suffix(1);
   }
-  Fields entries;
+  Strings entries;
   for (const std::string_view line : lines) entries.emplace_back(trim(unquoted(trim(line))));
   std::erase(entries, "");
   return entries;
@@ -52,32 +52,32 @@ size_t heading_number(std::string_view cell) {
 bool is_heading(std::string_view cell) { return heading_number(cell) < kHeadings.size(); }
 
 // The entries below `lines[0]`, if that is a heading or a header with one.
-Fields below_heading(const std::vector<std::string_view>& lines) {
-  if (const Fields entries = entries_of(lines); entries.size() > 1 && is_heading(entries[0]))
+Strings below_heading(const std::vector<std::string_view>& lines) {
+  if (const Strings entries = entries_of(lines); entries.size() > 1 && is_heading(entries[0]))
     return {entries.begin() + 1, entries.end()};
   for (const char separator : kSeparators) {
     const std::vector<std::string_view> cells = split(lines[0], {&separator, 1});
     const auto heading = std::ranges::find_if(cells, is_heading);
     if (heading == cells.end()) continue;
-    Fields entries;
-    read_records(join(lines, "\n"), separator, {{.name = unquoted(trim(*heading))}},
-                 [&](int64_t /*line*/, const Fields& fields) { entries.emplace_back(trim(fields[0])); });
+    Strings entries;
+    read_records(join(lines, "\n"), {{{.name = unquoted(trim(*heading))}}, separator},
+                 [&](Place /*place*/, const Strings& fields) { entries.emplace_back(trim(fields[0])); });
     std::erase(entries, "");
     return entries;
   }
   return {};
 }
 
-Fields checked(Fields entries, const std::string& path) {
+Strings checked(Strings entries, const std::string& path) {
   if (entries.empty()) fail(path, " is empty");
   return entries;
 }
 
 // By whichever separator gives the most.
-Fields cells_of(std::string_view line) {
-  Fields most;
+Strings cells_of(std::string_view line) {
+  Strings most;
   for (const char separator : kSeparators) {
-    Fields cells = CsvReader(line, separator).next().value_or(Fields());
+    Strings cells = CsvReader(line, separator).next().value_or(Strings());
     for (std::string& cell : cells) cell = std::string(trim(cell));
     std::erase(cells, "");
     if (cells.size() > most.size()) most = cells;
@@ -87,14 +87,14 @@ Fields cells_of(std::string_view line) {
 
 // A title is known by the blank line below it. Without that, `label` may as well be the second class. `settles` is
 // asked about a first line that may be either.
-Fields without_heading(const std::string& path, const std::string& encoding,
-                       const std::function<bool(const Fields& below)>& settles) {
+Strings without_heading(const std::string& path, const std::string& encoding,
+                        const std::function<bool(const Strings& below)>& settles) {
   const std::string text = read_text_file(path, encoding);
   const std::vector<std::string_view> lines = split_lines(text);
-  Fields all = checked(entries_of(lines), path);
+  Strings all = checked(entries_of(lines), path);
   for (size_t i = 0; i < std::min(lines.size(), kMostLinesAboveList); ++i) {
     if (is_blank(lines[i])) continue;
-    Fields below = in_context(path, [&] { return below_heading({lines.begin() + std::ptrdiff_t(i), lines.end()}); });
+    Strings below = in_context(path, [&] { return below_heading({lines.begin() + std::ptrdiff_t(i), lines.end()}); });
     if (below.empty()) continue;
     const bool is_at_top = i == 0 || is_blank(lines[i - 1]) || lines[i - 1].starts_with("sep=");
     const bool is_doubtful = heading_number(lines[i].substr(0, lines[i].find(','))) < kDoubtfulHeadings;
@@ -111,12 +111,16 @@ Fields without_heading(const std::string& path, const std::string& encoding,
 
 }  // namespace
 
-Fields read_templates(const std::string& path, const std::string& encoding) {
+Strings read_list(const std::string& path, const std::string& encoding) {
+  return checked(entries_of(split_lines(read_text_file(path, encoding))), path);
+}
+
+Strings read_templates(const std::string& path, const std::string& encoding) {
   if (path.empty()) {
     const std::vector<std::string_view> lines = split_lines(resource("imagenet_templates.txt"));
     return {lines.begin(), lines.end()};
   }
-  Fields templates = checked(entries_of(split_lines(read_text_file(path, encoding))), path);
+  Strings templates = read_list(path, encoding);
   for (std::string& text : templates) {
     text = replace_all(text, "{c}", "{}");  // CLIP_benchmark's spelling.
     if (text.find("{}") == std::string::npos) fail(path, ": the template '", text, "' has no {} for the class name");
@@ -124,14 +128,14 @@ Fields read_templates(const std::string& path, const std::string& encoding) {
   return templates;
 }
 
-Fields read_class_names(const std::string& path, std::optional<size_t> count, const std::string& encoding) {
-  return without_heading(path, encoding, [count](const Fields& below) { return below.size() == count; });
+Strings read_class_names(const std::string& path, std::optional<size_t> count, const std::string& encoding) {
+  return without_heading(path, encoding, [count](const Strings& below) { return below.size() == count; });
 }
 
-Fields read_labels(const std::string& list_or_path, const std::string& encoding) {
+Strings read_labels(const std::string& list_or_path, const std::string& encoding) {
   std::error_code ignored;
   if (!fs::exists(list_or_path, ignored) || fs::is_directory(list_or_path, ignored)) return cells_of(list_or_path);
-  Fields names = without_heading(list_or_path, encoding, [](const Fields& /*below*/) { return true; });
+  Strings names = without_heading(list_or_path, encoding, [](const Strings& /*below*/) { return true; });
   if (names.size() == 1) return cells_of(names[0]);
   const size_t width = cells_of(names[0]).size();
   if (width > 1 && std::ranges::all_of(names, [&](const std::string& name) { return cells_of(name).size() == width; }))
@@ -140,9 +144,10 @@ Fields read_labels(const std::string& list_or_path, const std::string& encoding)
   return names;
 }
 
-Fields class_names_beside(const std::string& shards) {
+Strings class_names_beside(std::span<const std::string> shards) {
   std::error_code ignored;
-  const fs::path folder = fs::is_directory(shards, ignored) ? fs::path(shards) : fs::path(shards).parent_path();
+  const fs::path folder = fs::path(shards.front()).parent_path();
+  if (fs::path(shards.back()).parent_path() != folder) return {};
   const fs::path file = folder / ".." / kClassNamesFile;
   if (!fs::exists(folder / "00000.tar", ignored) || !fs::exists(folder / "sizes.json", ignored) || !is_file(file))
     return {};

@@ -1,32 +1,16 @@
 #include "data/tables/records.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
-#include "base/error.h"
-#include "base/json.h"
-#include "base/lines.h"
 #include "data/tables/csv.h"
+#include "data/tables/json_records.h"
+#include "data/tables/parquet_records.h"
+#include "io/text_file.h"
 
 namespace diptych {
 namespace {
 
 constexpr int64_t kMostTitleLines = 20;
-constexpr size_t kColumnsListed = 20;
-
-using Take = std::function<void(int64_t, Fields)>;
-
-std::optional<size_t> find_column(const Fields& header, const std::string& name) {
-  auto found = std::ranges::find(header, name);
-  if (found == header.end()) found = std::ranges::find(header, plain_title(name), plain_title);
-  if (found == header.end()) return std::nullopt;
-  return found - header.begin();
-}
-
-[[noreturn]] void fail_missing(const Column& column, const Fields& header) {
-  fail("there is no column '", column.name, "' (found: ", join_some(header, kColumnsListed), "). Name one with ",
-       column.flag, ".");
-}
 
 std::string_view without_mark(std::string_view field) { return field.substr(field.starts_with("\uFEFF") ? 3 : 0); }
 
@@ -38,7 +22,7 @@ std::string_view without_fence(std::string_view text) {
 }
 
 struct Header {
-  Fields titles;
+  Strings titles;
   CsvReader rest;
   bool has_columns = false;  // All that are wanted.
   bool is_plausible = false;
@@ -48,12 +32,14 @@ struct Header {
 // several and is as wide as the next, or else the very first.
 Header find_header(std::string_view text, char separator, const std::vector<Column>& columns) {
   CsvReader reader(text, separator);
-  Header best{reader.next().value_or(Fields()), reader};
+  Header best{reader.next().value_or(Strings()), reader};
   try {
     for (Header row = best; row.rest.line() <= kMostTitleLines && !row.titles.empty();) {
-      const auto is_there = [&](const Column& column) { return find_column(row.titles, column.name).has_value(); };
+      const auto is_there = [&](const Column& column) {
+        return column.is_optional || find_column(row.titles, column.name);
+      };
       if (std::ranges::all_of(columns, is_there)) return {row.titles, row.rest, true};
-      Header next{reader.next().value_or(Fields()), reader};
+      Header next{reader.next().value_or(Strings()), reader};
       const size_t filled = row.titles.size() - std::ranges::count(row.titles, "");
       if (!best.is_plausible && filled > 1 && row.titles.size() == next.titles.size())
         best = {row.titles, row.rest, false, true};
@@ -74,72 +60,39 @@ Header likeliest_header(std::string_view text, std::optional<char> separator, co
   });
 }
 
-void read_separated(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns,
-                    const Take& take) {
-  Header header = likeliest_header(text, separator, columns);
+std::vector<SeenColumn> survey(Header header) {
+  std::vector<SeenColumn> seen;
+  for (const std::string& title : header.titles) seen.push_back({title});
+  for (size_t row = 0; row < SeenColumn::kMostValues; ++row) {
+    const Strings fields = header.rest.next().value_or(Strings());
+    for (size_t i = 0; i < std::min(fields.size(), seen.size()); ++i) seen[i].add(fields[i]);
+  }
+  return seen;
+}
+
+void read_separated(std::string_view text, const RecordRequest& request, const TakeRecord& take) {
+  Header header = likeliest_header(text, request.separator, request.columns);
   if (header.titles.empty()) fail("the table is empty");
   std::vector<size_t> places;
-  for (const Column& column : columns) {
-    const std::optional<size_t> place = find_column(header.titles, column.name);
-    if (!place) fail_missing(column, header.titles);
-    places.push_back(*place);
-  }
+  for (const std::string& title : choose_columns(request.columns, survey(header), request.table))
+    places.push_back(title.empty() ? header.titles.size() : find_column(header.titles, title).value_or(0));
 
   const size_t width = header.titles.size();
-  while (std::optional<Fields> fields = header.rest.next()) {
+  while (std::optional<Strings> fields = header.rest.next()) {
     if (std::ranges::equal(*fields, header.titles, {}, without_mark)) continue;  // Where two tables were joined.
     while (fields->size() > width && trim(fields->back()).empty()) fields->pop_back();
     if (fields->size() > width) {
       fail("line ", header.rest.line(), " has ", fields->size(), " fields and the header has ", width,
            ". Quote fields that hold the separator.");
     }
-    fields->resize(width);
-    Fields wanted;
+    fields->resize(width + 1);  // The last stands for an absent column.
+    Strings wanted;
     for (const size_t place : places) wanted.push_back((*fields)[place]);
-    take(header.rest.line(), std::move(wanted));
-  }
-}
-
-std::string as_field(const Json& value, const std::string& key) {
-  if (value.is_structured()) fail("'", key, "' is a list or an object. Give each caption a line of its own.");
-  if (value.is_null()) return {};
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
-
-// A column must be in some object, and need not be in all.
-void read_json_lines(std::string_view text, const std::vector<Column>& columns, const Take& take) {
-  Fields first_keys;
-  std::vector<bool> seen(columns.size());
-  for (int64_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = trim(take_line(text));
-    if (line.empty()) continue;
-    Fields keys, wanted;
-    in_context(concat("line ", number), [&] {
-      const Json object = parse_json(line);
-      if (!object.is_object()) fail("not a JSON object");
-      for (const auto& item : object.items()) keys.push_back(item.key());
-      for (size_t i = 0; i < columns.size(); ++i) {
-        const std::optional<size_t> place = find_column(keys, columns[i].name);
-        wanted.push_back(place ? as_field(object[keys[*place]], keys[*place]) : "");
-        seen[i] = seen[i] || place.has_value();
-      }
-    });
-    if (!seen[0]) fail_missing(columns[0], keys);
-    if (first_keys.empty()) first_keys = keys;
-    take(number, std::move(wanted));
-  }
-  for (size_t i = 0; i < columns.size(); ++i) {
-    if (!seen[i]) fail_missing(columns[i], first_keys);
+    take({.number = header.rest.line()}, std::move(wanted));
   }
 }
 
 }  // namespace
-
-std::string plain_title(std::string_view title) {
-  std::string plain = ascii_lower(replace_all(trim(title), "\u00A0", ""));
-  std::erase_if(plain, [](char c) { return c == ' ' || c == '_' || c == '-'; });
-  return plain;
-}
 
 bool has_columns(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns) try {
   return likeliest_header(text, separator, columns).has_columns;
@@ -147,16 +100,23 @@ bool has_columns(std::string_view text, std::optional<char> separator, const std
   return false;
 }
 
-void read_records(std::string_view text, std::optional<char> separator, const std::vector<Column>& columns,
-                  const Take& take) {
+void read_records(std::string_view text, const RecordRequest& request, const TakeRecord& take) {
   text = without_fence(text);
-  if (trim(text).starts_with('[') && trim(trim(text).substr(1)).starts_with('{'))
-    fail("this is a JSON array. Save it as JSON Lines, with one object a line.");
-  if (trim(text).starts_with('{')) {
-    read_json_lines(text, columns, take);
-  } else {
-    read_separated(text, separator, columns, take);
+  if (starts_as_json(text)) {
+    read_json_records(text, request, take);
+    return;
   }
+  choose_split({}, request.split);
+  read_separated(text, request, take);
+}
+
+void read_table(const RecordRequest& request, const std::string& encoding, const TakeRecord& take) {
+  if (has_parquet_ending(request.table)) {
+    in_table(request.table, [&] { read_parquet_records(request, take); });
+    return;
+  }
+  const MappedFile text = map_text_file(request.table, encoding);
+  in_table(request.table, [&] { read_records(text.bytes, request, take); });
 }
 
 }  // namespace diptych

@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/unicode.h"
+#include "data/folders.h"
 #include "data/indexed_source.h"
-#include "data/tables/records.h"
-#include "io/text_file.h"
+#include "data/samples.h"
 
 namespace diptych {
 namespace {
@@ -20,31 +20,36 @@ constexpr size_t kRowsCheckedAtStart = 100'000;
 constexpr size_t kNamesListed = 5;
 
 struct Row {
-  int64_t line;
+  Place place;
   std::string image;
   std::string caption;
 };
 
-std::vector<Row> read_rows(std::string_view text, const TableOptions& options, const std::string& table,
-                           bool has_labels) {
-  const std::string what = has_labels ? "label" : "caption";
-  const Column second = has_labels ? Column{options.label_column, "--csv-label-key"}
-                                   : Column{options.caption_column, "--csv-caption-key"};
+std::vector<Row> read_rows(const std::string& table, const Tables& tables, const TableOptions& options,
+                           Annotation annotation) {
+  const std::string what = annotation == Annotation::kLabel ? "label" : "caption";
   std::vector<Row> rows;
   std::vector<std::string> uncaptioned;
-  read_records(text, options.separator, {{options.image_column, "--csv-img-key"}, second},
-               [&](int64_t line, Fields fields) {
-                 if (trim(fields[0]).empty() && !options.keeps_flawed_rows) fail("line ", line, " names no image");
-                 if (trim(fields[1]).empty() && !options.keeps_flawed_rows) {
-                   uncaptioned.push_back(std::to_string(line));
-                 } else {
-                   rows.push_back({line, std::string(trim(fields[0])), std::move(fields[1])});
-                 }
-               });
-  if (rows.empty()) fail(uncaptioned.empty() ? "the table has no rows" : "no row has a " + what);
+  const char* unit = "";
+  const auto take = [&](Place place, Strings fields) {
+    const std::string_view image = trim(fields[0]);
+    unit = place.unit;
+    if (!tables.only_within.empty() && !fs::path(image).lexically_normal().string().starts_with(tables.only_within))
+      return;
+    if (image.empty() && !options.keeps_flawed_rows) fail(place.text(), " names no image");
+    if (annotation == Annotation::kNone) {
+      rows.push_back({place, std::string(image)});
+    } else if (trim(fields[1]).empty() && !options.keeps_flawed_rows) {
+      uncaptioned.push_back(std::to_string(place.number));
+    } else {
+      rows.push_back({place, std::string(image), std::move(fields[1])});
+    }
+  };
+  read_table({columns_for(options, annotation), options.separator, tables.split, table}, options.encoding, take);
+  if (rows.empty()) fail(table, uncaptioned.empty() ? ": the table has no rows" : ": no row has a " + what);
   if (!uncaptioned.empty()) {
     log::warning(table, ": left out ", uncaptioned.size(), " of ", rows.size() + uncaptioned.size(),
-                 " rows for their empty ", what, " (line ", join_some(uncaptioned, kNamesListed), ")");
+                 " rows for their empty ", what, " (", unit, " ", join_some(uncaptioned, kNamesListed), ")");
   }
   return rows;
 }
@@ -73,7 +78,7 @@ bool is_under(const fs::path& folder, const Row& row) { return is_file(folder / 
 Base try_base(std::span<const Row> rows, const fs::path& folder) {
   Base base{folder};
   for (const Row& row : rows.first(std::min(rows.size(), kRowsCheckedAtStart))) {
-    if (!is_under(folder, row)) base.missing.push_back(concat(row.image, " (line ", row.line, ")"));
+    if (!is_under(folder, row)) base.missing.push_back(concat(row.image, " (", row.place.text(), ")"));
   }
   return base;
 }
@@ -98,33 +103,70 @@ Base locate_images_unchecked(std::span<const Row> rows, const fs::path& table_fo
   return try_base(rows.first(1), {});
 }
 
+// COCO unpacks into annotations/captions_val2017.json and val2017/. Empty unless the first image is in such a place.
+fs::path usual_folder_of_json(const Row& first, const fs::path& table) {
+  if (ascii_lower(table.extension().string()) != ".json" || is_under({}, first) || is_under(table.parent_path(), first))
+    return {};
+  const std::string stem = table.stem(), part = stem.substr(stem.rfind('_') + 1);
+  for (const fs::path& root : {table.parent_path(), table.parent_path() / ".."}) {
+    for (const fs::path& folder : {root / part, root / "images" / part, root / "images", root / ""}) {
+      if (is_under(folder, first)) return folder;
+    }
+  }
+  return {};
+}
+
+struct TableFile {
+  TableFile(const std::string& file, const Tables& tables, const TableOptions& options, Annotation annotation)
+      : name(file), is_metadata(tables.are_metadata), rows(read_rows(file, tables, options, annotation)) {
+    const fs::path beside = fs::path(file).parent_path();
+    fs::path given =
+        options.image_folder.empty() ? usual_folder_of_json(rows[0], file) : fs::path(options.image_folder);
+    if (is_metadata) given = beside;
+    const std::span<const Row> checked = std::span(rows).first(options.checks_files ? rows.size() : 1);
+    base = !given.empty() ? try_base(checked, given)
+                          : (options.checks_files ? locate_images : locate_images_unchecked)(rows, beside);
+    if (base.missing.empty() || options.keeps_flawed_rows) return;
+    fail(file, ": cannot find ", join_some(base.missing, kNamesListed),
+         given.empty() ? " from the working directory or the table's folder. --image-folder names another."
+                       : " in " + given.string());
+  }
+
+  Sample sample(size_t i) const {
+    const Row& row = rows[i];
+    const std::string origin = concat(name, " ", row.place.text());
+    if (row.image.empty()) return {.read_error = origin + " names no image"};
+    const std::string image = spelling_on_disk(base.folder, row.image);
+    if (!base.missing.empty() && is_special_file(base.folder / image))
+      return {.read_error = concat(origin, ": ", image, " is not a regular file")};
+    Sample sample = sample_in_folder(base.folder, base.folder / image);
+    if (!is_metadata) sample = {.name = image, .image = std::move(sample.image)};
+    sample.origin = origin;
+    sample.caption = row.caption;
+    return sample;
+  }
+
+  std::string name;
+  bool is_metadata;
+  std::vector<Row> rows;
+  Base base;
+};
+
 }  // namespace
 
 bool has_table_ending(const fs::path& path) {
   const std::string ending = ascii_lower(path.extension().string());
-  return ending == ".csv" || ending == ".tsv" || ending == ".jsonl" || ending == ".ndjson";
+  return ending == ".csv" || ending == ".tsv" || ending == ".json" || ending == ".jsonl" || ending == ".ndjson";
 }
 
-std::unique_ptr<Source> open_table(const fs::path& path, const TableOptions& options, Annotation annotation) {
-  const std::string table = path.string();
-  const std::string text = read_text_file(path, options.encoding);
-  std::vector<Row> rows =
-      in_context(table, [&] { return read_rows(text, options, table, annotation == Annotation::kLabel); });
-  const Base base = (options.checks_files ? locate_images : locate_images_unchecked)(rows, path.parent_path());
-  if (!base.missing.empty() && !options.keeps_flawed_rows) {
-    fail(table, ": cannot find ", join_some(base.missing, kNamesListed),
-         " from the working directory or the table's folder");
-  }
-  const int64_t size = std::ssize(rows);
-  const bool may_be_flawed = !base.missing.empty();
-  return indexed_source(size, [table, may_be_flawed, folder = base.folder, rows = std::move(rows)](int64_t i) {
-    const Row& row = rows[i];
-    const std::string origin = concat(table, " line ", row.line);
-    if (row.image.empty()) return Sample{.read_error = origin + " names no image"};
-    const std::string name = spelling_on_disk(folder, row.image);
-    if (may_be_flawed && is_special_file(folder / name))
-      return Sample{.read_error = concat(origin, ": ", name, " is not a regular file")};
-    return Sample{.name = name, .origin = origin, .image = FileRange{.path = folder / name}, .caption = row.caption};
+std::unique_ptr<Source> open_tables(const Tables& tables, const TableOptions& options, Annotation annotation) {
+  std::vector<TableFile> files;
+  std::vector<int64_t> starts{0};
+  for (const std::string& file : tables.files)
+    starts.push_back(starts.back() + std::ssize(files.emplace_back(file, tables, options, annotation).rows));
+  return indexed_source(starts.back(), [starts, files = std::move(files)](int64_t i) {
+    const size_t file = std::ranges::upper_bound(starts, i) - starts.begin() - 1;
+    return files[file].sample(i - starts[file]);
   });
 }
 

@@ -42,7 +42,8 @@ Decoded decode_png(std::string_view bytes, PixelMode mode);
 Decoded decode_webp(std::string_view bytes);
 Decoded decode_gif(std::string_view bytes);
 Decoded decode_bmp(std::string_view bytes);
-Decoded decode_tiff(std::string_view bytes);  // Upright in any mode, as in Pillow.
+Decoded decode_tiff(std::string_view bytes, PixelMode mode);  // Upright in any mode, as in Pillow.
+Decoded decode_heic(std::string_view bytes);                  // Likewise, as with pillow-heif.
 Decoded decode_avif(std::string_view bytes, PixelMode mode);
 
 // The orientation tag of the first directory. Damaged metadata does not make the picture unreadable.

@@ -43,7 +43,10 @@ class JpegDecoder {
 
   Decoded decode(std::string_view bytes, const ChooseJpegPart& choose) {
     const ColorModel model = read_header(bytes);
-    Decoded decoded{.image = Image(info_.image_width, info_.image_height, model), .exif = exif()};
+    info_.scale_denom = least_shrink();
+    guarded([&] { jpeg_calc_output_dimensions(&info_); });
+    Decoded decoded{.image = Image(info_.output_width, info_.output_height, model), .exif = exif()};
+    if (least_shrink() > 1) decoded.image.unshrunk = full_size();
     const Rect part = may_skip(bytes) ? choose(decoded.image.size(), decoded.exif) : decoded.image.bounds();
     guarded([&] { jpeg_start_decompress(&info_); });
     const Rect read = move_to(part);
@@ -54,9 +57,8 @@ class JpegDecoder {
 
   JpegCutout decode_cutout(std::string_view bytes, const ChooseJpegRequest& choose) {
     const ColorModel stored = read_header(bytes);
-    const JpegRequest request =
-        choose({static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)}, exif());
-    const int shrink = is_lossless() ? 1 : request.shrink;
+    const JpegRequest request = choose(full_size(), exif());
+    const int shrink = is_lossless() ? 1 : std::max(request.shrink, least_shrink());
     // libjpeg converts no colours of a lossless file.
     const ColorModel model = stored == ColorModel::kGray && !is_lossless() ? ColorModel::kRgb : stored;
     if (model != stored) info_.out_color_space = JCS_RGB;
@@ -85,12 +87,18 @@ class JpegDecoder {
       jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xFFFF);
       jpeg_read_header(&info_, TRUE);
     });
-    check_image_size(info_.image_width, info_.image_height);
+    check_image_size(info_.image_width, info_.image_height, is_lossless() ? kMaxImagePixels : kMaxJpegPixels);
     const auto [model, channels] = info_.out_color_space == JCS_GRAYSCALE ? std::pair(ColorModel::kGray, 1)
                                    : info_.out_color_space == JCS_CMYK    ? std::pair(ColorModel::kCmyk, 4)
                                                                           : std::pair(ColorModel::kRgb, 3);
     if (info_.num_components != channels) fail("a JPEG with ", info_.num_components, " channels");
     return model;
+  }
+
+  Size full_size() const { return {static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)}; }
+
+  int least_shrink() const {
+    return int64_t{info_.image_width} * info_.image_height > kMaxImagePixels ? kShrinkOfHugeJpeg : 1;
   }
 
   // libjpeg leaves `work` by longjmp, so `work` holds nothing with a destructor.
@@ -114,7 +122,7 @@ class JpegDecoder {
         is_lossless() || jpeg_has_multiple_scans(&info_) || info_.comps_in_scan != 3)
       return std::nullopt;
     jpeg::BaselineScan scan{
-        .size = {static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)},
+        .size = full_size(),
         .subsampling = {info_.max_h_samp_factor, info_.max_v_samp_factor},
         .restart_interval = info_.restart_interval,
         .data = {reinterpret_cast<const char*>(info_.src->next_input_byte), info_.src->bytes_in_buffer}};

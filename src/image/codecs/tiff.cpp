@@ -13,6 +13,26 @@ namespace {
 // A header can ask for a tile of any size, however small the picture.
 constexpr tmsize_t kLargestBuffer = tmsize_t{1} << 30;
 
+// One of libtiff's "put" routines, for 16-bit grey. Its own keeps the high byte, where Pillow clips.
+template <class Value>
+void put_clipped(TIFFRGBAImage* /*reader*/, uint32_t* out, uint32_t /*x*/, uint32_t /*y*/, uint32_t width,
+                 uint32_t height, int32_t skip_in, int32_t skip_out, unsigned char* bytes) {
+  const auto* in = reinterpret_cast<const Value*>(bytes);
+  for (uint32_t y = 0; y < height; ++y, in += skip_in, out += skip_out) {
+    for (uint32_t x = 0; x < width; ++x) *out++ = 0xFF000000 | 0x010101 * std::clamp<int>(*in++, 0, 255);
+  }
+}
+
+void narrow_as_pillow_does(TIFFRGBAImage& reader) {
+  if (reader.bitspersample != 16) return;
+  for (int value = 0; reader.Bitdepth16To8 != nullptr && value <= UINT16_MAX; ++value)
+    reader.Bitdepth16To8[value] = static_cast<uint8_t>(value >> 8);
+  if (reader.samplesperpixel != 1 || reader.photometric > PHOTOMETRIC_MINISBLACK) return;
+  uint16_t format = 0;
+  TIFFGetFieldDefaulted(reader.tif, TIFFTAG_SAMPLEFORMAT, &format);
+  reader.put.contig = format == SAMPLEFORMAT_INT ? put_clipped<int16_t> : put_clipped<uint16_t>;
+}
+
 class TiffDecoder {
  public:
   explicit TiffDecoder(std::string_view bytes) : bytes_(bytes) {
@@ -30,11 +50,12 @@ class TiffDecoder {
   TiffDecoder(const TiffDecoder&) = delete;
   TiffDecoder& operator=(const TiffDecoder&) = delete;
 
-  Image decode() {
+  Image decode(PixelMode mode) {
     const uint16_t alpha = hide_kind_of_alpha();
     TIFFRGBAImage reader{};
     check(TIFFRGBAImageBegin(&reader, tiff_.get(), /*stop on errors*/ 1, message_.data()) != 0);
     const std::unique_ptr<TIFFRGBAImage, decltype(&TIFFRGBAImageEnd)> ends(&reader, &TIFFRGBAImageEnd);
+    if (mode == PixelMode::kRaw) narrow_as_pillow_does(reader);
     const int orientation = reader.req_orientation = reader.orientation;  // libtiff can flip, but cannot turn.
     Image image(reader.width, reader.height, ColorModel::kRgba);
     check(TIFFRGBAImageGet(&reader, reinterpret_cast<uint32_t*>(image.pixels.data()), reader.width, reader.height) !=
@@ -91,6 +112,6 @@ class TiffDecoder {
 
 }  // namespace
 
-Decoded decode_tiff(std::string_view bytes) { return {TiffDecoder(bytes).decode()}; }
+Decoded decode_tiff(std::string_view bytes, PixelMode mode) { return {TiffDecoder(bytes).decode(mode)}; }
 
 }  // namespace diptych

@@ -1,0 +1,62 @@
+# Finds the libraries besides LibTorch, and names all that are missing in one message.
+set(missing_packages)
+
+macro(diptych_need_package debian_name package)
+  find_package(${package} ${ARGN} QUIET)
+  if(NOT ${package}_FOUND)
+    list(APPEND missing_packages ${debian_name})
+  endif()
+endmacro()
+
+macro(diptych_need_library debian_name variable library)
+  find_library(${variable} ${library})
+  if(NOT ${variable})
+    list(APPEND missing_packages ${debian_name})
+  endif()
+endmacro()
+
+diptych_need_package(libarchive-dev LibArchive)
+diptych_need_package(libcli11-dev CLI11 2.1)
+diptych_need_package(libcurl4-openssl-dev CURL 7.84 MODULE)
+diptych_need_package(libgif-dev GIF 5)
+diptych_need_package(libhwy-dev hwy 1.0)
+diptych_need_package(libjpeg-dev JPEG)
+diptych_need_library(libpcre2-dev PCRE2_LIBRARY pcre2-8)
+diptych_need_package(libpng-dev PNG)
+diptych_need_library(libsentencepiece-dev SENTENCEPIECE_LIBRARY sentencepiece)
+diptych_need_package(libssl-dev OpenSSL COMPONENTS Crypto)
+diptych_need_package(libtiff-dev TIFF 4.5 MODULE)
+diptych_need_library(libutf8proc-dev UTF8PROC_LIBRARY utf8proc)
+diptych_need_library(libwebp-dev WEBP_LIBRARY webp)
+diptych_need_library(libwebp-dev WEBP_DEMUX_LIBRARY webpdemux)
+diptych_need_library(libyaml-cpp-dev YAML_LIBRARY yaml-cpp)
+diptych_need_package(nlohmann-json3-dev nlohmann_json 3.11)
+diptych_need_package(zlib1g-dev ZLIB)
+find_library(ICONV_LIBRARY iconv)  # Where there is none, iconv is the C library's.
+
+if(missing_packages)
+  list(REMOVE_DUPLICATES missing_packages)
+  list(JOIN missing_packages " " missing_packages)
+  message(FATAL_ERROR "Libraries are missing or too old. On Debian or Ubuntu, run:\n"
+    "  apt-get install ${missing_packages}\n"
+    "`make wheel` needs none of them. See docs/install.md.")
+endif()
+
+# Links the libraries that follow `header`. Without them, or with -DDIPTYCH_<NAME>=OFF, `source` is compiled with
+# DIPTYCH_NO_<NAME>.
+function(diptych_link_if_found target name source consequence header)
+  option(DIPTYCH_${name} "Use lib${ARGV5} if it is found" ON)
+  find_path(${name}_HEADERS ${header})
+  set(libraries)
+  foreach(library ${ARGN})
+    find_library(${name}_${library}_LIBRARY ${library})
+    list(APPEND libraries "${${name}_${library}_LIBRARY}")
+  endforeach()
+  if(DIPTYCH_${name} AND ${name}_HEADERS AND NOT libraries MATCHES "-NOTFOUND")
+    target_include_directories(${target} SYSTEM PRIVATE "${${name}_HEADERS}")
+    target_link_libraries(${target} PRIVATE ${libraries})
+  else()
+    message(WARNING "Without lib${ARGV5}, this build will ${consequence}.")
+    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS DIPTYCH_NO_${name})
+  endif()
+endfunction()
