@@ -1,5 +1,5 @@
 # Every target sets up what it needs, under .deps/ and build/, without root.
-.PHONY: build demo install package python check test bench offline-bundle lint format sanitize fuzz clean
+.PHONY: build demo install package wheel python check test bench offline-bundle lint format sanitize fuzz clean
 .DELETE_ON_ERROR:
 
 ENV := $(CURDIR)/.deps/env
@@ -14,6 +14,8 @@ DEVICE ?= cpu
 CUDA_PYTHON ?= .deps/cuda/bin/python
 # That of the machine which gets the offline bundle.
 BUNDLE_PYTHON ?= 3.12
+WHEEL_PYTHON ?= $(ENV)/bin/python
+WHEEL_TORCH ?= 2.10
 PREFIX ?= $(HOME)/.local
 # For each parser.
 FUZZ_SECONDS ?= 60
@@ -64,16 +66,19 @@ package: build
 		tar --owner=0 --group=0 -C build/package -czf build/$$name.tar.gz $$name && rm -r build/package && \
 		echo "Wrote build/$$name.tar.gz"
 
+wheel: .deps/libraries/.created
+	scripts/build_wheel.sh $(WHEEL_PYTHON) $(WHEEL_TORCH) $(JOBS)
+
 # The package, as a user installs it, but from the objects that are built already.
 python: build/build.ninja
 	test -e build/python || $(ENV)/bin/python -m venv --system-site-packages build/python
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) build/python/bin/python -m pip install --quiet --no-build-isolation --no-deps \
 		--config-settings=build-dir=build .
 
-offline-bundle: .deps/libraries/.created
+offline-bundle: .deps/env/.created
 	$(NEED_INPUTS)
 	mkdir -p build
-	scripts/make_bundle.sh build/offline-bundle.tar.xz .deps/libraries "$(PHOTOS)" "$(CAPTIONS)" $(BUNDLE_PYTHON)
+	scripts/make_bundle.sh build/offline-bundle.tar.xz $(ENV) "$(PHOTOS)" "$(CAPTIONS)" $(BUNDLE_PYTHON)
 
 demo: build/build.ninja
 	$(ENV)/bin/cmake --build build -j $(JOBS) --target diptych_cli

@@ -463,5 +463,6 @@ score:
     embed, images and texts: >-
       $DIPTYCH embed --model $MODEL --pretrained weights.safetensors --images pairs.tsv --output images.npy &&
       $DIPTYCH embed --model $MODEL --pretrained weights.safetensors --texts pairs.tsv --output texts.npy
+  warmup: 1
   check: $PYTHON $SCRIPTS/check.py scores
   repeats: $FEW_ROUNDS

@@ -28,7 +28,9 @@ def copy_licences(environment: Path, libraries: set[Path], folder: Path) -> None
         if texts.is_dir():
             shutil.copytree(texts, folder / record["name"], dirs_exist_ok=True)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "README").write_text("The libraries in lib/diptych are conda-forge's builds of:\n\n" + "".join(lines))
+    (folder / "README").write_text(
+        "The libraries that come with diptych are conda-forge's builds of:\n\n" + "".join(lines)
+    )
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Copies the small libraries that diptych needs out of a conda environment: copy_libraries.py ENVIRONMENT PREFIX.
+"""Copies diptych's libraries out of a conda environment: copy_libraries.py ENVIRONMENT PREFIX [--required].
 
 The copy has no LibTorch and no compiler, so it goes with any. It can be moved, and needs only the C library."""
 
@@ -11,11 +11,12 @@ import sys
 from pathlib import Path
 
 PACKAGES = {
-    *"cli11 giflib libarchive libavif libavif16 libcurl libhwy libiconv libjpeg-turbo libpng libtiff".split(),
+    *"cli11 giflib libarchive libcurl libhwy libiconv libjpeg-turbo libpng libtiff".split(),
     *"libsentencepiece libutf8proc libwebp-base nlohmann_json openssl pcre2 yaml-cpp zlib".split(),
 }
+OPTIONAL_PACKAGES = set("libarrow libavif libavif16 libboost-headers libheif libparquet".split())  # These are large.
 WANTED = re.compile(
-    r"include/.*|(lib|share)/cmake/(?!libjpeg|pcre2|WebP|PNG|OpenSSL|CURL|zlib|tiff|libavif).*|lib/[^/]*\.so[.\d]*"
+    r"include/.*|(lib|share)/cmake/(?!libjpeg|pcre2|WebP|PNG|OpenSSL|CURL|zlib|tiff|libavif|libheif|Arrow|Parquet).*|lib/[^/]*\.so[.\d]*"
 )
 
 
@@ -38,10 +39,11 @@ def libraries_loaded_by(files: list[Path], environment: Path) -> set[Path]:
 
 
 def main() -> None:
-    environment, prefix = (Path(argument).resolve() for argument in sys.argv[1:])
+    environment, prefix = (Path(argument).resolve() for argument in sys.argv[1:3])
+    packages = PACKAGES if "--required" in sys.argv else PACKAGES | OPTIONAL_PACKAGES
     shutil.rmtree(prefix, ignore_errors=True)
     records = [json.loads(path.read_text()) for path in environment.glob("conda-meta/*.json")]
-    files = [name for record in records if record["name"] in PACKAGES for name in record["files"]]
+    files = [name for record in records if record["name"] in packages for name in record["files"]]
     # They were built with a newer C++ library than the system's compiler may bring, and the linker must see that one.
     wanted = [environment / name for name in [*filter(WANTED.fullmatch, files), "lib/libstdc++.so"]]
     for path in [*wanted, *libraries_loaded_by([path for path in wanted if path.suffix == ".so"], environment)]:

@@ -1,23 +1,21 @@
 #!/usr/bin/env bash
 # Packs what offline.sh needs besides PyTorch, nvcc and CMake. It unpacks to .deps/offline.
-# Usage: make_bundle.sh BUNDLE LIBRARIES PHOTOS CAPTIONS PYTHON_VERSION
+# Usage: make_bundle.sh BUNDLE ENVIRONMENT PHOTOS CAPTIONS PYTHON_VERSION
 set -euo pipefail
 cd "$(dirname "$0")/.."
-bundle=$1 libraries=$2 photos=$3 captions=$4 python_version=$5
+bundle=$1 environment=$2 photos=$3 captions=$4 python_version=$5
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 out=$scratch/.deps/offline
 mkdir -p "$out/photos"
 
-cp -a "$libraries" "$out/libraries"
+python scripts/copy_libraries.py "$environment" "$out/libraries" --required
 python -m pip install --quiet --root-user-action=ignore --no-deps --no-compile --only-binary=:all: --python-version "$python_version" \
   --platform manylinux_2_28_x86_64 --platform manylinux_2_27_x86_64 --platform manylinux2014_x86_64 \
   --target "$out/python" --requirement scripts/offline_requirements.txt
 # What open_clip does not use: tests, AVIF, and torchvision's own image decoders.
 rm -rf "$out"/python/{bin,pandas/tests,numpy/{,*/}tests,PIL/_avif.*.so,pillow.libs/libavif*}
 rm -f "$out"/python/{torchvision/image.so,torchvision.libs/libnvjpeg*}
-# libavif brings three encoders, which are too large.
-rm -rf "$out"/libraries/{include/avif,lib/lib{avif,aom,dav1d,rav1e,SvtAv1Enc}.so*}
 strip --strip-debug "$out"/libraries/lib/libstdc++.so.*.*
 
 # The benchmark decodes before it starts its clock, so a few photos do. Captions count, through their lengths.

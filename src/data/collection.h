@@ -13,7 +13,7 @@ struct CollectionOptions {
   std::string address;
   TableOptions table;
   bool has_labels = false;  // A table has them in the place of captions.
-  Purpose purpose = Purpose::kTraining;
+  Purpose purpose = Purpose::kCleaning;
   bool keeps_everything = false;  // See ReadOptions.
   int64_t workers = 4;
 };

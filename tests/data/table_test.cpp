@@ -2,6 +2,7 @@
 
 #include "data/folders.h"
 #include "data/tables/lists.h"
+#include "data/texts.h"
 #include "support/files.h"
 
 namespace diptych::testing {
@@ -46,6 +47,13 @@ TEST_F(Table, ALoneLikelyColumnIsUsed) {
   }
   EXPECT_EQ(captions("画像,説明\na.png,猫です"), "猫です");
   EXPECT_TRUE(fails_with([&] { captions("image,text\na.png,x", {.caption_column = "txt"}); }, "no column 'txt'"));
+}
+
+TEST(Texts, TheFirstOfAListIsNotTakenForAHeader) {
+  const Scratch scratch;
+  for (const char* text : {"a cat\na dog\n", "1,a cat\n2,a dog\n"})
+    EXPECT_TRUE(fails_with([&] { Texts(scratch.write("a.csv", text), {}); }, "no column 'title'"));
+  EXPECT_EQ(Texts(scratch.write("a.csv", "Caption\na cat\na dog\n"), {}).size(), 2);
 }
 
 TEST(Splits, AreReadFromPathsAsHuggingFaceDoes) {

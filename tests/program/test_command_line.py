@@ -127,7 +127,7 @@ EMBED = "embed --model tiny.json --pretrained good.pt --output x.npy "
         (EMBED + "--images photo.HEIC", 1, "photo.HEIC: cannot decode the HEIC"),
         (TRAIN + "--train-data pairs.xlsx", 2, "Save the sheet as CSV"),
         ("data check pairs.xlsx", 1, "Save the sheet as CSV"),
-        ("data", 2, "data check, data pack"),
+        ("data", 2, "data check, data score"),
         ("data pack good.tsv", 2, "--output"),
         ("data pack good.tsv --output .", 1, "is there already"),
         ("data pack good.tsv --output out --val-fraction 0.01", 2, "leaves one side empty"),
@@ -192,7 +192,7 @@ def test_flags_are_read_as_argparse_does(mistakes, tmp_path):
 
 def test_every_command_has_an_example_with_its_own_flags():
     commands = re.findall(r"^  (\w+(?: \w+)?)  ", run("--help").stdout, re.MULTILINE)
-    assert len(commands) == 15
+    assert len(commands) == 19
     for command in commands:
         text = run(*command.split(), "--help").stdout
         flags, example = text.split("Example:")

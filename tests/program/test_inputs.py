@@ -78,7 +78,11 @@ def test_the_texts_of_a_table_are_its_captions(name, table, flags, tiny, tmp_pat
 
 def test_a_table_with_other_columns_is_not_taken_for_texts():
     for table in [b"image\tcaption\n0.jpg\ta dog\n", b'{"text": "a dog"}\n']:
-        assert "--csv-caption-key" in error_of("tokenize", "--texts", "-", input=table)
+        assert (
+            run("tokenize", "--texts", "-", input=table).stdout
+            == run("tokenize", "--texts", "-", input=b"a dog").stdout
+        )
+    assert "--csv-caption-key" in error_of("tokenize", "--texts", "-", input=b"image\ten\tde\n0.jpg\ta dog\tein Hund\n")
     assert len(run("tokenize", "--texts", "-", input=b"title, by me\na dog, as in a.jpg\n").stdout.splitlines()) == 2
 
 

@@ -11,6 +11,7 @@ import torch
 from families import peer_embeddings
 from helpers import ROOT, run
 from test_demo import DEMO, assert_learns
+from test_layouts import published  # noqa: F401
 
 PLAIN = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/nonexistent"}
 
@@ -60,3 +61,42 @@ def test_pips_isolated_build_finds_the_installed_torch(tmp_path):
     run("-m", "pip", "wheel", "--no-deps", ".", program=[sys.executable], cwd=tmp_path)
     folder, version = (tmp_path / "found").read_text().rsplit(" ", 1)
     assert folder == torch.__path__[0] and torch.__version__.startswith(version + ".")
+
+
+def test_a_build_names_the_packages_that_it_lacks(tmp_path):
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ["GIF", "hwy"]]
+    flags = (
+        "-S",
+        ROOT,
+        "-B",
+        tmp_path,
+        "-G",
+        "Ninja",
+        f"-DCMAKE_PREFIX_PATH={ROOT}/.deps/env",
+        "-DDIPTYCH_WITH_TORCH=OFF",
+    )
+    log = run(*flags, *hidden, program=[ROOT / ".deps/env/bin/cmake"], status=1).stderr
+    assert "apt-get install libgif-dev libhwy-dev\n" in log
+
+
+@pytest.mark.long
+def test_the_wheel_runs_beside_pytorchs_own(published, tmp_path):  # noqa: F811
+    subprocess.run(["make", "-C", ROOT, "wheel"], check=True)
+    run("-m", "venv", tmp_path / "venv", program=[sys.executable])
+    python = (tmp_path / "venv/bin/python",)
+    run("-m", "pip", "install", "--no-compile", *ROOT.glob("build/wheel/*.whl"), program=python)
+    program = ("env", "-i", "LD_DEBUG=libs", f"LD_DEBUG_OUTPUT={tmp_path}/loaded", tmp_path / "venv/bin/diptych")
+    assert_learns(shutil.copytree(DEMO, tmp_path / "demo"), tmp_path, program=program)
+    for source in ["hf", "plain.heic"]:
+        run(
+            "embed",
+            "--pretrained",
+            tmp_path / "a/checkpoints/epoch_2.pt",
+            "--images",
+            published / source,
+            "--output",
+            tmp_path / f"{source}.npy",
+            program=program,
+        )
+    loaded = re.findall(r"calling init: (\S+)", "".join(file.read_text() for file in tmp_path.glob("loaded.*")))
+    assert [path for path in loaded if path.startswith((f"{ROOT}/build", f"{ROOT}/.deps/libraries"))] == []

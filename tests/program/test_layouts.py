@@ -309,6 +309,13 @@ def test_splits_are_not_mixed_up(published, tiny, tmp_path):
         for i in range(count):
             (tmp_path / "pets" / split / CLASSES[i]).mkdir(parents=True)
             (tmp_path / "pets" / split / CLASSES[i] / "a.jpg").write_bytes(jpeg(i))
+    assert objects("data", "check", published / "hf/data/test-00000-of-00001.parquet")[0]["samples"] == 5
+    (tmp_path / "pets/train/zebra").rename(tmp_path / "pets/train/train")
+    (tmp_path / "pets/train/metadata.csv").write_text(
+        "file_name,label\ntrain/a.jpg,train\nant/a.jpg,ant\nmoth/a.jpg,moth"
+    )
+    assert objects("data", "check", tmp_path / "pets/train")[0]["samples"] == 3
+    (tmp_path / "pets/train/metadata.csv").unlink()
     assert [objects("data", "check", tmp_path / name)[0]["samples"] for name in ["pets", "pets#test"]] == [3, 2]
 
 
@@ -369,3 +376,12 @@ def test_raw_pixels_clip_a_16_bit_tiff(kind, embedded, tiny, tmp_path):
     )
     expected = tiny.peer.encode_image(tiny.transform(Image.open(tmp_path / "a.tif"))[None], True).detach()
     assert np.allclose(embedded(tmp_path / "a.tif", "--raw-pixels"), expected, atol=1e-5)
+
+
+def test_a_count_that_left_members_apart_is_not_used(train, tmp_path):
+    members = {f"{i}.jpg": jpeg(i) for i in range(16)} | {f"{i}.txt": b"x" for i in reversed(range(16))}
+    write_shard(tmp_path / "a.tar", members)
+    job = (*train, "--train-data", tmp_path / "a.tar", "--logs", "none", "--report-to=")
+    run(*job, env={"XDG_CACHE_HOME": str(tmp_path)})
+    next(tmp_path.glob("diptych/counts/*")).write_text('{"format_version": 1, "samples": 1}')  # As 0.1.0 counted.
+    assert "16/16" in run(*job, env={"XDG_CACHE_HOME": str(tmp_path)}).stderr

@@ -176,7 +176,7 @@ def test_classes_keep_their_names(tiny, tiny_vit, fit, tmp_path):
     run("data", "pack", write_classes(tmp_path / "few", 4, names=names[2:]).folder, "--output", tmp_path / "two")
     for other in ["two/train", "two/train/00000.tar"]:
         assert "shards count classes from 0" in error_of("eval", *trained, "--val-data", tmp_path / other)
-    assert "shards such as" in error_of("data", "check", tmp_path / "two")
+    assert check(tmp_path / "two") == check(tmp_path / "two/train")
     data.files[0].with_suffix(".txt").write_text("a stray note")
     assert check(data.folder)["classes"] == dict.fromkeys(names, 4)
 

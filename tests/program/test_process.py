@@ -136,7 +136,9 @@ def test_no_secret_is_written(secret_source, tiny, train, tmp_path):
         run("data", "check", f"{source}::{missing}", "--json", status=1),
         run("eval", *tiny.flags, "--val-data", missing, "--data-retries", 1, status=1),
         run("eval", *tiny.flags, "--imagenet-val", source, status=1),
-        run("data", "pack", source, "--output", tmp_path / "packed", status=2),
+        run("data", "pack", source, "--output", tmp_path / "packed"),
+        run("data", "score", source, *tiny.flags, "--output", tmp_path / "s.csv", "--html", tmp_path / "s.html"),
+        run("data", "duplicates", source, "--against", source, *tiny.flags, "--output", tmp_path / "d.csv"),
         run(*train, "--config", tmp_path / "in/recipe.yml", "--name", "uncounted", status=2),
         run(*train, source, status=2),
     ]

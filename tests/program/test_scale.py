@@ -20,7 +20,7 @@ def test_counts_come_from_stats_files_or_a_cached_scan(train, tmp_path):
 
     assert epoch() == 60
     cached = {json.loads(path.read_text())["samples"]: path for path in tmp_path.glob("diptych/counts/v1-*.json")}
-    assert json.loads(cached[20].read_text()) == {"format_version": 1, "samples": 20}
+    assert json.loads(cached[20].read_text()) == {"format_version": 1, "samples": 20, "paired": 1}
     cached[20].write_text('{"format_version": 1, "samples": 22}')
     cached[30].write_text("damaged")
     assert epoch() == 62

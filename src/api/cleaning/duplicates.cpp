@@ -191,7 +191,7 @@ void find_duplicates(const Group& group, const CleaningOptions& options, const D
   std::unique_ptr<Embedder> model;
   std::unique_ptr<SampleJob> job;
   together(group, [&] {
-    sets.push_back(images_at(options.input.address, options.input.table, Purpose::kTraining));
+    sets.push_back(images_at(options.input.address, options.input.table, Purpose::kCleaning));
     if (!duplicates.against.empty())
       sets.push_back(images_at(duplicates.against, options.input.table, Purpose::kValidation));
     model = std::make_unique<Embedder>(options.inference, start_runtime(options.inference.runtime, group.local_rank()));

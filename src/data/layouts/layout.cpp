@@ -109,13 +109,15 @@ fs::path chosen_folder(const std::string& root, const std::map<std::string, fs::
 }
 
 Layout layout_of_folder(const std::string& root, const SplitRequest& request) {
-  const std::map<std::string, fs::path> folders = split_folders(root);
+  std::map<std::string, fs::path> folders = split_folders(root);
   const std::string shared = metadata_file_in(root);
   Strings own;
   for (const auto& [name, folder] : folders) own.push_back(metadata_file_in(folder));
   std::erase(own, "");
   // Without metadata, a folder of captioned images is read whole.
   if (shared.empty() && own.empty() && request.name.empty()) return {.folder = root};
+  // Among other folders, a lone `train` is a class.
+  if (request.name.empty() && own.empty() && folders.size() == 1 && list_subfolders(root).size() > 1) folders.clear();
 
   const fs::path chosen = chosen_folder(root, folders, request);
   Layout layout{.tables = {.are_metadata = true}, .folder = chosen.empty() ? root : chosen.string()};
@@ -131,7 +133,7 @@ Layout layout_of_folder(const std::string& root, const SplitRequest& request) {
 
 bool names_shards(const std::string& address) {
   return !local_path(address) || is_hub_address(address) || has_shard_ending(address) || has_parquet_ending(address) ||
-         address.ends_with('}') || address.find("::") != std::string::npos;
+         address.ends_with('}') || (address.find("::") != std::string::npos && !is_file(address));
 }
 
 // Parquet files of paths are tables.

@@ -67,6 +67,7 @@ std::string choose_split(const std::set<std::string>& splits, const SplitRequest
   if (splits.contains(request.name) && !request.name.empty()) return request.name;
   const Strings choices = as_suffixes(splits);
   if (request.name.empty() && (request.purpose == Purpose::kAny || choices.empty())) return {};
+  if (request.name.empty() && request.purpose == Purpose::kCleaning && splits.size() == 1) return *splits.begin();
   std::vector<std::string_view> wanted{usual_split(request.name)};
   if (request.name.empty()) {
     wanted = {"train"};

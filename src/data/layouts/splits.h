@@ -8,7 +8,8 @@
 namespace diptych {
 
 // What the samples are for, which chooses the split where the user names none.
-enum class Purpose : uint8_t { kAny, kTraining, kValidation };
+// Cleaning takes the only split, or else that for training.
+enum class Purpose : uint8_t { kAny, kTraining, kValidation, kCleaning };
 
 struct SplitRequest {
   std::string name;  // From `ADDRESS#name`. It may be, or start with, the folder of a subset.

@@ -67,6 +67,15 @@ Strings candidates_for(Column::Holds holds, const std::vector<SeenColumn>& seen,
   return titles;
 }
 
+// A table without one would lose its first row to a guess.
+bool seems_to_have_header(const std::vector<SeenColumn>& seen) {
+  if (seen.size() == 1 && !seen[0].holds_bytes)
+    return may_hold_images({seen[0].title}) || may_hold_captions({seen[0].title}) || may_hold_labels(seen[0]);
+  return std::ranges::none_of(seen, [](const SeenColumn& column) {
+    return has_image_ending(trim(column.title)) || parse_double(trim(column.title));
+  });
+}
+
 [[noreturn]] void fail_to_choose(const Column& column, const Strings& candidates, const std::vector<SeenColumn>& seen) {
   if (!candidates.empty()) {
     fail("there is no column '", column.name,
@@ -116,9 +125,7 @@ Strings choose_columns(const std::vector<Column>& wanted, const std::vector<Seen
     const std::optional<size_t> place = find_column(titles, column.name);
     chosen.push_back(place ? titles[*place] : "");
   }
-  // A table with no header would lose its first row.
-  const bool has_header =
-      std::ranges::none_of(titles, [](const std::string& title) { return has_image_ending(trim(title)); });
+  const bool has_header = seems_to_have_header(seen);
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (!chosen[i].empty()) continue;
     const Column& column = wanted[i];
