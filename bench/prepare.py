@@ -129,7 +129,7 @@ def transformers_folder() -> Path:
 
 def served(modality: str, count: int) -> None:
     """The job of `embed` at its default batch size, whose inputs serve_clients.py sends."""
-    inputs = {"files": some_photos(count)} if modality == "image" else {"texts": some_captions(count)}
+    inputs: Job = {"files": some_photos(count)} if modality == "image" else {"texts": some_captions(count)}
     job = model_job(f"embed_{modality}s", **inputs, batch_size=64, items=count)
     write_jobs(job | {"model": f"local-dir:{transformers_folder()}", "weights": ""})
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def main() -> None:
-    members = {}
+    members: dict[str, bytes] = {}
     for shard in sorted(Path(__file__).parent.glob("train-*.tar.gz")):
         with tarfile.open(shard) as tar:
             members |= {member.name: file.read() for member in tar if (file := tar.extractfile(member))}

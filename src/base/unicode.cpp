@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 
 namespace diptych {
 namespace {
@@ -37,6 +38,13 @@ std::optional<std::u32string> decode_utf8(std::string_view text) {
     codes.push_back(*code);
   }
   return codes;
+}
+
+std::string normalised(const std::string& text, Accents accents) {
+  const auto normalise = accents == Accents::kComposed ? utf8proc_NFC : utf8proc_NFD;
+  const std::unique_ptr<void, decltype(&std::free)> normal(
+      normalise(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
+  return normal ? static_cast<const char*>(normal.get()) : text;
 }
 
 void append_utf8(std::string& out, char32_t code) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +17,10 @@ std::optional<char32_t> take_character(std::string_view& text);
 
 // Empty if `text` is not valid UTF-8.
 std::optional<std::u32string> decode_utf8(std::string_view text);
+
+// NFC or NFD. Text that is not UTF-8 stays as it is.
+enum class Accents : uint8_t { kComposed, kApart };
+std::string normalised(const std::string& text, Accents accents);
 
 void append_utf8(std::string& out, char32_t code);
 std::string encode_utf8(std::u32string_view text);

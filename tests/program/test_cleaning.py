@@ -119,6 +119,9 @@ def test_pack_filters_by_score(data, tiny, pack, tmp_path):
     (tmp_path / "own.csv").write_text("key;score\n0001;0,5\n0002;0,1\n")
     kept, log = pack(data, "--scores", tmp_path / "own.csv", "--min-score", 0.2)
     assert kept == captions([1]) and "Dropped 38 of 40 samples: no score" in log
+    write_shard(tmp_path / "é.tar", {"a.jpg": jpeg(0), "a.txt": "a café".encode()})
+    (tmp_path / "own.csv").write_text("key,caption,score\na,a\u00a0cafe\u0301,1\n")
+    assert pack(tmp_path / "é.tar", "--scores", tmp_path / "own.csv", "--min-score", 1)[0] == ["a café"]
     assert "would be kept" in error_of(
         "data", "pack", data, "--scores", scores, "--min-score", 1, "--output", tmp_path / "none"
     )

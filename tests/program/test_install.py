@@ -85,7 +85,16 @@ def test_the_wheel_runs_beside_pytorchs_own(published, tmp_path):  # noqa: F811
     run("-m", "venv", tmp_path / "venv", program=[sys.executable])
     python = (tmp_path / "venv/bin/python",)
     run("-m", "pip", "install", "--no-compile", *ROOT.glob("build/wheel/*.whl"), program=python)
-    program = ("env", "-i", "LD_DEBUG=libs", f"LD_DEBUG_OUTPUT={tmp_path}/loaded", tmp_path / "venv/bin/diptych")
+    # This Python would find the newer one of its conda environment.
+    systems = f"LD_PRELOAD={next(Path('/usr').glob('lib*/**/libstdc++.so.6'))}"
+    program = (
+        "env",
+        "-i",
+        systems,
+        "LD_DEBUG=libs",
+        f"LD_DEBUG_OUTPUT={tmp_path}/loaded",
+        tmp_path / "venv/bin/diptych",
+    )
     assert_learns(shutil.copytree(DEMO, tmp_path / "demo"), tmp_path, program=program)
     for source in ["hf", "plain.heic"]:
         run(

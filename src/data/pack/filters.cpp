@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "base/unicode.h"
 #include "data/samples.h"
 #include "data/tables/lists.h"
 #include "data/tables/table.h"
@@ -19,6 +20,7 @@ namespace {
 
 // Less what writing it to a table and saving that again may change.
 std::string squeezed(std::string text) {
+  if (!is_ascii(text)) text = replace_all(normalised(text, Accents::kComposed), "\u00A0", "");
   std::erase_if(text, [](unsigned char c) { return c <= ' '; });
   return text.substr(std::min(text.size(), text.find_first_not_of('\'')));
 }

@@ -1,7 +1,5 @@
 #include "data/tables/table.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <span>
 
@@ -59,11 +57,8 @@ std::string spelling_on_disk(const fs::path& base, const std::string& name) {
   if ((is_ascii(name) && name.find('\\') == std::string::npos) || is_file(base / name)) return name;
   std::string slashed = replace_all(name, "\\", "/");
   if (is_file(base / slashed)) return slashed;
-  for (const auto normalise : {utf8proc_NFC, utf8proc_NFD}) {
-    const std::unique_ptr<void, decltype(&std::free)> normal(
-        normalise(reinterpret_cast<const utf8proc_uint8_t*>(slashed.c_str())), std::free);
-    if (const auto* other = static_cast<const char*>(normal.get()); other != nullptr && is_file(base / other))
-      return other;
+  for (const Accents accents : {Accents::kComposed, Accents::kApart}) {
+    if (std::string other = normalised(slashed, accents); is_file(base / other)) return other;
   }
   return name;
 }
