@@ -23,7 +23,7 @@ fs::path cache_file(uint32_t version, int64_t key) {
 std::set<fs::path> first_version_files(int64_t model, Strings addresses) {
   constexpr size_t kMostPermuted = 5;
   for (std::string& address : addresses) {
-    if (local_path(address)) address = fs::absolute(address + "/").lexically_normal().string();
+    if (local_path(address)) address = fs::absolute(concat(address, "/")).lexically_normal().string();
   }
   std::set<fs::path> found;
   const auto try_list = [&](std::span<const std::string> list) {

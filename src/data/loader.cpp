@@ -128,7 +128,7 @@ std::optional<Batch> Loader::next(const std::function<bool()>& gives_up) {
   }
   if (done.read_error) std::rethrow_exception(done.read_error);
   if (batch.size() == 0) return std::nullopt;
-  for (size_t i = 0; i < batch.names.size(); ++i) batch.names[i] = std::move(done.slots[i].name);
+  std::ranges::transform(std::span(done.slots).first(batch.size()), batch.names.begin(), &Slot::name);
   if (options_.takes_notes) take_notes(done);
   if (!plan_) close_gaps(done);
   for (const Slot& slot : std::span(done.slots).first(batch.size())) {

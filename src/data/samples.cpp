@@ -105,7 +105,8 @@ const std::string& draw_caption(const SampleExtras& extras, Random& random) {
   for (const auto& [caption, weight] : extras.captions) total += weight;
   double left = random.uniform(0, total);
   for (const auto& [caption, weight] : extras.captions) {
-    if ((left -= weight) < 0) return caption;
+    left -= weight;
+    if (left < 0) return caption;
   }
   return extras.captions.back().first;
 }

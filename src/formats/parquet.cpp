@@ -86,7 +86,7 @@ Json struct_cell(const arrow::StructArray& array, int64_t row) {
 
 // Numbers of any width by way of their text, and dates and the like as that.
 Json scalar_cell(const arrow::Array& array, int64_t row) {
-  const std::string text = value_in(array.GetScalar(row))->ToString();
+  std::string text = value_in(array.GetScalar(row))->ToString();
   if (!arrow::is_numeric(array.type_id()) && array.type_id() != arrow::Type::BOOL) return text;
   return Json::accept(text) ? Json::parse(text) : Json();
 }

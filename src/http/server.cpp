@@ -65,7 +65,8 @@ std::optional<Response> guarded(const Handler& handler) try {
 Request head_of(const Parser& parser) {
   const auto& message = parser.get();
   const auto field = [&](beast::field name) {
-    return message.count(name) > 0 ? std::optional(std::string(message[name])) : std::nullopt;
+    const auto found = message.find(name);
+    return found != message.end() ? std::optional(std::string(found->value())) : std::nullopt;
   };
   const std::string target(message.target());
   return {.method = message.method() == beast::verb::head ? "GET" : std::string(message.method_string()),

@@ -79,9 +79,8 @@ std::string HubRepo::ask_for_listing(int retries) const {
     throw NetworkError(concat("the Hub shows no data set ", id_, " at revision ", revision_, " (HTTP status ",
                               response->status(), "); check the name, and set HF_TOKEN for a private or gated one"));
   }
-  std::string body;
-  for (std::string buffer(1 << 16, '\0'); const size_t got = response->read(buffer.data(), buffer.size());)
-    body.append(buffer, 0, got);
+  std::string body, buffer(1 << 16, '\0');
+  while (const size_t got = response->read(buffer.data(), buffer.size())) body.append(buffer, 0, got);
   return body;
 }
 
@@ -100,7 +99,8 @@ std::map<std::string, uint64_t> HubRepo::list_files() {
   std::map<std::string, uint64_t> files;
   in_context("the Hub's list of the files of " + id_, [&] {
     const Json listing = parse_json(offline_reason_.empty() ? text : read_file(kept));
-    if (!is_commit(commit_ = listing.at("sha"))) fail("it names no commit");
+    commit_ = listing.at("sha");
+    if (!is_commit(commit_)) fail("it names no commit");
     for (const Json& file : listing.at("siblings")) {
       const std::string name = file.at("rfilename");
       if (stays_in_its_folder(name)) files[name] = file.value("size", uint64_t{0});

@@ -84,6 +84,7 @@ const Index::Entry& Gallery::entry_of(const std::string& id, int status_if_none)
 http::Response Gallery::search(http::SearchRequest request) const {
   const bool is_complete = state_ == State::kReady;
   std::vector<std::span<const float>> rows;
+  rows.reserve(request.terms.size());
   for (const http::Input& term : request.terms)
     rows.push_back(term.kind == http::Input::Kind::kIndexed ? entry_of(term.content, 400).row
                                                             : std::span<const float>());

@@ -62,7 +62,8 @@ void write_partitions(const SampleRows& rows, NewFolder& folder, int64_t width, 
       partition = std::make_unique<Partition>(folder, string_printf("%0*ld", digits, done / kRowsInPartition),
                                               std::min(kRowsInPartition, total - done), width, has_captions);
     partition->add(row, rows.numbers_of(row));
-    if (++done % kRowsInPartition == 0 || done == total) partition->commit();
+    ++done;
+    if (done % kRowsInPartition == 0 || done == total) partition->commit();
   });
   folder.commit();
   log::info("Wrote the embeddings of ", counted(total, has_captions ? "pair" : "image"));

@@ -44,7 +44,7 @@ Members members_in(std::string_view bytes) {
 
 // Metadata that is no JSON object stays as it is.
 std::string json_member_of(const Sample& sample) {
-  const std::string metadata = sample.extras && !sample.extras->metadata.empty() ? sample.extras->metadata : "{}";
+  std::string metadata = sample.extras && !sample.extras->metadata.empty() ? sample.extras->metadata : "{}";
   try {
     Json object = parse_json(metadata);
     if (!object.is_object() || object.contains("name")) return metadata;

@@ -40,7 +40,7 @@ std::unique_ptr<TarReader> open_tar(const std::string& address, std::unique_ptr<
 
 std::string members_needed(const ReadOptions& options) {
   const MemberKeys& keys = options.parts.members;
-  const std::string image = keys.images.empty() ? "an image" : concat("an image (.", join(keys.images, " or ."), ")");
+  std::string image = keys.images.empty() ? "an image" : concat("an image (.", join(keys.images, " or ."), ")");
   if (options.annotation == Annotation::kNone) return image;
   if (options.annotation == Annotation::kLabel) return image + " and a label (.cls)";
   return concat(image, " and a caption (",
