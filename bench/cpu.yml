@@ -461,8 +461,8 @@ score:
     embed, images alone: >-
       $DIPTYCH embed --model $MODEL --pretrained weights.safetensors --images pairs.tsv --output images.npy
     embed, images and texts: >-
-      $DIPTYCH embed --model $MODEL --pretrained weights.safetensors --images pairs.tsv --output images.npy &&
-      $DIPTYCH embed --model $MODEL --pretrained weights.safetensors --texts pairs.tsv --output texts.npy
+      sh -c "$DIPTYCH embed --model $MODEL --pretrained weights.safetensors --images pairs.tsv --output images.npy &&
+      $DIPTYCH embed --model $MODEL --pretrained weights.safetensors --texts pairs.tsv --output texts.npy"
   warmup: 1
   check: $PYTHON $SCRIPTS/check.py scores
   repeats: $FEW_ROUNDS

@@ -169,7 +169,9 @@ def parquet_loader() -> None:
 
 def score() -> None:
     Path("weights.safetensors").symlink_to(random_weights(MODEL))
-    write_table("pairs.tsv", some_photos(512), some_captions(512))
+    photos = some_photos(512)
+    # Neighbouring rows differ, since `data score` would embed a repeated image only once.
+    write_table("pairs.tsv", [photo for start in range(8) for photo in photos[start::8]], some_captions(512))
 
 
 def timm_loader(workers: int) -> None:

@@ -73,7 +73,7 @@ target_precompile_headers(diptych PRIVATE <ATen/core/Tensor.h> <torch/library.h>
 target_link_libraries(diptych PUBLIC diptych_core diptych_torch OpenMP::OpenMP_CXX PRIVATE ${CMAKE_DL_LIBS})
 
 set_property(SOURCE eval/neighbours.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
-diptych_link_if_found(diptych FAISS eval/neighbours.cpp "compare all pairs to find duplicates" faiss/IndexIVFFlat.h faiss)
+diptych_link_if_found(diptych FAISS eval/neighbours.cpp "compare all pairs to find duplicates" faiss/Clustering.h faiss)
 
 # See dist/gloo_declarations.h. The folder is searched last, so Gloo's own headers win where there are any.
 set(gloo_stand_ins "${CMAKE_CURRENT_BINARY_DIR}/gloo_stand_ins")

@@ -1,10 +1,11 @@
 #include "eval/neighbours.h"
 
 #include <ATen/Parallel.h>
-#include <ATen/ops/empty.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/full.h>
 
 #include <cmath>
-#include <numeric>
 
 #include "base/log.h"
 #include "base/progress.h"
@@ -12,8 +13,8 @@
 #include "device/transfer.h"
 
 #ifndef DIPTYCH_NO_FAISS
+#include <faiss/Clustering.h>
 #include <faiss/IndexFlat.h>
-#include <faiss/IndexIVFFlat.h>
 #endif
 
 namespace diptych {
@@ -23,85 +24,99 @@ constexpr int64_t kNeighbours = 16 + 1;  // A row finds itself too.
 
 using TakePair = std::function<void(int64_t, int64_t)>;
 
-at::Tensor gathered(const at::Tensor& rows, std::span<const int64_t> chosen) {
-  return rows.index_select(0, to_device(chosen, at::kCPU));
-}
+using Places = std::vector<int64_t>;
 
-// Row i of the two matrices is for `queries[i]`.
-void take_close(std::span<const int64_t> queries, const at::Tensor& cosines, const at::Tensor& neighbours, float least,
-                const TakePair& take) {
-  const auto cosine = cosines.accessor<float, 2>();
-  const auto neighbour = neighbours.accessor<int64_t, 2>();
-  for (int64_t i = 0; i < std::ssize(queries); ++i) {
-    for (int64_t k = 0; k < cosines.size(1) && cosine[i][k] >= least && neighbour[i][k] >= 0; ++k) {
-      if (neighbour[i][k] != queries[i]) take(queries[i], neighbour[i][k]);
+// The best neighbours that each of the chosen rows has met so far.
+class Nearest {
+ public:
+  Nearest(const at::Tensor& rows, std::span<const int64_t> chosen)
+      : rows_(rows),
+        chosen_(to_device(chosen, at::kCPU)),
+        products_(at::full({std::ssize(chosen), kNeighbours}, -INFINITY, at::kFloat)),
+        neighbours_(at::full(products_.sizes(), -1, at::kLong)) {}
+
+  int64_t size() const { return chosen_.size(0); }
+  at::Tensor rows_at(const at::Tensor& places) const { return rows_.index_select(0, chosen_.index_select(0, places)); }
+
+  // Compares each query with each candidate. No two may have met before.
+  void meet(const at::Tensor& queries, const at::Tensor& candidates,
+            const std::function<void(int64_t queries)>& on_progress) {
+    constexpr int64_t kProductsAtOnce = 1 << 24;
+    const at::Tensor others = rows_at(candidates).t();
+    for (const at::Tensor& part : queries.split(std::max<int64_t>(1, kProductsAtOnce / candidates.size(0)))) {
+      const auto [products, found] = rows_at(part).mm(others).topk(std::min(kNeighbours, candidates.size(0)), 1);
+      const auto [best, kept] = at::cat({products_.index_select(0, part), products}, 1).topk(kNeighbours, 1);
+      neighbours_.index_copy_(0, part,
+                              at::cat({neighbours_.index_select(0, part), candidates.take(found)}, 1).gather(1, kept));
+      products_.index_copy_(0, part, best);
+      on_progress(part.size(0));
     }
   }
-}
 
-void compare_all_pairs(const at::Tensor& rows, float least, const TakePair& take) {
-  constexpr int64_t kProductsAtOnce = 1 << 25;
-  const int64_t count = rows.size(0), step = std::max<int64_t>(1, kProductsAtOnce / count);
-  Progress progress("Comparing", count, "images");
-  for (int64_t first = 0; first < count; progress.set(first += step)) {
-    std::vector<int64_t> queries(std::min(step, count - first));
-    std::iota(queries.begin(), queries.end(), first);
-    const auto [cosines, neighbours] =
-        rows.narrow(0, first, std::ssize(queries)).mm(rows.t()).topk(std::min(kNeighbours, count));
-    take_close(queries, cosines, neighbours, least, take);
+  void take_close(float least, const TakePair& take) const {
+    const auto product = products_.accessor<float, 2>();
+    const auto neighbour = neighbours_.accessor<int64_t, 2>();
+    for (int64_t i = 0; i < size(); ++i) {
+      for (int64_t k = 0; k < kNeighbours && product[i][k] >= least; ++k) {
+        if (neighbour[i][k] != i) take(i, neighbour[i][k]);
+      }
+    }
   }
+
+ private:
+  at::Tensor rows_, chosen_, products_, neighbours_;
+};
+
+void compare_all_pairs(Nearest& nearest) {
+  Progress progress("Comparing", nearest.size(), "images");
+  int64_t done = 0;
+  const at::Tensor all = at::arange(nearest.size());
+  nearest.meet(all, all, [&](int64_t queries) { progress.set(done += queries); });
 }
 
 #ifndef DIPTYCH_NO_FAISS
 
-// A copy lies in its original's list or in one of the next few. With 4 sqrt(n) lists, choosing among them costs about
-// as much as scanning those.
-void search_inverted_lists(const at::Tensor& rows, std::span<const int64_t> chosen, float least, const TakePair& take) {
+// A copy lies in its original's list or in one of the next few. Faiss makes the lists and chooses among them. Its own
+// scan takes a query at a time, and is many times slower than one matrix product for all queries of a list.
+void search_inverted_lists(Nearest& nearest) {
   constexpr int64_t kListsProbed = 8, kTrainingRowsPerList = 24, kRowsAtOnce = 8192;
-  const int64_t count = std::ssize(chosen), width = rows.size(1);
-  const int64_t lists =
-      std::clamp<int64_t>(std::lround(4 * std::sqrt(count)), 1, std::max<int64_t>(1, count / kTrainingRowsPerList));
-  faiss::IndexFlatIP centres(width);
-  faiss::IndexIVFFlat index(&centres, width, lists, faiss::METRIC_INNER_PRODUCT);
-  index.nprobe = kListsProbed;
-  index.cp.min_points_per_centroid = 1;
-  {
-    std::vector<int64_t> sample;
-    for (const size_t i : Random(Draw::kRowOrder, {}).permutation(count)) sample.push_back(chosen[i]);
-    sample.resize(std::min(count, lists * kTrainingRowsPerList));
-    log::info("Clustering ", sample.size(), " of ", count, " embeddings");
-    index.train(std::ssize(sample), gathered(rows, sample).const_data_ptr<float>());
-  }
-  {
-    Progress progress("Indexing", count, "images");
-    for (int64_t first = 0; first < count; progress.set(first += kRowsAtOnce)) {
-      const std::span part = chosen.subspan(first, std::min(kRowsAtOnce, count - first));
-      index.add(std::ssize(part), gathered(rows, part).const_data_ptr<float>());
+  const int64_t count = nearest.size(), lists = std::lround(4 * std::sqrt(count));
+  const std::vector<size_t> order = Random(Draw::kRowOrder, {}).permutation(count);
+  const Places drawn(order.begin(), order.begin() + std::min(count, lists * kTrainingRowsPerList));
+  const at::Tensor sample = nearest.rows_at(to_device(drawn, at::kCPU));
+  log::info("Clustering ", drawn.size(), " of ", count, " embeddings");
+  faiss::IndexFlatIP centres(sample.size(1));
+  faiss::Clustering clustering(centres.d, static_cast<int>(lists));
+  clustering.niter = 10;  // As for Faiss's own inverted lists.
+  clustering.spherical = true;
+  clustering.min_points_per_centroid = 1;
+  clustering.train(sample.size(0), sample.const_data_ptr<float>(), centres);
+
+  std::vector<Places> members(lists), visitors(lists);
+  Progress indexing("Indexing", count, "images");
+  for (int64_t first = 0; first < count; indexing.set(first += kRowsAtOnce)) {
+    const at::Tensor part = nearest.rows_at(at::arange(first, std::min(count, first + kRowsAtOnce)));
+    Places closest(part.size(0) * kListsProbed);
+    centres.assign(part.size(0), part.const_data_ptr<float>(), closest.data(), kListsProbed);
+    for (int64_t i = 0; i < std::ssize(closest); ++i) {
+      if (i % kListsProbed == 0) members.at(closest[i]).push_back(first + i / kListsProbed);
+      visitors.at(closest[i]).push_back(first + i / kListsProbed);
     }
   }
-  // List by list, so that neighbouring queries scan what is in the cache.
-  std::vector<int64_t> order;
-  for (int64_t list = 0; list < lists; ++list)
-    std::copy_n(index.invlists->get_ids(list), index.invlists->list_size(list), std::back_inserter(order));
-  Progress progress("Comparing", count, "images");
-  for (int64_t first = 0; first < count; progress.set(first += kRowsAtOnce)) {
-    const std::span queries = std::span(order).subspan(first, std::min(kRowsAtOnce, count - first));
-    std::vector<int64_t> own_rows;
-    for (const int64_t query : queries) own_rows.push_back(chosen[query]);
-    const at::Tensor cosines = at::empty({std::ssize(queries), kNeighbours}, at::kFloat),
-                     neighbours = at::empty(cosines.sizes(), at::kLong);
-    index.search(std::ssize(queries), gathered(rows, own_rows).const_data_ptr<float>(), kNeighbours,
-                 cosines.data_ptr<float>(), neighbours.data_ptr<int64_t>());
-    take_close(queries, cosines, neighbours, least, take);
+  Progress comparing("Comparing", count, "images");
+  for (int64_t list = 0, done = 0; list < lists; ++list) {
+    if (members[list].empty()) continue;
+    nearest.meet(to_device(visitors[list], at::kCPU), to_device(members[list], at::kCPU),
+                 [&](int64_t queries) { comparing.set((done += queries) / kListsProbed); });
   }
 }
 
 #else
 
-void search_inverted_lists(const at::Tensor& rows, std::span<const int64_t> chosen, float least, const TakePair& take) {
-  log::warning("This program was built without Faiss, so it compares all pairs of the ", chosen.size(),
+void search_inverted_lists(Nearest& nearest) {
+  log::warning("This program was built without Faiss, so it compares all pairs of the ", nearest.size(),
                " images. `make install` has Faiss.");
-  compare_all_pairs(gathered(rows, chosen), least, take);
+  compare_all_pairs(nearest);
 }
 
 #endif
@@ -110,11 +125,9 @@ void search_inverted_lists(const at::Tensor& rows, std::span<const int64_t> chos
 
 void for_each_close_pair(const at::Tensor& rows, std::span<const int64_t> chosen, float least, const TakePair& take) {
   at::init_num_threads();  // This may be a new thread, and Faiss uses its OpenMP.
-  if (std::ssize(chosen) > kMostRowsComparedExactly) {
-    search_inverted_lists(rows, chosen, least, take);
-  } else {
-    compare_all_pairs(gathered(rows, chosen), least, take);
-  }
+  Nearest nearest(rows, chosen);
+  nearest.size() > kMostRowsComparedExactly ? search_inverted_lists(nearest) : compare_all_pairs(nearest);
+  nearest.take_close(least, take);
 }
 
 }  // namespace diptych
