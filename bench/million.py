@@ -12,7 +12,9 @@ import time
 from pathlib import Path
 
 import numpy
+import open_clip
 import pyarrow.parquet
+import torch
 from main import BIN
 from PIL import Image
 
@@ -51,6 +53,7 @@ def score() -> None:
     tower = {"layers": 1, "width": 8}
     vision, text = tower | {"image_size": 8, "patch_size": 8, "head_width": 8}, tower | {"heads": 1}
     Path("least.json").write_text(json.dumps({"embed_dim": 8, "vision_cfg": vision, "text_cfg": text}))
+    torch.save(open_clip.CLIP(8, vision, text).state_dict(), "least.pt")
     image = io.BytesIO()
     Image.new("RGB", (8, 8)).save(image, "PNG")
     for count in [ROWS // 10, ROWS]:
@@ -58,7 +61,7 @@ def score() -> None:
         pyarrow.parquet.write_table(table, f"{count}.parquet")
     del table
     for count in [ROWS // 10, ROWS]:
-        flags = ["--model", "least.json", "--threads", "1", "--batch-size", "256", "--output", "x.parquet"]
+        flags = "--model least.json --pretrained least.pt --threads 1 --batch-size 256 --output x.parquet".split()
         print(f"score, {count} rows:", run("data", "score", f"{count}.parquet", *flags))
 
 
