@@ -21,6 +21,6 @@ Response Refusal::response() const {
   return answer;
 }
 
-Response json_response(const Json& body) { return {.body = body.dump(-1, ' ', false, Json::error_handler_t::replace)}; }
+Response json_response(const Json& body) { return {.body = as_line(body)}; }
 
 }  // namespace diptych::http

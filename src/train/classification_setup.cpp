@@ -75,9 +75,7 @@ class ClassificationSetup : public Setup {
       validator_ = std::make_unique<Validator>(std::move(held), std::nullopt, options.loader, group_);
   }
 
-  std::string model_settings() const override {
-    return classifier_json(resolved_.config).dump(-1, ' ', false, Json::error_handler_t::replace);
-  }
+  std::string model_settings() const override { return as_line(classifier_json(resolved_.config)); }
   bool has_validation() const override { return validator_ != nullptr; }
   bool may_have_random_head() const override { return !probe_; }
   int64_t digest_of_data(const std::string& /*metric*/) const override { return validator_->digest_of_data(); }
