@@ -9,7 +9,6 @@
 #include "data/indexed_source.h"
 #include "data/labelled.h"
 #include "data/samples.h"
-#include "formats/parquet.h"
 
 namespace diptych {
 namespace {
@@ -117,8 +116,7 @@ Collection open_collection(const CollectionOptions& options, bool reports_flaws)
   spec.shards.reading.keeps_everything = options.keeps_everything;
   Layout layout = find_layout(spec.address, spec.purpose, spec.table);
   if (!layout.is_known()) layout = find_layout(spec.address, spec.purpose, spec.table, DatasetType::kCsv);
-  if (layout.has_shards() && !has_parquet_ending(layout.shards[0][0]))
-    return open_tars(spec, layout, options.has_labels);
+  if (layout.has_tars()) return open_tars(spec, layout, options.has_labels);
   if (layout.folder.empty()) return with_captions_or_classes(spec, layout, options.has_labels);
 
   if (options.has_labels && !layout.has_tables())

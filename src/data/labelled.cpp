@@ -46,10 +46,7 @@ Strings classes_in_metadata(const std::string& table, const TableOptions& option
   if (!has_parquet_ending(table)) return {};
   const log::Quiet quiet;
   const std::unique_ptr<ParquetReader> file = ParquetReader::open(table);
-  const std::string title = choose_parquet_columns(*file, columns_for(options, Annotation::kLabel), table)[1];
-  Strings names = find_parquet_column(*file, title)->class_names;
-  for (std::string& name : names) name = as_class_name(name);
-  return names;
+  return classes_of_column(*file, choose_parquet_columns(*file, columns_for(options, Annotation::kLabel), table)[1]);
 }
 
 // Such as "n/a" in a column of numbers.

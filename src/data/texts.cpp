@@ -66,8 +66,7 @@ void Texts::read_data_set(const std::string& address, const TableOptions& table)
                [&](Place /*place*/, Strings fields) { captions_.push_back(std::move(fields[0])); });
   }
   if (layout.has_tables()) return;
-  if (!layout.has_shards() || !has_parquet_ending(layout.shards[0][0]))
-    fail_usage(address, " is not a file of texts or a table");
+  if (!layout.has_parquet_shards()) fail_usage(address, " is not a file of texts or a table");
   ShardOptions options{.reading = {.annotation = Annotation::kNone, .parts = table}};
   const std::string& first = layout.shards[0][0];
   options.reading.parts.caption_column = in_table(

@@ -9,7 +9,6 @@
 #include "data/labelled.h"
 #include "data/shards/shards.h"
 #include "data/tables/lists.h"
-#include "formats/parquet.h"
 
 namespace diptych {
 namespace {
@@ -98,7 +97,7 @@ ClassSet open_class_set(const std::string& address, const TableOptions& table, c
   const PairsSpec spec{.address = address, .table = table, .purpose = Purpose::kValidation};
   Layout layout = find_layout(address, spec.purpose, table);
   if (!layout.is_known()) layout = find_layout(address, spec.purpose, table, DatasetType::kWebDataset);
-  if (layout.has_shards() && !has_parquet_ending(layout.shards[0][0])) {
+  if (layout.has_tars()) {
     std::unique_ptr<ShardSource> shards = open_shards(layout, spec, Annotation::kLabel);
     prompts.class_names = files.class_names.empty() ? names_of_folders(shards->class_names())
                                                     : read_class_names(files.class_names, std::nullopt, files.encoding);

@@ -163,6 +163,8 @@ std::vector<Strings> find_shards(const std::string& pattern, Purpose purpose) {
   return groups;
 }
 
+bool Layout::has_parquet_shards() const { return has_shards() && has_parquet_ending(shards[0][0]); }
+
 Layout find_layout(const std::string& address, Purpose purpose, const TableOptions& options, DatasetType type) {
   const auto [place, split_name] = part_from_split(address);
   if (type != DatasetType::kWebDataset && is_folder(place)) {

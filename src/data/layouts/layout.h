@@ -19,6 +19,8 @@ struct Layout {
   std::string folder;  // Of images.
 
   bool has_shards() const { return !shards.empty(); }
+  bool has_parquet_shards() const;
+  bool has_tars() const { return has_shards() && !has_parquet_shards(); }
   bool has_tables() const { return !tables.files.empty(); }
   bool is_known() const { return has_shards() || has_tables() || !folder.empty(); }
 };

@@ -177,10 +177,8 @@ std::optional<int64_t> count_parquet_samples(const std::string& file, const Read
 }
 
 Strings parquet_class_names(std::span<const std::string> files, const ReadOptions& options) {
-  const std::unique_ptr<ParquetReader> first = open_parquet(files[0]);
-  Strings names = find_parquet_column(*first, options.parts.label_column)->class_names;
-  for (std::string& name : names) name = as_class_name(name);
-  if (!names.empty()) return names;
+  if (Strings names = classes_of_column(*open_parquet(files[0]), options.parts.label_column); !names.empty())
+    return names;
   std::set<std::string> distinct;
   for (const std::string& file : files)
     read_annotations(file, options, [&](const std::string& label) { distinct.insert(as_class_name(label)); });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "data/classes.h"
 #include "data/tables/json_records.h"
 #include "io/stream.h"
 
@@ -49,6 +50,12 @@ bool parquet_holds_images(const std::string& path, const TableOptions& options) 
     const ParquetColumn* chosen = find_parquet_column(*file, choose_parquet_columns(*file, {guessed}, path)[0]);
     return chosen == nullptr || chosen->holds_bytes;
   });
+}
+
+Strings classes_of_column(const ParquetReader& file, const std::string& name) {
+  Strings names = find_parquet_column(file, name)->class_names;
+  for (std::string& one : names) one = as_class_name(one);
+  return names;
 }
 
 void name_class(Json& value, const ParquetColumn& column) {

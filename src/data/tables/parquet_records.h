@@ -15,6 +15,9 @@ bool parquet_holds_images(const std::string& path, const TableOptions& options);
 // Null if there is none.
 const ParquetColumn* find_parquet_column(const ParquetReader& file, const std::string& name);
 
+// The classes that the metadata gives a column, which must exist. Empty if it gives none.
+Strings classes_of_column(const ParquetReader& file, const std::string& name);
+
 // The names of a column's values, if it numbers classes that the metadata names. A number with no name gives null.
 void name_class(Json& value, const ParquetColumn& column);
 
