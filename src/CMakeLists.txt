@@ -39,7 +39,7 @@ target_compile_definitions(diptych_core PUBLIC DIPTYCH_VERSION="${PROJECT_VERSIO
 if(hwy_VERSION VERSION_GREATER_EQUAL 1.3)
   # These add compile time and no instruction that the kernels use. Older versions do not know all the names.
   target_compile_definitions(diptych_core PUBLIC
-    "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+    "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 endif()
 target_link_libraries(diptych_core
   PUBLIC Threads::Threads nlohmann_json::nlohmann_json hwy::hwy
@@ -69,7 +69,7 @@ diptych_unite(diptych)
 target_include_directories(diptych PUBLIC ../include)
 # Refuses the headers that declare every operator at once, which take several times as long to compile.
 target_compile_definitions(diptych PRIVATE TORCH_ASSERT_ONLY_METHOD_OPERATORS)
-target_precompile_headers(diptych PRIVATE <ATen/core/Tensor.h> <torch/library.h> <nlohmann/json.hpp> <filesystem>)
+target_precompile_headers(diptych PRIVATE <ATen/core/Tensor.h> <nlohmann/json.hpp> <filesystem>)
 target_link_libraries(diptych PUBLIC diptych_core diptych_torch OpenMP::OpenMP_CXX PRIVATE ${CMAKE_DL_LIBS})
 
 set_property(SOURCE eval/neighbours.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
