@@ -33,4 +33,7 @@ void synchronize(c10::Device device);
 // pays again to fault its activations in. It applies to the whole process, so only a program's `main` calls it.
 void keep_freed_memory();
 
+// Hands back what is free now. For after set-up, whose leavings a step would fill only in part.
+void return_freed_memory();
+
 }  // namespace diptych

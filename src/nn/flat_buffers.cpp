@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/multiples.h"
+#include "device/devices.h"
 #include "device/transfer.h"
 #include "nn/store.h"
 #include "ops/autograd.h"
@@ -28,6 +29,7 @@ void ParameterStore::make_trainable(Partition partition) {
   for (Parameter* parameter : all()) {  // This frees the old values before the gradients come.
     if (parameter->divided_in_ == nullptr) refresh(*parameter);
   }
+  return_freed_memory();
   flat_grads_ = flat_values_.new_zeros(size);
   for (Parameter* parameter : trained_) {
     parameter->grad_ =

@@ -1,6 +1,9 @@
 #include <ATen/ops/empty.h>
 #include <gtest/gtest.h>
 #include <malloc.h>
+#include <unistd.h>
+
+#include <fstream>
 
 #include "device/devices.h"
 
@@ -25,6 +28,29 @@ TEST(HeapDeathTest, AFreedTensorMakesRoomForTheNextOfItsSize) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto is_small = [](int status) { return WIFEXITED(status) && WEXITSTATUS(status) < 30; };
   EXPECT_EXIT(_exit(megabytes_of_growth()), is_small, "");
+}
+
+int resident_megabytes() {
+  int64_t size = 0, resident = 0;
+  std::ifstream("/proc/self/statm") >> size >> resident;
+  return static_cast<int>(resident * getpagesize() / 1'000'000);
+}
+
+// As when a model's weights have moved into the flat buffer.
+int megabytes_returned() {
+  keep_freed_memory();
+  at::Tensor old = at::empty(100'000'000, at::kByte).fill_(1);
+  const at::Tensor kept = old.clone();
+  old.reset();
+  const int before = resident_megabytes();
+  return_freed_memory();
+  return std::max(0, before - resident_megabytes());
+}
+
+TEST(HeapDeathTest, AHoleInTheHeapCanBeReturned) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto is_most = [](int status) { return WIFEXITED(status) && WEXITSTATUS(status) > 90; };
+  EXPECT_EXIT(_exit(megabytes_returned()), is_most, "");
 }
 
 }  // namespace
