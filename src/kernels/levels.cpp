@@ -1,5 +1,6 @@
 #include "kernels/levels.h"
 
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -40,31 +41,62 @@ HWY_INLINE Vec mix_lanes(Vec v) {
   const hn::RebindToSigned<Floats> ints;
   const auto lane = hn::Iota(ints, 0);
   const auto partner = hn::IndicesFromVec(Floats(), hn::Xor(lane, hn::Set(ints, kDistance)));
-  const auto is_second = hn::RebindMask(Floats(), hn::TestBit(lane, hn::Set(ints, kDistance)));
-  return hn::MulAdd(v, hn::IfThenElse(is_second, splat(-1), splat(1)), hn::TableLookupLanes(v, partner));
+  const auto sign_bit =
+      hn::ShiftLeft<31 - std::countr_zero(uint32_t{kDistance})>(hn::And(lane, hn::Set(ints, kDistance)));
+  return hn::MulAdd(v, hn::Or(splat(1), hn::BitCast(Floats(), sign_bit)), hn::TableLookupLanes(v, partner));
 }
 
+HWY_INLINE Vec mix_all_lanes(Vec v) { return mix_lanes<8>(mix_lanes<4>(mix_lanes<2>(mix_lanes<1>(v)))); }
+
 // The stage that pairs values `distance` apart, which is a whole number of vectors; if kTwo, and the next stage too.
-template <bool kTwo>
-void mix_vectors(float* values, int64_t length, int64_t distance) {
+// `load(index)` gives what goes in, and `store(vector, index)` takes what comes out.
+template <bool kTwo, class Load, class Store>
+HWY_INLINE void mix_vectors(int64_t length, int64_t distance, const Load& load, const Store& store) {
   constexpr int64_t kWays = kTwo ? 4 : 2;
   for (int64_t i = 0; i < length / kWays; i += lanes()) {
-    const Whole at{i + (kWays - 1) * (i & -distance)};
-    const Rows<float> way{values, distance};
-    const Vec sum = hn::Add(at.load(way[0]), at.load(way[1]));
-    const Vec difference = hn::Sub(at.load(way[0]), at.load(way[1]));
+    const int64_t first = i + (kWays - 1) * (i & -distance);
+    const Vec a = load(first), b = load(first + distance);
+    const Vec sum = hn::Add(a, b), difference = hn::Sub(a, b);
     if constexpr (kTwo) {
-      const Vec next_sum = hn::Add(at.load(way[2]), at.load(way[3]));
-      const Vec next_difference = hn::Sub(at.load(way[2]), at.load(way[3]));
-      at.store(hn::Add(sum, next_sum), way[0]);
-      at.store(hn::Add(difference, next_difference), way[1]);
-      at.store(hn::Sub(sum, next_sum), way[2]);
-      at.store(hn::Sub(difference, next_difference), way[3]);
+      const Vec c = load(first + 2 * distance), d = load(first + 3 * distance);
+      const Vec next_sum = hn::Add(c, d), next_difference = hn::Sub(c, d);
+      store(hn::Add(sum, next_sum), first);
+      store(hn::Add(difference, next_difference), first + distance);
+      store(hn::Sub(sum, next_sum), first + 2 * distance);
+      store(hn::Sub(difference, next_difference), first + 3 * distance);
     } else {
-      at.store(sum, way[0]);
-      at.store(difference, way[1]);
+      store(sum, first);
+      store(difference, first + distance);
     }
   }
+}
+
+// Returns the largest magnitude among the results, which is not finite if any of them is not.
+template <class T>
+HWY_INLINE float rotate(const T* row, int64_t length, int64_t block, float* values) {
+  HWY_ASSERT(lanes() <= 16);
+  const float* flips = signs();
+  const auto from_row = [&](int64_t i) HWY_ATTR {
+    prefetch_to_l2(row + length + i);
+    return mix_all_lanes(hn::Mul(load_vector(row + i), load_vector(flips + (i & (kLargestBlock - 1)))));
+  };
+  const auto load = [&](int64_t i) HWY_ATTR { return load_vector(values + i); };
+  const auto store = [&](Vec v, int64_t i) HWY_ATTR { store_vector(v, values + i); };
+  const hn::RebindToSigned<Floats> ints;
+  auto peaks = hn::Zero(ints);  // As integers, magnitudes keep their order, and a NaN is the largest.
+  const auto store_last = [&](Vec v, int64_t i) HWY_ATTR {
+    store(v, i);
+    peaks = hn::Max(peaks, hn::BitCast(ints, hn::Abs(v)));
+  };
+  mix_vectors<true>(length, lanes(), from_row, store);
+  int64_t distance = 4 * lanes();
+  for (; 4 * distance < block; distance *= 4) mix_vectors<true>(length, distance, load, store);
+  if (2 * distance < block) {
+    mix_vectors<true>(length, distance, load, store_last);
+  } else {
+    mix_vectors<false>(length, distance, load, store_last);
+  }
+  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(ints, peaks)));
 }
 
 template <class T>
@@ -73,36 +105,21 @@ HWY_FLATTEN float round_row(const T* row, int64_t depth, int32_t offset, int8_t*
   const int64_t length = levels_for(depth);
   const int64_t block = std::gcd(length, kLargestBlock);
   float* values = scratch.reserve(length);
-  const float* flips = signs();
-  for_vectors(depth, [&](auto at) HWY_ATTR {
-    static_assert(hn::MaxLanes(Floats()) <= 64);
-    prefetch_to_l2(row + depth + at.index);
-    const Vec flipped = hn::Mul(at.load(row), Whole{at.index & (kLargestBlock - 1)}.load(flips));
-    const Vec mixed = mix_lanes<4>(mix_lanes<2>(mix_lanes<1>(flipped)));
-    Whole{at.index}.store(mix_lanes<32>(mix_lanes<16>(mix_lanes<8>(mixed))), values);
-  });
-  std::fill(values + round_up(depth, lanes()), values + length, 0.0F);
-  int64_t distance = lanes();
-  for (; 2 * distance < block; distance *= 4) mix_vectors<true>(values, length, distance);
-  if (distance < block) mix_vectors<false>(values, length, distance);
-
-  Vec peaks = splat(0);
-  Vec total = splat(0);  // A maximum may lose a NaN, and a sum does not.
-  for (Whole at{0}; at.index < length; at.index += 2 * lanes()) {
-    const Vec a = at.load(values);
-    const Vec b = at.load(values + lanes());
-    peaks = hn::Max(peaks, hn::Max(hn::Abs(a), hn::Abs(b)));
-    total = hn::Add(total, hn::Add(a, b));
+  if (depth < length) {
+    for_vectors(depth, [&](auto at) HWY_ATTR { at.store(at.load(row), values); });
+    std::fill(values + depth, values + length, 0.0F);
   }
-  const float level = std::max(max_of(peaks) / kLargestLevel, std::numeric_limits<float>::min());
+  const float peak = depth < length ? rotate(values, length, block, values) : rotate(row, length, block, values);
+  const float level = std::max(peak / kLargestLevel, std::numeric_limits<float>::min());
 
-  const hn::RebindToSigned<Floats> ints;
-  const hn::Rebind<int8_t, Floats> bytes;
-  for (Whole at{0}; at.index < length; at.index += lanes()) {
-    const auto levels = hn::Add(hn::NearestInt(hn::Mul(at.load(values), splat(1 / level))), hn::Set(ints, offset));
-    hn::StoreU(hn::DemoteTo(bytes, levels), bytes, to + at.index);
+  // Adding this rounds to a whole number, and leaves it in the lowest bits.
+  const Vec shift = splat(0x1.8p23F + static_cast<float>(offset));
+  const hn::Rebind<uint8_t, Floats> bytes;
+  for (int64_t i = 0; i < length; i += lanes()) {
+    const auto levels = hn::BitCast(Bits(), hn::MulAdd(load_vector(values + i), splat(1 / level), shift));
+    hn::StoreU(hn::TruncateTo(bytes, levels), bytes, reinterpret_cast<uint8_t*>(to + i));
   }
-  return std::isfinite(sum_of(total)) ? level / std::sqrt(static_cast<float>(block)) : NAN;
+  return std::isfinite(peak) ? level / std::sqrt(static_cast<float>(block)) : NAN;
 }
 
 float quantize(const InputRows& rows, int64_t depth, int32_t offset, int8_t* levels) {
