@@ -432,6 +432,11 @@ bf16-train:
   env: {NET: $MODEL, BATCH: 32, LENGTH: natural, FLAGS: "", PRECISION: amp_bf16}
   peak: $WORKER bf16_peak
 
+bf16-lora:
+  <<: *lora
+  description: Training $MODEL in bf16 with LoRA of rank 8, batch 32
+  env: {PRECISION: amp_bf16}
+
 bf16-train-vit:
   <<: *vit
   description: Training a ViT-B/16 classifier in bf16, batch {batch}

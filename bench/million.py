@@ -1,4 +1,4 @@
-"""The time and memory of a command on a million rows: million.py duplicates|score."""
+"""The time and memory of a command on a million rows: million.py duplicates|score|search."""
 
 import csv
 import io
@@ -9,7 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
+from typing import Any
 
 import numpy
 import open_clip
@@ -19,6 +21,7 @@ from main import BIN
 from PIL import Image
 
 ROWS, COPIES = 1_000_000, 10_000
+QUERIES, TOP = [f"a photo of a {name}" for name in open_clip.IMAGENET_CLASSNAMES[::50]], 60
 
 
 def run(*arguments: str) -> str:
@@ -48,12 +51,17 @@ def duplicates() -> None:
     print(f"duplicates: {cost}, {found} of {COPIES} copies found")
 
 
+def least_model(embed_dim: int, text: dict[str, int], width: int) -> list[str]:
+    """Writes a model for images of 8x8, and gives its flags."""
+    vision = {"layers": 1, "width": width, "image_size": 8, "patch_size": 8, "head_width": 8}
+    Path("least.json").write_text(json.dumps({"embed_dim": embed_dim, "vision_cfg": vision, "text_cfg": text}))
+    torch.save(open_clip.CLIP(embed_dim, vision, text).state_dict(), "least.pt")
+    return "--model least.json --pretrained least.pt --batch-size 256".split()
+
+
 def score() -> None:
     """With the least of models, so that the data's memory shows."""
-    tower = {"layers": 1, "width": 8}
-    vision, text = tower | {"image_size": 8, "patch_size": 8, "head_width": 8}, tower | {"heads": 1}
-    Path("least.json").write_text(json.dumps({"embed_dim": 8, "vision_cfg": vision, "text_cfg": text}))
-    torch.save(open_clip.CLIP(8, vision, text).state_dict(), "least.pt")
+    model = least_model(8, {"layers": 1, "width": 8, "heads": 1}, width=8)
     image = io.BytesIO()
     Image.new("RGB", (8, 8)).save(image, "PNG")
     for count in [ROWS // 10, ROWS]:
@@ -61,11 +69,51 @@ def score() -> None:
         pyarrow.parquet.write_table(table, f"{count}.parquet")
     del table
     for count in [ROWS // 10, ROWS]:
-        flags = "--model least.json --pretrained least.pt --threads 1 --batch-size 256 --output x.parquet".split()
-        print(f"score, {count} rows:", run("data", "score", f"{count}.parquet", *flags))
+        cost = run("data", "score", f"{count}.parquet", *model, "--threads", "1", "--output", "x.parquet")
+        print(f"score, {count} rows: {cost}")
+
+
+def ask(url: str, body: object = None) -> Any:
+    with urllib.request.urlopen(url, None if body is None else json.dumps(body).encode()) as response:
+        return json.load(response)
+
+
+def time_queries(url: str) -> None:
+    while ask(f"{url}/v1/index")["state"] == "indexing":
+        time.sleep(1)
+    images, seconds = numpy.load("images.npy"), []
+    for query, row in zip(QUERIES, numpy.load("texts.npy"), strict=True):
+        start = time.perf_counter()
+        hits = ask(f"{url}/v1/search", {"query": query, "top": TOP})["data"]
+        seconds.append(time.perf_counter() - start)
+        scores, found = images @ row, [int(Path(hit["image"]).stem) for hit in hits]
+        numpy.testing.assert_allclose(scores[found], numpy.sort(scores)[::-1][:TOP], rtol=0, atol=1e-6)
+    print(f"search: the best {TOP} in {numpy.median(seconds):.3f} s, and at most {max(seconds):.3f} s; all are exact")
+
+
+def search() -> None:
+    """With ViT-B-32's text tower and width, and pictures of noise."""
+    model = least_model(512, open_clip.get_model_config("ViT-B-32")["text_cfg"], width=64)
+    file = io.BytesIO()
+    Image.new("RGB", (8, 8)).save(file, "BMP")
+    random, size = numpy.random.default_rng(0), 8 * 8 * 3
+    images = [file.getvalue()[:-size] + random.bytes(size) for _ in range(ROWS)]
+    pyarrow.parquet.write_table(pyarrow.table({"image": images}), "x.parquet")
+    Path("queries.txt").write_text("\n".join(QUERIES))
+    run("embed", *model, "--images", "x.parquet", "--output", "images.npy")
+    run("embed", *model, "--texts", "queries.txt", "--output", "texts.npy")
+    command = [str(BIN / "diptych"), "serve", *model, "--port", "0", "x.parquet"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=os.environ | {"XDG_CACHE_HOME": os.getcwd()}
+    ) as server:
+        try:
+            log = server.stderr or []
+            time_queries(next(found[0] for line in log if (found := re.search(r"http://[\d.:]+", line))))
+        finally:
+            server.terminate()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        {"duplicates": duplicates, "score": score}[sys.argv[1]]()
+        {"duplicates": duplicates, "score": score, "search": search}[sys.argv[1]]()

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -127,11 +128,25 @@ def transformers_folder() -> Path:
     return folder
 
 
+def write_served_model(folder: Path) -> None:
+    """With settings under which both servers compute the same."""
+    shutil.copytree(transformers_folder(), folder, copy_function=os.symlink)
+    changes = {
+        "config.json": {"max_length": 77},  # Infinity cuts texts there, and Transformers' default is 20.
+        "preprocessor_config.json": {"crop_rounds_down": True},  # As Transformers does, unlike open_clip.
+    }
+    for name, change in changes.items():
+        settings = json.loads((folder / name).read_text())
+        (folder / name).unlink()
+        (folder / name).write_text(json.dumps(settings | change))
+
+
 def served(modality: str, count: int) -> None:
     """The job of `embed` at its default batch size, whose inputs serve_clients.py sends."""
+    write_served_model(Path("model"))
     inputs: Job = {"files": some_photos(count)} if modality == "image" else {"texts": some_captions(count)}
     job = model_job(f"embed_{modality}s", **inputs, batch_size=64, items=count)
-    write_jobs(job | {"model": f"local-dir:{transformers_folder()}", "weights": ""})
+    write_jobs(job | {"model": "local-dir:model", "weights": ""})
 
 
 def check_on_trained_weights(precision: str) -> None:

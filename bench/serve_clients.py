@@ -19,7 +19,7 @@ Link = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 def start_server(name: str, port: int, flags: list[str]) -> subprocess.Popen[bytes]:
-    model = f"{os.environ['CACHE']}/{os.environ['MODEL']}-transformers"
+    model = str(Path("model").resolve())
     if name == "diptych":
         command = [os.environ["DIPTYCH"], "serve", "--pretrained", model]
     else:
