@@ -424,6 +424,7 @@ bf16-photos-of:
   env: {MODEL: "{model}"}
   parameters: *larger
   setup: $PYTHON $SCRIPTS/prepare.py rounded amp_bf16 {batch} 16
+  baseline: {OpenVINO: *openvino}  # Without AMX, compiled open_clip takes up to half a minute for one of these photos.
   repeats: $FEW_ROUNDS
 
 bf16-train:

@@ -71,9 +71,10 @@ struct Work {
       const T* panel = b.from(0, j).data;
       const T* next_panel =
           j + kTileSide < strip.columns ? b.from(0, j + kTileSide).data : b.from(chunk.padded, j).data;
+      const int64_t width = std::is_same_v<T, Bf16> ? round_up(strip.columns - j, kTileStep) : kTileSide;
       multiply_tile({.rows = height,
                      .depth = chunk.padded,
-                     .columns = kTileSide,
+                     .columns = std::min(kTileSide, width),
                      .a = a,
                      .b = panel,
                      .accumulate = chunk.first > 0,
