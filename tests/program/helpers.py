@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
@@ -102,9 +103,14 @@ def run_open_clip(*arguments):
 
 def train_both(logs, *arguments):
     """The run folders of diptych and open_clip, given the same flags."""
+    from torch.utils.tensorboard import SummaryWriter  # Not in the offline bundle.
+
     arguments = (*arguments, "--logs", logs, "--report-to", "tensorboard", "--log-every-n-steps", 1)
     run("train", *arguments, "--name", "ours")
-    run_open_clip(*peer_flags(arguments), "--name", "theirs")
+    # open_clip never closes its writer, whose thread may not have written the last step yet.
+    with ExitStack() as writers, mock.patch("torch.utils.tensorboard.SummaryWriter") as make_writer:
+        make_writer.side_effect = lambda folder: writers.enter_context(SummaryWriter(folder))
+        run_open_clip(*peer_flags(arguments), "--name", "theirs")
     return logs / "ours", logs / "theirs"
 
 
