@@ -107,8 +107,8 @@ def search() -> None:
         command, stderr=subprocess.PIPE, text=True, env=os.environ | {"XDG_CACHE_HOME": os.getcwd()}
     ) as server:
         try:
-            log = server.stderr or []
-            time_queries(next(found[0] for line in log if (found := re.search(r"http://[\d.:]+", line))))
+            assert server.stderr is not None
+            time_queries(next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+", line))))
         finally:
             server.terminate()
 
