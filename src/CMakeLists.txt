@@ -37,7 +37,7 @@ diptych_embed_resources(diptych_core ${resources})
 target_include_directories(diptych_core PUBLIC .)
 target_compile_definitions(diptych_core PUBLIC DIPTYCH_VERSION="${PROJECT_VERSION}")
 if(hwy_VERSION VERSION_GREATER_EQUAL 1.3)
-  # These add compile time and no instruction that the kernels use. Older versions do not know all the names.
+  # These add compile time, and help no processor that has AVX2. Older versions do not know all the names.
   target_compile_definitions(diptych_core PUBLIC
     "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 endif()
