@@ -81,6 +81,14 @@ const MatrixUnits& matrix_units() {
   return units;
 }
 
+bool is_amd() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 kernels::TileKernels onednn_tiles() { return {multiply_bf16, multiply_integers, release}; }
 
 kernels::TileKernels tile_kernels() {
@@ -89,6 +97,7 @@ kernels::TileKernels tile_kernels() {
   kernels::TileKernels tiles;
   if (!units.bf16.empty()) tiles.bf16 = (units.bf16 == "AMX" ? amx : avx512).bf16;
   if (!units.int8.empty()) tiles.integers = (units.int8 == "AMX" ? amx : avx512).integers;
+  if (units.int8 == "AVX512-VNNI" && is_amd()) tiles.integers = kernels::multiply_zen_tile;
   if (units.bf16 == "AMX" || units.int8 == "AMX") tiles.release = amx.release;
   return tiles;
 }

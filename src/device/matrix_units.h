@@ -15,6 +15,9 @@ struct MatrixUnits {
 };
 const MatrixUnits& matrix_units();
 
+// Which kernel is fastest also depends on who made the processor.
+bool is_amd();
+
 // oneDNN's, for a type that has units.
 kernels::TileKernels onednn_tiles();
 

@@ -79,7 +79,8 @@ struct Work {
                      .b = panel,
                      .accumulate = chunk.first > 0,
                      .c = c.from(0, j),
-                     .ahead = is_first ? next_panel : own.from(kTileSide, 0).data});
+                     .ahead = is_first ? next_panel : own.from(kTileSide, 0).data,
+                     .repeats_a = j > 0});
     }
   }
 

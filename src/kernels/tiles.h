@@ -20,11 +20,12 @@ struct TileOf {
   int64_t rows;     // At most kTileSide.
   int64_t depth;    // A multiple of kDepthStep.
   int64_t columns;  // A multiple of kTileStep up to kTileSide, and for integers kTileSide.
-  Rows<const T> a;  // Integers are not negative.
-  const T* b;       // A panel [depth / n, kTileSide, n], where n values fill 32 bits.
+  Rows<const T> a;  // Integers are from 0 to 127.
+  const T* b;       // A panel [depth / n, kTileSide, n], where n values fill 32 bits. Integers are within 63 of 0.
   bool accumulate;
   Rows<Sum> c;
-  const T* ahead;  // kTileSide * depth values from here may be fetched for a later tile.
+  const T* ahead;          // kTileSide * depth values from here may be fetched for a later tile.
+  bool repeats_a = false;  // This thread's last tile had the same `a`, rows and depth.
 };
 using Bf16Tile = TileOf<Bf16, float>;
 using IntegerTile = TileOf<int8_t, int32_t>;
@@ -41,6 +42,9 @@ struct TileKernels {
 
 // Each only for a processor that has its instructions: AVX512-BF16, and AVX512-VNNI.
 TileKernels avx512_tiles();
+
+// For AVX512-VNNI too. It is faster on AMD's processors, and slower on Intel's.
+void multiply_zen_tile(const IntegerTile& tile);
 
 // A right factor [depth, columns] as panels, one after another, padded with zeros in both directions. One step of `b`
 // is 1.

@@ -43,7 +43,9 @@ template <class T, class Sum>
 void check_tiles(void (*multiply)(const kernels::TileOf<T, Sum>&), at::ScalarType type, at::ScalarType sum_type,
                  int64_t columns) {
   constexpr int64_t kSide = kernels::kTileSide, kPerWord = 4 / sizeof(T), kDepth = 3 * kernels::kDepthStep<T>;
-  const at::Tensor a = whole_numbers({kSide, kDepth + 7}, type), b = whole_numbers({kDepth, kSide}, type).sub(4);
+  // Over the whole range of levels, and often at its ends.
+  const at::Tensor a = at::randint(-64, 192, {kSide, kDepth + 7}).clamp(0, 127).to(type);
+  const at::Tensor b = at::randint(-128, 128, {kDepth, kSide}).clamp(-63, 63).to(type);
   const at::Tensor panel = b.view({-1, kPerWord, kSide}).transpose(1, 2).contiguous();
   const at::Tensor product = exact_product(a.slice(1, 0, kDepth), b).to(sum_type);
   for (int64_t rows = 1; rows <= kSide; rows += columns == kSide ? 1 : 3) {
@@ -57,7 +59,8 @@ void check_tiles(void (*multiply)(const kernels::TileOf<T, Sum>&), at::ScalarTyp
                 values,
                 accumulate,
                 {c.data_ptr<Sum>(), c.stride(0)},
-                values});
+                values,
+                /*repeats_a=*/accumulate});
     }
     onednn_tiles().release();
     expected.slice(0, 0, rows).slice(1, 0, columns).copy_(product.slice(0, 0, rows).slice(1, 0, columns).mul(2));
@@ -70,6 +73,10 @@ void check_tiles(void (*multiply)(const kernels::TileOf<T, Sum>&), at::ScalarTyp
 TEST_F(MatrixUnits, EveryTileIsExact) {
   for (const int64_t columns : {16, 32, 48, 64}) check_tiles(tile_kernels().bf16, at::kBFloat16, at::kFloat, columns);
   check_tiles(tile_kernels().integers, at::kChar, at::kInt, kernels::kTileSide);
+  if (!matrix_units().int8.empty()) {  // A processor uses one of these, and can run both.
+    for (const auto multiply : {kernels::avx512_tiles().integers, kernels::multiply_zen_tile})
+      check_tiles(multiply, at::kChar, at::kInt, kernels::kTileSide);
+  }
   // Only AMX uses these, and the calls are the same on lesser units.
   if (!matrix_units().bf16.empty()) check_tiles(onednn_tiles().bf16, at::kBFloat16, at::kFloat, 48);
   if (!matrix_units().int8.empty()) check_tiles(onednn_tiles().integers, at::kChar, at::kInt, kernels::kTileSide);

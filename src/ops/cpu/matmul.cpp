@@ -1,18 +1,10 @@
 #include "ops/matmul.h"
 
+#include "device/matrix_units.h"
 #include "ops/cpu/products.h"
 
 namespace diptych::ops::cpu {
 namespace {
-
-// ATen's BLAS is MKL, which is tuned for Intel's processors and leaves a tenth of AMD's unused.
-bool beats_blas() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
-}
 
 // Each column of a transposed matrix lies in another page, and all of them in the same few sets of the caches.
 at::Tensor strips_of(const at::Tensor& a) {
@@ -33,7 +25,8 @@ void fused_matmul(const at::Tensor& out, const at::Tensor& a, const at::Tensor& 
     multiply_tiled(bf16_product(a, b), adding_into(out, or_undefined(start)));
     return;
   }
-  if (!beats_blas() || !is_factor(a, at::kFloat) || !is_factor(b, at::kFloat) || !are_dense_floats(out, start)) {
+  // ATen's BLAS is MKL, which is tuned for Intel's processors and leaves a tenth of AMD's unused.
+  if (!is_amd() || !is_factor(a, at::kFloat) || !is_factor(b, at::kFloat) || !are_dense_floats(out, start)) {
     plain::matmul(out, a, b, start);
     return;
   }
