@@ -14,7 +14,8 @@ struct Runtime {
   c10::Device device = c10::kCPU;
   Precision precision = Precision::kFloat32;
   bool cpu_has_bf16 = false;    // Whether the device is a CPU with units for it.
-  bool defers_weights = false;  // Until ranks divide them, so that none ever has them all.
+  bool defers_weights = false;  // Until they go into the flat buffers. No rank then has more than its part, and
+                                // the heap is left without holes.
 
   c10::ScalarType compute_type() const;
 };

@@ -146,7 +146,7 @@ class ClassificationSetup : public Setup {
     probe_->templates = read_templates(classify_.templates, options_.data.table.encoding);
   }
 
-  // A model that ranks divide has no values yet, so each rank loads a whole one for this.
+  // A model that will be trained has no values yet, so each rank loads a whole one for this.
   Probe run_probe(std::optional<int64_t> epoch_samples) const {
     std::unique_ptr<Classifier> whole;
     together(group_, [&] {

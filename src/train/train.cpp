@@ -139,7 +139,7 @@ class Run {
     connect_devices(group_, runtime.device, options_.launch.backend);
     if (trains()) shape_ = epoch_shape(group_, options_, *setup_->training_data(), resumed_.settings.loader_version);
     if (!mesh_) mesh_.emplace(group_, trains() ? options_.parallel.stages : 1);
-    runtime.defers_weights = trains() && options_.parallel.divides();
+    runtime.defers_weights = trains();
     together(group_, [&] { parameters_ = &setup_->load(runtime); }, Signals::kHeeded);
     check_same(group_, concat("an epoch of ", shape_.samples, " samples\nthe model ", setup_->model_settings()));
     if (trains() && setup_->has_weights() && !resumed_.has_optimizer())
