@@ -16,6 +16,7 @@ HWY_FLATTEN void add(const RowAddition a, const Rows<Start> start, const Rows<Y>
   for (int64_t row = 0; row < a.rows; ++row) {
     for_vectors(a.width, [&](auto at) HWY_ATTR {
       prefetch_to_l2(y[row + kRowsAhead] + at.index);
+      prefetch_to_l2(a.x[row + kRowsAhead] + at.index);
       const Vec x = at.load(a.x[row]);
       at.store(start.data != nullptr ? hn::Add(x, at.load(start[row])) : x, y[row]);
     });

@@ -205,7 +205,7 @@ HWY_FLATTEN void transpose_pairs(Rows<const Bf16> from, int64_t rows, int64_t pa
 
 // Interleaves each two rows of `from`, into panels that lie `panel_size` values apart. An odd last row is left out.
 HWY_FLATTEN void pair_rows(Rows<const Bf16> from, int64_t rows, int64_t columns, Bf16* panels, int64_t panel_size) {
-  constexpr int64_t kRowsAhead = 16;  // Rows are up to pages apart, so the processor does not foresee them.
+  constexpr int64_t kRowsAhead = 48;  // Rows are up to pages apart, so the processor does not foresee them.
   for (int64_t k = 0; k + 1 < rows; k += 2) {
     for (int64_t first = 0; first < columns; first += kTileSide) {
       const Bf16 *even = from[k] + first, *odd = from[k + 1] + first;

@@ -15,7 +15,8 @@ constexpr int64_t kRowsAtOnce = 512;
 NextTokenLoss next_token_loss(const at::Tensor& hidden, Parameter& projection, std::span<const int32_t> labels,
                               const at::Tensor& weight) {
   const at::Tensor& matrix = projection.matrix().values();
-  const at::Tensor rows = hidden.detach().to(matrix.scalar_type());
+  const at::ScalarType type = projection.matrix().type();
+  const at::Tensor rows = hidden.detach().to(type);
   const at::Tensor targets = to_device(labels, hidden.device()).unsqueeze(1);
   NextTokenLoss result{.losses = hidden.new_empty(rows.size(0)),
                        .dhidden = weight.defined() ? hidden.new_empty(hidden.sizes()) : at::Tensor()};
@@ -26,7 +27,7 @@ NextTokenLoss next_token_loss(const at::Tensor& hidden, Parameter& projection, s
     part(result.losses).copy_(right.squeeze(1).neg());
     if (!weight.defined()) continue;
     log_probabilities.clamp_min_(PairLogits::kLeastLogProbability).exp_().scatter_(1, part(targets), right.expm1());
-    const at::Tensor dlogits = log_probabilities.mul_(weight).to(matrix.scalar_type());
+    const at::Tensor dlogits = log_probabilities.mul_(weight).to(type);
     if (projection.is_trained()) projection.grad().add_product(part(rows).t(), dlogits);
     ops::matmul_into(part(result.dhidden), dlogits, matrix.t());
   }

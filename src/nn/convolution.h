@@ -28,7 +28,7 @@ class Convolution : public Layer<at::Tensor(const at::Tensor&)> {
  private:
   at::Tensor forward(const at::Tensor& x) const override { return convolve(x).y; }
   Forked convolve(const at::Tensor& x) const;
-  at::Tensor weight() const { return weight_.matrix().values().view(weight_.shape()); }
+  at::Tensor weight() const { return weight_.matrix().values().to(weight_.matrix().type()).view(weight_.shape()); }
   at::Tensor strided(const at::Tensor& x) const;
   at::Tensor pointwise(const at::Tensor& x) const;
 

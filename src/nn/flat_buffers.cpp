@@ -25,7 +25,9 @@ void ParameterStore::make_trainable(Partition partition) {
     take_value(*parameter,
                deferred ? deferred(*parameter).view(parameter->shape()) : std::exchange(parameter->value_, {}));
   broadcast_values();
-  if (runtime().compute_type() != at::kFloat) flat_rounded_ = flat_values_.to(runtime().compute_type());
+  const at::ScalarType type = runtime().compute_type();
+  const bool products_round = runtime().device.is_cpu() && type == at::kBFloat16 && !is_divided();
+  if (type != at::kFloat && !products_round) flat_rounded_ = flat_values_.to(type);
   for (Parameter* parameter : all()) {  // This frees the old values before the gradients come.
     if (parameter->divided_in_ == nullptr) refresh(*parameter);
   }

@@ -19,11 +19,17 @@ class Matrix {
         in_integers_(arithmetic == Arithmetic::kAny && runtime.precision == Precision::kInt8) {}
 
   at::ScalarType type() const { return type_; }
-  const at::Tensor& values() const { return values_; }
+  const at::Tensor& values() const { return values_; }  // After `follow` they are not yet rounded to that type.
 
   // A `weight` of that type is viewed, and not copied.
   void assign(const at::Tensor& weight) {
     values_ = weight.flatten(1).to(type_);
+    packed_.clear();
+  }
+
+  // Views a weight in fp32, and leaves its rounding to each product.
+  void follow(const at::Tensor& weight) {
+    values_ = weight.flatten(1);
     packed_.clear();
   }
 

@@ -121,8 +121,14 @@ void ParameterStore::assign(ValueOf value_of) {
 void ParameterStore::refresh(Parameter& parameter) const {
   parameter.aligned_copy_.reset();
   if (!parameter.matrix_) return;
-  const bool is_rounded = parameter.is_trained() && parameter.matrix().type() != at::kFloat;
-  parameter.matrix().assign(is_rounded ? view(flat_rounded_, parameter) : parameter.value());
+  Matrix& matrix = parameter.matrix();
+  if (!parameter.is_trained()) {
+    matrix.assign(parameter.value());
+  } else if (flat_rounded_.defined() && matrix.type() != at::kFloat) {
+    matrix.assign(view(flat_rounded_, parameter));
+  } else {
+    matrix.follow(parameter.value());
+  }
 }
 
 void ParameterStore::broadcast_buffers() const {

@@ -64,7 +64,8 @@ class ParameterStore {
   const at::Tensor& flat_values() const { return flat_values_; }
   const at::Tensor& flat_grads();
 
-  // The values in the type of matrix products; undefined in fp32. An update writes both.
+  // The values in the type of matrix products; an update writes both. Undefined in fp32. Undefined in bf16 on a CPU
+  // too, whose products round a weight while they pack it, unless ranks divide the weights and so send them rounded.
   const at::Tensor& flat_rounded() const { return flat_rounded_; }
 
   const Mesh& mesh() const { return partition_.mesh; }

@@ -27,12 +27,13 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bi
 void plain::matmul(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                    const std::optional<at::Tensor>& start) {
   at::Tensor result = out;
+  const at::Tensor right = b.to(a.scalar_type());
   if (out.scalar_type() != a.scalar_type()) {
-    start ? at::add_out(result, *start, a.mm(b)) : out.copy_(a.mm(b));
+    start ? at::add_out(result, *start, a.mm(right)) : out.copy_(a.mm(right));
   } else if (start) {
-    at::addmm_out(result, start->to(out.scalar_type()), a, b);
+    at::addmm_out(result, start->to(out.scalar_type()), a, right);
   } else {
-    at::mm_out(result, a, b);
+    at::mm_out(result, a, right);
   }
 }
 

@@ -5,7 +5,7 @@
 namespace diptych::ops {
 
 // out = a * b + start, where `start` is undefined, a row to add to every row, or `out` itself. The type of `out`
-// may be wider than that of the factors.
+// may be wider than that of `a`. So may that of `b` on a CPU, which then rounds it first.
 void matmul_into(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b, const at::Tensor& start = {});
 
 // a * b + bias

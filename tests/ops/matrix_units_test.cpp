@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/randint.h>
 
 #include "ops/add_layer_norm.h"
@@ -86,7 +87,7 @@ TEST_F(MatrixUnits, MatmulInEveryLayout) {
   const auto by_columns = [](const at::Tensor& x) { return x.t().contiguous().t(); };
   const auto spaced = [](const at::Tensor& x) { return x.repeat({1, 3}).narrow(1, x.size(1), x.size(1)); };
   for (const auto& [rows, depth, columns] :
-       {std::array<int64_t, 3>{1, 1, 1}, {5, 3, 1}, {50, 1101, 203}, {801, 96, 140}}) {
+       {std::array<int64_t, 3>{1, 1, 1}, {5, 3, 1}, {50, 1101, 203}, {801, 96, 140}, {70, 301, 900}}) {
     const at::Tensor a = whole_numbers({rows, depth}), b = whole_numbers({depth, columns}).sub(4);
     const at::Tensor bias = whole_numbers(columns, at::kFloat), start = whole_numbers({rows, columns}, at::kFloat);
     const at::Tensor expected = exact_product(a, b);
@@ -98,6 +99,20 @@ TEST_F(MatrixUnits, MatmulInEveryLayout) {
       ops::matmul_into(out.fill_(NAN), a, b);
       EXPECT_TRUE(out.equal(expected.to(type)));
     }
+  }
+}
+
+TEST_F(MatrixUnits, AWeightInFp32IsRoundedFirst) {
+  for (const auto& [rows, depth, columns] :
+       {std::array<int64_t, 3>{1, 1, 1}, {5, 3, 1}, {50, 2101, 203}, {801, 97, 1140}}) {
+    const at::Tensor a = random_bf16({rows, depth}), hidden = random_bf16({rows, columns});
+    const at::Tensor bias = random_floats(columns), wider = random_floats({depth, columns + 3}).narrow(1, 2, columns);
+    const auto results = [&](const at::Tensor& b) {
+      return at::cat({ops::matmul(a, b, bias), ops::matmul_gelu(a, b, bias, Gelu::kExact).y,
+                      ops::matmul_gelu_backward(a, b, hidden, bias, Gelu::kQuick).dhidden});
+    };
+    for (const at::Tensor& b : {wider, wider.t().contiguous().t()})
+      EXPECT_TRUE(results(b).equal(results(b.to(at::kBFloat16)))) << b.sizes() << b.strides();
   }
 }
 

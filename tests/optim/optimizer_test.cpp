@@ -32,10 +32,10 @@ struct OneBlock : BareModel {
   bool is_block() const override { return true; }
 };
 
-// With two ranks "large" straddles them, and with three it is on all.
+// With two ranks "large" straddles them, and with three it is on all. In fp16 even one CPU keeps a rounded copy.
 struct Job {
   explicit Job(const UpdateRule& rule, const Group& owners = {})
-      : model({.precision = Precision::kBFloat16}), optimizer(declare(model, owners), rule) {}
+      : model({.precision = Precision::kFloat16}), optimizer(declare(model, owners), rule) {}
 
   static ParameterStore& declare(BareModel& model, const Group& owners) {
     model.declare("gain", {70}, Init::normal(1));
@@ -176,7 +176,7 @@ TEST_P(EachRule, FollowsItsFormula) {
     // Two roundings in each step.
     EXPECT_TRUE(close(parameter->value(), reference.weight, 2 * kSteps * 0x1p-24)) << name;
   }
-  EXPECT_TRUE(job.store.flat_rounded().equal(job.store.flat_values().to(at::kBFloat16)));
+  EXPECT_TRUE(job.store.flat_rounded().equal(job.store.flat_values().to(at::kHalf)));
 }
 
 TEST_P(EachRule, ASkippedStepLeavesNoTrace) {

@@ -79,9 +79,9 @@ class Stepper {
     sequences.context = images_;
     sequences.context_offsets = by_image;
     sequences.past = &decoder_past_;
-    const at::Tensor& projection = model_.decoder()->projection().matrix().values();
-    const at::Tensor hidden = (*model_.decoder())(tokens, sequences).to(projection.scalar_type());
-    return ops::matmul(hidden, projection).log_softmax(1, at::kFloat);
+    const Matrix& projection = model_.decoder()->projection().matrix();
+    const at::Tensor hidden = (*model_.decoder())(tokens, sequences).to(projection.type());
+    return ops::matmul(hidden, projection.values()).log_softmax(1, at::kFloat);
   }
 
  private:

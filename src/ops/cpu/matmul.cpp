@@ -21,8 +21,8 @@ at::Tensor strips_of(const at::Tensor& a) {
 
 void fused_matmul(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
                   const std::optional<at::Tensor>& start) {
-  if (is_factor(a, at::kBFloat16) && is_factor(b, at::kBFloat16) && is_dense(out) && is_dense(start)) {
-    multiply_tiled(bf16_product(a, b), adding_into(out, or_undefined(start)));
+  if (are_bf16_factors(a, b) && is_dense(out) && is_dense(start)) {
+    multiply_bf16(a, b, adding_into(out, or_undefined(start)));
     return;
   }
   // ATen's BLAS is MKL, which is tuned for Intel's processors and leaves a tenth of AMD's unused.

@@ -9,14 +9,14 @@ using kernels::Bf16;
 
 // In fp32 the products take so long that the passes between them hardly count.
 bool suits_tiles(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
-  return is_factor(a, at::kBFloat16) && is_factor(b, at::kBFloat16) && is_dense_float(bias);
+  return are_bf16_factors(a, b) && is_dense_float(bias);
 }
 
 std::tuple<at::Tensor, at::Tensor> fused_matmul_gelu(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                                                      int64_t form) {
   if (!suits_tiles(a, b, bias)) return plain::matmul_gelu(a, b, bias, form);
   const at::Tensor hidden = a.new_empty({a.size(0), b.size(1)}), y = a.new_empty(hidden.sizes());
-  multiply_tiled(bf16_product(a, b), [&](const ResultBlock& strip, kernels::Rows<const float> sums) {
+  multiply_bf16(a, b, [&](const ResultBlock& strip, kernels::Rows<const float> sums) {
     const auto [first, rows, column, width] = strip;
     // From the rounded values, since the backward pass has only those.
     const kernels::Rows<Bf16> rounded = rows_from<Bf16>(hidden, first, column);
@@ -39,7 +39,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> fused_matmul_gelu_backward(const 
   const at::Tensor dhidden = hidden.new_empty(hidden.sizes()), y = hidden.new_empty(hidden.sizes());
   // The strips' rows do not depend on the threads, so neither does the rounding.
   const at::Tensor partial = bias.new_zeros({ceil_div(a.size(0), kernels::kTileSide), b.size(1)});
-  multiply_tiled(bf16_product(a, b), [&](const ResultBlock& strip, kernels::Rows<const float> sums) {
+  multiply_bf16(a, b, [&](const ResultBlock& strip, kernels::Rows<const float> sums) {
     const auto [first, rows, column, width] = strip;
     kernels::bias_gelu_backward({.rows = rows,
                                  .width = width,

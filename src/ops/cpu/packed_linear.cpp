@@ -12,15 +12,14 @@ namespace {
 using kernels::Bf16;
 using kernels::kTileSide;
 
-template <class T>
-std::vector<at::Tensor> pack_values(const at::Tensor& weight, int64_t width, int64_t padded_depth) {
-  const at::Tensor panels = weight.new_empty({ceil_div(weight.size(0), width), padded_depth, width});
-  const kernels::FactorOf<T> factor = as_factor<T>(weight).transposed();
+at::Tensor float_panels(const at::Tensor& b) {
+  const int64_t width = kernels::panel_columns();
+  at::Tensor panels = b.new_empty({ceil_div(b.size(1), width), b.size(0), width});
   at::parallel_for(0, panels.size(0), grain_for(panels.stride(0)), [&](int64_t first, int64_t end) {
-    kernels::pack_panels(factor.from(0, first * width), weight.size(1),
-                         std::min(end * width, weight.size(0)) - first * width, rows_from<T>(panels, first).data);
+    kernels::pack_panels(as_factor(b).from(0, first * width), b.size(0),
+                         std::min(end * width, b.size(1)) - first * width, row(panels, first));
   });
-  return {panels};
+  return panels;
 }
 
 std::vector<at::Tensor> pack_integers(const at::Tensor& weight) {
@@ -44,8 +43,7 @@ std::vector<at::Tensor> pack_integers(const at::Tensor& weight) {
 std::vector<at::Tensor> pack_matrix(const at::Tensor& weight, bool in_integers) {
   if (!is_dense(weight)) return plain::pack_matrix(weight, in_integers);
   if (in_integers) return pack_integers(weight);
-  if (is_bf16(weight)) return pack_values<Bf16>(weight, kTileSide, round_up(weight.size(1), kernels::kDepthStep<Bf16>));
-  return pack_values<float>(weight, kernels::panel_columns(), weight.size(1));
+  return {is_bf16(weight) ? bf16_panels(weight.t()) : float_panels(weight.t())};
 }
 
 at::Tensor to_levels(const at::Tensor& x) {

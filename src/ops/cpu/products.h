@@ -84,8 +84,14 @@ void multiply_tiled(const kernels::TiledProduct<kernels::Bf16>& product, const k
 void multiply_tiled(const kernels::TiledProduct<int8_t>& product, kernels::ColumnScales scales,
                     const kernels::Epilogue& epilogue);
 
-// a * b, for matrices that `is_factor` takes.
-kernels::TiledProduct<kernels::Bf16> bf16_product(const at::Tensor& a, const at::Tensor& b);
+// Whether `multiply_bf16` takes them: `a` is in bf16, and `b` is too or is still to be rounded from fp32.
+inline bool are_bf16_factors(const at::Tensor& a, const at::Tensor& b) {
+  return is_factor(a, at::kBFloat16) && (is_factor(b, at::kBFloat16) || is_factor(b, at::kFloat));
+}
+void multiply_bf16(const at::Tensor& a, const at::Tensor& b, const kernels::Epilogue& epilogue);
+
+// Such a `b` as the panels of kernels/tiles.h, in bf16.
+at::Tensor bf16_panels(const at::Tensor& b);
 
 // Stores the sums plus `start`, which is undefined, a row or `out` itself. It refers to both tensors.
 kernels::Epilogue adding_into(const at::Tensor& out, const at::Tensor& start);
