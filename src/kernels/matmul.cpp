@@ -50,7 +50,8 @@ void multiply_block(const Product& p, bool streaming) {
       } else if (p.a.packed) {
         tile.ahead = p.a.from(i + rows, 0).data + panel % 2 * 2 * p.depth;
       } else {
-        tile.ahead = p.a.from(i + rows + panel % kTileRows, 0).data;
+        tile.ahead = p.a.from(i + rows + panel % 2 * 2, 0).data;  // Two tiles fetch the next six rows.
+        tile.ahead_gap = p.a.row_step - p.depth;
       }
       multiply_tile(rows, std::min(width, p.columns - j), tile);
     }

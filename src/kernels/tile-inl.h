@@ -30,7 +30,8 @@ struct Tile {
   Rows<const float> b;
   Rows<const float> start;  // May be null.
   Rows<float> c;
-  const float* ahead;  // 4 * depth values from here are fetched for a later tile.
+  const float* ahead;     // Four stretches of `depth` values from here are fetched for a later tile.
+  int64_t ahead_gap = 0;  // The values between them.
 };
 
 template <int kRows>
@@ -62,14 +63,17 @@ HWY_FLATTEN void multiply_tile(const Tile& t) {
   };
 
   for (int64_t i = 0; i < kRows; ++i) prefetch_to_l2(t.c[i]);
-  for (int64_t line = 0; line < t.depth / 4; ++line) {
-    prefetch_to_l2(t.ahead + line * kWordsPerLine);
-    step();
-    step();
-    step();
-    step();
+  const float* ahead = t.ahead;
+  for (int stretch = 0; stretch < 4; ++stretch, ahead += t.ahead_gap + t.depth % kWordsPerLine) {
+    for (int64_t line = 0; line < t.depth / kWordsPerLine; ++line, ahead += kWordsPerLine) {
+      prefetch_to_l2(ahead);
+      step();
+      step();
+      step();
+      step();
+    }
   }
-  for (int64_t k = 0; k < t.depth % 4; ++k) step();
+  for (int64_t k = 0; k < t.depth % kWordsPerLine; ++k) step();
 
   const Rows<const float> start = t.start;
   const Rows<float> c = t.c;
