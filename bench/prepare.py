@@ -131,8 +131,9 @@ def transformers_folder() -> Path:
 def write_served_model(folder: Path) -> None:
     """With settings under which both servers compute the same."""
     shutil.copytree(transformers_folder(), folder, copy_function=os.symlink)
+    context = json.loads((folder / "config.json").read_text())["text_config"]["max_position_embeddings"]
     changes = {
-        "config.json": {"max_length": 77},  # Infinity cuts texts there, and Transformers' default is 20.
+        "config.json": {"max_length": context},  # Infinity cuts texts there, and Transformers' default is 20.
         "preprocessor_config.json": {"crop_rounds_down": True},  # As Transformers does, unlike open_clip.
     }
     for name, change in changes.items():
