@@ -4,11 +4,15 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/randint.h>
+#include <ATen/ops/zeros.h>
+
+#include <mutex>
 
 #include "ops/add_layer_norm.h"
 #include "ops/attention.h"
 #include "ops/checks/self_check.h"
 #include "ops/convolution.h"
+#include "ops/cpu/products.h"
 #include "ops/matmul.h"
 #include "ops/matmul_gelu.h"
 #include "ops/packed_linear.h"
@@ -98,6 +102,24 @@ TEST_F(MatrixUnits, MatmulInEveryLayout) {
       EXPECT_TRUE(out.equal(expected.add(start).to(type)));
       ops::matmul_into(out.fill_(NAN), a, b);
       EXPECT_TRUE(out.equal(expected.to(type)));
+    }
+  }
+}
+
+TEST_F(MatrixUnits, BlocksCoverAResultOnce) {
+  const ops::cpu::Cuts cuts{
+      .row_step = 64, .column_step = 64, .best_columns = 320, .products_per_task = 1, .last_pieces = 4};
+  for (const int threads : {2, 3, 7}) {
+    at::set_num_threads(threads);
+    for (const auto& [rows, columns] : {std::pair{1, 1}, {50, 2300}, {801, 700}, {1600, 130}, {1153, 1729}}) {
+      const at::Tensor visits = at::zeros({rows, columns}, at::kByte);
+      std::mutex mutex;
+      ops::cpu::for_each_block(rows, /*depth=*/1, columns, cuts, [&](const kernels::ResultBlock& block) {
+        const std::scoped_lock lock(mutex);
+        EXPECT_TRUE(block.rows > 0 && block.columns > 0 && block.row % 64 == 0 && block.column % 64 == 0);
+        visits.narrow(0, block.row, block.rows).narrow(1, block.column, block.columns).add_(1);
+      });
+      EXPECT_TRUE(visits.eq(1).all().item<bool>()) << rows << " x " << columns << " on " << threads;
     }
   }
 }

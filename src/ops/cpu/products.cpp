@@ -15,7 +15,8 @@ void for_each_part(const kernels::TiledProduct<T>& p, const Work& work) {
   const Cuts cuts{.row_step = kTileSide,
                   .column_step = kTileSide,
                   .best_columns = is_streamed ? kTileSide : kernels::block_columns(p.depth * int64_t{sizeof(T)}),
-                  .products_per_task = 1 << 21};  // A few microseconds of AMX.
+                  .products_per_task = 1 << 21,  // A few microseconds of AMX.
+                  .last_pieces = 4};
   if (p.rows > 0) for_each_block(p.rows, p.depth, p.columns, cuts, work);
 }
 

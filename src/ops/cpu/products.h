@@ -14,6 +14,7 @@ struct Cuts {
   int64_t row_step, column_step;  // Blocks start at multiples of these.
   int64_t best_columns;
   int64_t products_per_task;  // Fewer do not pay for waking a thread.
+  int64_t last_pieces = 1;    // Each thread's last block is cut into so many, for whoever is done first to take.
 };
 
 // Shares the result of a product out among the threads, calling `work(block)` for each part.
@@ -33,12 +34,16 @@ void for_each_block(int64_t rows, int64_t depth, int64_t columns, const Cuts& cu
   // Where that leaves threads idle, narrower and then lower blocks are the lesser loss.
   across = std::min(round_up(across * down, threads) / down, panels);
   down = std::max(down, std::min(threads / across, strips));
-  for_each_task(across * down, [&](int64_t task) {
-    const auto row = [&](int64_t i) { return std::min(rows, strips * i / down * cuts.row_step); };
-    const auto column = [&](int64_t j) { return std::min(columns, panels * j / across * cuts.column_step); };
-    const int64_t i = task / across;
-    const int64_t j = task % across;
-    work(ResultBlock{row(i), row(i + 1) - row(i), column(j), column(j + 1) - column(j)});
+  const int64_t blocks = across * down,
+                pieces = blocks >= 2 * threads ? std::min(cuts.last_pieces, panels / across) : 1;
+  for_each_task(blocks * pieces, [&](int64_t task) {
+    const int64_t block = task / pieces, i = block / across, first = task % (across * pieces);
+    const bool is_last = (block + 1) * threads / blocks > block * threads / blocks;
+    if (!is_last && task % pieces > 0) return;  // Its first piece stands for all of it.
+    const auto row = [&](int64_t k) { return std::min(rows, strips * k / down * cuts.row_step); };
+    const auto column = [&](int64_t k) { return std::min(columns, panels * k / (across * pieces) * cuts.column_step); };
+    work(ResultBlock{row(i), row(i + 1) - row(i), column(first),
+                     column(first + (is_last ? 1 : pieces)) - column(first)});
   });
 }
 
