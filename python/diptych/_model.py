@@ -97,9 +97,17 @@ class Model:
     """A CLIP model or a classifier, from `load`. Threads may share it, and others run while it computes."""
 
     def __init__(
-        self, model: AnyPath, pretrained: AnyPath, device: str | None, precision: str | None, language: str
+        self,
+        model: AnyPath,
+        pretrained: AnyPath,
+        device: str | None,
+        precision: str | None,
+        language: str,
+        lora_base: AnyPath,
     ) -> None:
-        self._model = native().load(os.fsencode(model), os.fsencode(pretrained), device, precision, language)
+        self._model = native().load(
+            os.fsencode(model), os.fsencode(pretrained), device, precision, language, os.fsencode(lora_base)
+        )
 
     def encode_images(self, images: Iterable[AnyImage]) -> NDArray[np.float32]:
         """A row of unit length for each: a path, the bytes of an image file, a PIL image, or an array of bytes."""
@@ -146,6 +154,7 @@ def load(
     device: str | None = None,
     precision: str | None = None,
     language: str = "",
+    lora_base: AnyPath = "",
 ) -> Model:
     """Takes what the flags of the same names take, with the same defaults. Failures raise RuntimeError."""
-    return Model(model, pretrained, device, precision, language)
+    return Model(model, pretrained, device, precision, language, lora_base)

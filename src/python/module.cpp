@@ -71,10 +71,9 @@ Runtime runtime_for(const std::optional<std::string>& device, const std::optiona
 
 class Model {
  public:
-  Model(const std::string& model, const std::string& pretrained, const std::optional<std::string>& device,
-        const std::optional<std::string>& precision, const std::string& language)
-      : embedder_({{.model = model, .pretrained = pretrained, .language = language}}, runtime_for(device, precision),
-                  Embedder::Kinds::kClipOrClassifier) {}
+  Model(const ModelRequest& model, const std::optional<std::string>& device,
+        const std::optional<std::string>& precision)
+      : embedder_({model}, runtime_for(device, precision), Embedder::Kinds::kClipOrClassifier) {}
 
   py::array_t<float> encode_texts(const Strings& texts) const {
     return collect(texts.size(), [&](const auto& take) { embedder_.encode_texts(texts, take); });
@@ -171,8 +170,10 @@ PYBIND11_MODULE(_native, module) {
   module.def(
       "load",
       [](const std::string& model, const std::string& pretrained, Choice device, Choice precision,
-         const std::string& language) {
-        return std::make_unique<Model>(model, pretrained, device, precision, language);
+         const std::string& language, const std::string& lora_base) {
+        const ModelRequest request{
+            .model = model, .pretrained = pretrained, .lora_base = lora_base, .language = language};
+        return std::make_unique<Model>(request, device, precision);
       },
       Released());
   py::class_<Model>(module, "Model")

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 
+import numpy as np
 import open_clip
 import peft
 import pytest
@@ -11,7 +12,7 @@ import torch
 import transformers
 from classifiers import UNCHANGED, logits_of, pixels_of
 from families import FAMILIES, embeddings, peer_embeddings, save_clip_model
-from helpers import assert_same_weights, checkpoint, error_of, relative_error, results, run, update_error
+from helpers import PYTHON, assert_same_weights, checkpoint, error_of, relative_error, results, run, update_error
 from jobs import assert_same_state, losses
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -180,6 +181,10 @@ def test_a_checkpoint_names_its_base(tiny, pairs, logs, tmp_path):
     base.unlink()
     assert all(f"{base} is missing. If those have moved" in error_of(*command) for command in [evaluate, resume])
     assert torch.equal(embeddings((*tuned, "--lora-base", tiny.weights), pairs, tmp_path), expected)
+    script = "import sys, diptych; model = diptych.load(pretrained=sys.argv[1], lora_base=sys.argv[2])\n"
+    script += "model.encode_texts(sys.argv[4:]).tofile(sys.argv[3])"
+    run(tuned[1], tiny.weights, tmp_path / "row", pairs.captions[-1], program=(PYTHON, "-c", script))
+    assert np.abs(np.fromfile(tmp_path / "row", np.float32) - expected[-1].numpy()).max() < 1e-6
     run(*resume, "--lora-base", tiny.weights)
     run("eval", "--pretrained", last(tmp_path / "a", 2), "--val-data", pairs.table)
 
