@@ -43,7 +43,7 @@ struct TileKernels {
 // Each only for a processor that has its instructions: AVX512-BF16, and AVX512-VNNI.
 TileKernels avx512_tiles();
 
-// For AVX512-VNNI too. It is faster on AMD's processors, and slower on Intel's.
+// For AVX512-VNNI too. It uses pipes that only add, which AMD's processors have and Intel's do not.
 void multiply_zen_tile(const IntegerTile& tile);
 
 // A right factor [depth, columns] as panels, one after another, padded with zeros in both directions. One step of `b`
