@@ -63,6 +63,27 @@ struct ZenWork {
   alignas(64) std::array<int32_t, kTileSide> column_terms;
 };
 
+// Takes both terms off the sums that have them.
+template <int kRows>
+[[DIPTYCH_ZEN, gnu::always_inline]] inline void store_zen_rows(const IntegerTile& t, ZenWork& work, int64_t first,
+                                                               const __m512i* sums) {
+  int32_t* const column_terms = work.column_terms.data();
+  const int32_t* const row_terms = &work.row_terms[first + 1];
+  const bool accumulate = t.accumulate;
+  const Rows<int32_t> c = t.c;
+#pragma GCC unroll 20
+  for (int n = 0; n < kRows * kZenVectors; ++n) {
+    const int i = n / kZenVectors, j = n % kZenVectors * kTileStep;
+    __m512i sum = sums[n];
+    if (i < winograd_rows(kRows))
+      sum =
+          _mm512_sub_epi32(sum, _mm512_add_epi32(_mm512_set1_epi32(row_terms[i]), _mm512_load_si512(column_terms + j)));
+    const bool is_real = i > 0 || first >= 0;
+    int32_t* const to = (is_real ? c[first + i] : column_terms) + j;
+    _mm512_storeu_si512(to, accumulate ? _mm512_add_epi32(sum, _mm512_loadu_si512(to)) : sum);
+  }
+}
+
 // kRows rows from `first` on. Each step fetches from `ahead`, and moves it on.
 template <int kRows>
 [[DIPTYCH_ZEN]] void multiply_zen_rows(const IntegerTile& t, ZenWork& work, int64_t first, const int8_t* ahead,
@@ -105,20 +126,7 @@ template <int kRows>
     }
   }
 
-  int32_t* const column_terms = work.column_terms.data();
-  const bool accumulate = t.accumulate;
-  const Rows<int32_t> c = t.c;
-#pragma GCC unroll 20
-  for (int n = 0; n < kRows * kZenVectors; ++n) {
-    const int i = n / kZenVectors, j = n % kZenVectors * kTileStep;
-    __m512i sum = sums[n];
-    if (i < kShifted)
-      sum =
-          _mm512_sub_epi32(sum, _mm512_add_epi32(_mm512_set1_epi32(row_terms[i]), _mm512_load_si512(column_terms + j)));
-    const bool is_real = i > 0 || first >= 0;
-    int32_t* const to = (is_real ? c[first + i] : column_terms) + j;
-    _mm512_storeu_si512(to, accumulate ? _mm512_add_epi32(sum, _mm512_loadu_si512(to)) : sum);
-  }
+  store_zen_rows<kRows>(t, work, first, sums);
 }
 
 }  // namespace
