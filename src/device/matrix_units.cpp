@@ -36,26 +36,39 @@ Features processor_features() {
 #endif
 }
 
-void multiply_bf16(const kernels::Bf16Tile& t) {
-  blas::brgemm(t.rows, t.columns, t.depth, t.a.stride, kTileSide, t.c.stride, t.accumulate,
-               reinterpret_cast<const at::BFloat16*>(t.a.data), reinterpret_cast<const at::BFloat16*>(t.b), t.c.data);
+void multiply_rows(const kernels::Bf16Tile& t, int64_t first, int64_t rows) {
+  blas::brgemm(rows, t.columns, t.depth, t.a.stride, kTileSide, t.c.stride, t.accumulate,
+               reinterpret_cast<const at::BFloat16*>(t.a[first]), reinterpret_cast<const at::BFloat16*>(t.b),
+               t.c[first]);
 }
 
-void multiply_integers(const kernels::IntegerTile& t) {
-  blas::brgemm(t.rows, t.columns, t.depth, t.a.stride, kTileSide, t.c.stride, t.accumulate,
-               reinterpret_cast<const uint8_t*>(t.a.data), t.b, t.c.data);
+void multiply_rows(const kernels::IntegerTile& t, int64_t first, int64_t rows) {
+  blas::brgemm(rows, t.columns, t.depth, t.a.stride, kTileSide, t.c.stride, t.accumulate,
+               reinterpret_cast<const uint8_t*>(t.a[first]), t.b, t.c[first]);
+}
+
+// oneDNN prefers to cut a height into equal parts, and loads all of `b` for each two of them. The 50 rows of a lone
+// ViT-B-32 image would be five parts, and 63 rows seven. As 31 or 32 rows and an even rest they are four.
+template <class T, class Sum>
+void multiply_on_onednn(const kernels::TileOf<T, Sum>& t) {
+  constexpr int64_t kParts = kTileSide / kernels::kTileStep;
+  const bool is_cut_badly = t.rows > kTileSide - kernels::kTileStep && t.rows % kParts != 0;
+  const int64_t first_rows = is_cut_badly ? kTileSide / 2 - t.rows % 2 : t.rows;
+  multiply_rows(t, 0, first_rows);
+  if (is_cut_badly) multiply_rows(t, first_rows, t.rows - first_rows);
 }
 
 void release() { blas::brgemm_release(); }
 
 // LibTorch tells whether it has a tile kernel only by throwing when it has none.
 template <class T, class Sum>
-bool runs(void (*multiply)(const kernels::TileOf<T, Sum>&)) {
+bool has_kernel() {
   constexpr int64_t kDepth = kernels::kDepthStep<T>;
   const std::vector<T> zeros(kDepth * kTileSide);
   std::vector<Sum> sums(kTileSide);
   try {
-    multiply({1, kDepth, kTileSide, {zeros.data(), kDepth}, zeros.data(), false, {sums.data(), kTileSide}});
+    multiply_on_onednn<T, Sum>(
+        {1, kDepth, kTileSide, {zeros.data(), kDepth}, zeros.data(), false, {sums.data(), kTileSide}});
     release();
     return true;
   } catch (const std::exception&) {
@@ -67,8 +80,9 @@ MatrixUnits find_units() {
   const Features has = processor_features();
   MatrixUnits units{.is_amx_refused = has.amx && !has.may_use_amx};
   // LibTorch offers to pack a type exactly where it has AMX for it.
-  if (has.bf16 && runs(multiply_bf16)) units.bf16 = blas::could_pack(at::kBFloat16) ? "AMX" : "AVX512-BF16";
-  if (has.vnni && runs(multiply_integers)) units.int8 = blas::could_pack(at::kChar) ? "AMX" : "AVX512-VNNI";
+  if (has.bf16 && has_kernel<kernels::Bf16, float>())
+    units.bf16 = blas::could_pack(at::kBFloat16) ? "AMX" : "AVX512-BF16";
+  if (has.vnni && has_kernel<int8_t, int32_t>()) units.int8 = blas::could_pack(at::kChar) ? "AMX" : "AVX512-VNNI";
   return units;
 }
 
@@ -89,7 +103,7 @@ bool is_amd() {
 #endif
 }
 
-kernels::TileKernels onednn_tiles() { return {multiply_bf16, multiply_integers, release}; }
+kernels::TileKernels onednn_tiles() { return {multiply_on_onednn, multiply_on_onednn, release}; }
 
 kernels::TileKernels tile_kernels() {
   const MatrixUnits& units = matrix_units();
