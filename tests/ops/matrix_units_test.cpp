@@ -5,6 +5,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/zeros.h>
+#include <dlfcn.h>
 
 #include <mutex>
 
@@ -85,6 +86,22 @@ TEST_F(MatrixUnits, EveryTileIsExact) {
   // Only AMX uses these, and the calls are the same on lesser units.
   if (!matrix_units().bf16.empty()) check_tiles(onednn_tiles().bf16, at::kBFloat16, at::kFloat, 48);
   if (!matrix_units().int8.empty()) check_tiles(onednn_tiles().integers, at::kChar, at::kInt, kernels::kTileSide);
+}
+
+TEST_F(MatrixUnits, NoHeightCostsAmxMoreThanAWholeTile) {
+  const auto products = reinterpret_cast<long (*)()>(dlsym(RTLD_DEFAULT, "pretend_amx_products"));
+  if (products == nullptr) GTEST_SKIP() << "test_amx.py runs this, with an emulator that counts instructions";
+  at::set_num_threads(1);
+  for (const auto& [in_integers, whole_tile] : {std::pair{false, 64}, {true, 32}}) {
+    const ops::PackedMatrix packed = ops::pack_matrix(random_bf16({64, 128}), in_integers);
+    ops::packed_linear(random_bf16({1, 128}), packed, {});  // The first product also looks for the units.
+    for (int64_t rows = 1; rows <= kernels::kTileSide; ++rows) {
+      const long before = products();
+      ops::packed_linear(random_bf16({rows, 128}), packed, {});
+      const long taken = products() - before;
+      EXPECT_TRUE(taken > 0 && taken <= whole_tile) << rows << " rows take " << taken << " of " << whole_tile;
+    }
+  }
 }
 
 TEST_F(MatrixUnits, MatmulInEveryLayout) {

@@ -138,10 +138,10 @@ def teach_timm_model_args(patch):
     patch.setattr(open_clip.model, "_build_vision_tower", build_with_arguments)
 
 
-def embeddings(flags, pairs, folder):
+def embeddings(flags, pairs, folder, env=None):
     (folder / "texts").write_text("\n".join(pairs.captions))
     for name, source in {"images": pairs.table, "texts": folder / "texts"}.items():
-        run("embed", *flags, f"--{name}", source, "--batch-size", 6, "--output", folder / f"{name}.npy")
+        run("embed", *flags, f"--{name}", source, "--batch-size", 6, "--output", folder / f"{name}.npy", env=env)
     return torch.from_numpy(np.concatenate([np.load(folder / "images.npy"), np.load(folder / "texts.npy")]))
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,6 +21,7 @@ STAND_IN = {"PYTHONPATH": str(ROOT / "build/npu")}
 FRESH = {"DIPTYCH_TEST_FRESH": "1"}  # An ordinary start, in place of a copy: see forks.py.
 FALLBACK = "its plain form takes its place"
 SHARED = Path(os.environ.get("DIPTYCH_TEST_DATA", ROOT.parent / "shared" / "data"))
+CPU_FLAGS = set(" ".join(re.findall(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)).split())
 
 TINY = {
     "embed_dim": 24,

@@ -1,17 +1,15 @@
 """bf16 and the choice of it, on whichever matrix units this processor has."""
 
 import re
-from pathlib import Path
 
 import pytest
-from helpers import checkpoint, relative_error, run
+from helpers import CPU_FLAGS, checkpoint, relative_error, run
 from jobs import AUGMENT, assert_same_state
 from steps import first_gradients, steps_on
 
-FLAGS = set(re.findall(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)[0].split())
 NO_UNITS = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
 NO_AMX = {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_BF16"}
-HAS_BF16 = "avx512_bf16" in FLAGS
+HAS_BF16 = "avx512_bf16" in CPU_FLAGS
 
 
 def test_the_doctor_names_the_units_that_the_system_lists():
@@ -19,7 +17,7 @@ def test_the_doctor_names_the_units_that_the_system_lists():
     units = dict(re.findall(r"^  (bf16|int8|auto) +([\w-]+)", report, re.M))
     assert units == {
         "bf16": "AVX512-BF16" if HAS_BF16 else "none",
-        "int8": "AVX512-VNNI" if "avx512_vnni" in FLAGS else "none",
+        "int8": "AVX512-VNNI" if "avx512_vnni" in CPU_FLAGS else "none",
         "auto": "amp_bf16" if HAS_BF16 else "fp32",
     }
 
