@@ -40,6 +40,8 @@ add_library(diptych_torch INTERFACE IMPORTED)
 target_include_directories(diptych_torch INTERFACE "${TORCH_ROOT}/include" "${TORCH_ROOT}/include/torch/csrc/api/include")
 target_compile_definitions(diptych_torch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
 # libtorch.so brings in every device's library. Nothing refers to those, so the linker must be told to keep it.
+# libstdc++ goes before it, because PyTorch's wheels export their own copy of std::filesystem, in which remove_all crashes:
+# https://github.com/pytorch/pytorch/issues/133437
 target_link_libraries(diptych_torch INTERFACE
-  "-Wl,--push-state,--no-as-needed,${TORCH_LIBRARY_DIR}/libtorch.so,--pop-state"
+  "-Wl,--push-state,--no-as-needed,-lstdc++,${TORCH_LIBRARY_DIR}/libtorch.so,--pop-state"
   "${TORCH_LIBRARY_DIR}/libtorch_cpu.so" "${TORCH_LIBRARY_DIR}/libc10.so")

@@ -68,6 +68,7 @@ def main() -> None:
     folder.mkdir()
     libraries = bundle(module, "$ORIGIN/libraries:$ORIGIN/../torch/lib", environment / "lib", folder)
     add_libstdcxx([module, *folder.iterdir()], environment / "bin/g++", folder / f"diptych-{LIBSTDCXX}")
+    patchelf("--add-needed", LIBSTDCXX, module)  # At the front, before LibTorch: see cmake/torch.cmake.
     copy_licences(environment, libraries, folder / "licences")
     torch = (module.parent / "torch_version.txt").read_text().strip()
     replace_in(information / "METADATA", r"Requires-Dist: torch.*", f"Requires-Dist: torch=={torch}.*")

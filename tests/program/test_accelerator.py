@@ -1,6 +1,7 @@
 """An accelerator against open_clip on the CPU. It is the stand-in NPU, unless pytest is given --device."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 from classifiers import determined
 from families import FAMILIES
 from helpers import checkpoint, peer_flags, relative_error, results, run, run_open_clip, update_error
-from jobs import AUGMENT, assert_same_state, losses
+from jobs import AUGMENT, assert_same_state
 from PIL import Image
 from steps import assert_same_gradients, despite_relus, first_gradients, steps_on, without_key_biases
 
@@ -19,6 +20,13 @@ MIXED = {"amp_bf16": 2**-4, "amp": 2**-7}
 def train_peer(folder, *flags):
     run_open_clip(*peer_flags(flags), "--logs", folder, "--name", "theirs")
     return folder / "theirs"
+
+
+def losses_of(result):
+    """From the log, since the offline bundle has no TensorBoard."""
+    losses = [float(loss) for loss in re.findall(r" Loss: (\S+)", result.stderr)]
+    assert losses
+    return losses
 
 
 def test_the_doctor_passes_every_operator(accelerator):
@@ -111,13 +119,13 @@ def test_a_classifier_gives_the_results_of_a_cpu(model, flags, accelerator, anim
         animals.folder,
         *f"{flags} {random} --lr 0.01".split(),
     )
-    run(*job, "--device", "cpu", "--name", "cpu")
+    exact = losses_of(run(*job, "--device", "cpu", "--name", "cpu"))
     accelerator.run(*job)
     states = [checkpoint(tmp_path / name, 1)["state_dict"] for name in ["run", "cpu"]]
     assert update_error(*map(determined, [*states, model.peer.state_dict()])) < 1e-3
     assert results(tmp_path / "run")[0] == pytest.approx(results(tmp_path / "cpu")[0], abs=1e-4)
-    accelerator.run(*job, "--precision", "amp_bf16", "--name", "mixed")
-    assert losses(tmp_path / "mixed") == pytest.approx(losses(tmp_path / "cpu"), rel=MIXED["amp_bf16"])
+    mixed = losses_of(accelerator.run(*job, "--precision", "amp_bf16", "--name", "mixed"))
+    assert mixed == pytest.approx(exact, rel=MIXED["amp_bf16"])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -129,11 +137,10 @@ def test_each_family_gives_the_results_of_a_cpu(family, accelerator, request, pa
 
     def compare(folder, *more):
         job = ("train", *flags, *more, "--logs", folder)
-        logs = [run(*job, "--name", "cpu", "--device", "cpu").stderr]
+        exact = losses_of(run(*job, "--name", "cpu", "--device", "cpu"))
         accelerator.run(*job, "--name", "fp32", "--precision", "fp32")
         assert_same_gradients(folder / "fp32", folder / "cpu")
-        logs.append(accelerator.run(*job, "--name", "mixed", "--precision", "amp_bf16").stderr)
-        exact, mixed = (float(log.partition(" Loss: ")[2].split()[0]) for log in logs)
+        mixed = losses_of(accelerator.run(*job, "--name", "mixed", "--precision", "amp_bf16"))
         assert mixed == pytest.approx(exact, rel=MIXED["amp_bf16"])
 
     despite_relus(model, tmp_path, compare)

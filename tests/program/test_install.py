@@ -48,6 +48,13 @@ def test_the_example_builds_with_the_systems_compiler(prefix, tiny, pairs, tmp_p
     assert "gone.png" in run(tiny.config, tiny.weights, "gone.png", program=example, status=1).stderr
 
 
+@pytest.mark.parametrize("file", ["bin/diptych", "src/libdiptych.so", "python/lib/*/site-packages/diptych/_native*.so"])
+def test_libstdcxx_is_searched_before_libtorch(file):
+    """See cmake/torch.cmake."""
+    needed = re.findall(r"NEEDED +(\S+)", run("-p", next((ROOT / "build").glob(file)), program=["objdump"]).stdout)
+    assert needed.index("libstdc++.so.6") < needed.index("libtorch.so")
+
+
 def test_pips_isolated_build_finds_the_installed_torch(tmp_path):
     """On a project that is only that search, since the whole takes minutes to compile."""
     for name in ["pyproject.toml", "README.md", "LICENSE", "NOTICE"]:
@@ -85,16 +92,10 @@ def test_the_wheel_runs_beside_pytorchs_own(published, tmp_path):  # noqa: F811
     run("-m", "venv", tmp_path / "venv", program=[sys.executable])
     python = (tmp_path / "venv/bin/python",)
     run("-m", "pip", "install", "--no-compile", *ROOT.glob("build/wheel/*.whl"), program=python)
-    # This Python would find the newer one of its conda environment.
-    systems = f"LD_PRELOAD={next(Path('/usr').glob('lib*/**/libstdc++.so.6'))}"
-    program = (
-        "env",
-        "-i",
-        systems,
-        "LD_DEBUG=libs",
-        f"LD_DEBUG_OUTPUT={tmp_path}/loaded",
-        tmp_path / "venv/bin/diptych",
-    )
+    # This Python would find the newer one of its conda environment. LD_PRELOAD would hide the order of the libraries.
+    (packages,), systems = tmp_path.glob("venv/lib/*/site-packages"), next(Path("/usr").glob("lib*/**/libstdc++.so.6"))
+    (packages / "libstdcxx.pth").write_text(f"import ctypes; ctypes.CDLL('{systems}')")
+    program = ("env", "-i", "LD_DEBUG=libs", f"LD_DEBUG_OUTPUT={tmp_path}/loaded", tmp_path / "venv/bin/diptych")
     assert_learns(shutil.copytree(DEMO, tmp_path / "demo"), tmp_path, program=program)
     for source in ["hf", "plain.heic"]:
         run(
