@@ -61,7 +61,7 @@ def main() -> None:
         "INFINITY": SCRIPTS.parent / ".deps/infinity/bin/infinity_emb",
         "CACHE": CACHE,
         "TORCHINDUCTOR_CACHE_DIR": CACHE / "inductor",
-        "PYTHONPATH": SCRIPTS.parent / ".deps/peft",
+        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(SCRIPTS.parent / ".deps/peft")])),
         "PYTHONUNBUFFERED": 1,  # A line must come when its step ends.
     }
     CACHE.mkdir(parents=True, exist_ok=True)

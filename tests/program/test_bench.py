@@ -193,3 +193,12 @@ def test_contenders_start_once_and_are_frozen_between_their_turns(tmp_path):
 @pytest.mark.parametrize(("name", "row"), [("cpu.yml", "photos_batch_1"), ("accelerator.yml", "zero-shot_peer_eager")])
 def test_the_files_of_make_bench_are_valid(name, row):
     assert row in run("bench", "--spec", ROOT / "bench" / name, "--list").stdout.split()
+
+
+def test_make_bench_keeps_the_packages_of_the_offline_bundle(tmp_path):
+    (tmp_path / "diptych").write_text('#!/bin/sh\necho "$PYTHONPATH"')
+    (tmp_path / "diptych").chmod(0o755)
+    flags = ("--photos", tmp_path, "--captions", tmp_path, "--device", "cpu", "--only", "zero-shot")
+    env = {"DIPTYCH_BIN": str(tmp_path), "PYTHONPATH": "/bundle"}
+    printed = run(ROOT / "bench/main.py", *flags, program=[sys.executable], env=env).stdout
+    assert printed.splitlines()[-1].split(":")[0] == "/bundle"
