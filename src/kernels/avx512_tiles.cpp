@@ -3,10 +3,9 @@
 #include "kernels/tiles.h"
 
 #ifdef __x86_64__
-#include <immintrin.h>
-
 #include <array>
-#include <cstring>
+
+#include "kernels/avx512_tile_parts.h"
 
 #define DIPTYCH_AVX512 gnu::target("avx512f,avx512vnni,avx512bf16")
 
@@ -27,9 +26,9 @@ template <class T>
   }
 }
 
-// kRows rows from `row` on. Each step fetches from `ahead`, and moves it on.
+// kRows rows from `row` on.
 template <class T, class Sum, int kRows, int kVectors>
-[[DIPTYCH_AVX512]] void multiply_zmm_rows(const TileOf<T, Sum>& t, int64_t row, const char* ahead, int64_t ahead_step) {
+[[DIPTYCH_AVX512]] void multiply_zmm_rows(const TileOf<T, Sum>& t, int64_t row, Prefetch ahead) {
   constexpr int64_t kPerWord = sizeof(int32_t) / sizeof(T);
   const Rows<const T> a = t.a.from(row);
   const Rows<Sum> c = t.c.from(row);
@@ -39,16 +38,14 @@ template <class T, class Sum, int kRows, int kVectors>
     sums[i] = t.accumulate ? _mm512_loadu_si512(c[i / kVectors] + i % kVectors * kTileStep) : _mm512_setzero_si512();
 
   const T* b = t.b;
-  for (int64_t k = 0, depth = t.depth; k < depth; k += kPerWord, b += kPerWord * kTileSide, ahead += ahead_step) {
-    __builtin_prefetch(ahead, 0, 2);
+  for (int64_t k = 0, depth = t.depth; k < depth; k += kPerWord, b += kPerWord * kTileSide) {
+    ahead.fetch();
     __m512i right[kVectors];
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) right[j] = _mm512_loadu_si512(b + j * kPerWord * kTileStep);
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i) {
-      int32_t word = 0;
-      std::memcpy(&word, a[i] + k, sizeof(word));
-      const __m512i left = _mm512_set1_epi32(word);
+      const __m512i left = spread_word(a[i] + k);
 #pragma GCC unroll 4
       for (int j = 0; j < kVectors; ++j)
         sums[i * kVectors + j] = add_dot_products<T>(sums[i * kVectors + j], left, right[j]);
@@ -65,15 +62,8 @@ void multiply_zmm_tile(const TileOf<T, Sum>& t) {
   static constexpr std::array kByRows{multiply_zmm_rows<T, Sum, 1, kVectors>, multiply_zmm_rows<T, Sum, 2, kVectors>,
                                       multiply_zmm_rows<T, Sum, 3, kVectors>, multiply_zmm_rows<T, Sum, 4, kVectors>,
                                       multiply_zmm_rows<T, Sum, 5, kVectors>, multiply_zmm_rows<T, Sum, 6, kVectors>};
-  // The rows are shared evenly among the parts, and so is the fetching, of at most a cache line a step.
-  constexpr int64_t kBytesPerStep = kTileSide * sizeof(int32_t);
-  const int64_t parts = ceil_div(t.rows, kZmmRows), steps = t.depth * sizeof(T) / sizeof(int32_t);
-  const int64_t ahead_step = std::min(ceil_div(kBytesPerStep, parts), kDepthBytes);
-  for (int64_t part = 0, row = 0; part < parts; ++part) {
-    const int64_t rows = ceil_div(t.rows - row, parts - part);
-    kByRows[rows - 1](t, row, reinterpret_cast<const char*>(t.ahead) + part * steps * ahead_step, ahead_step);
-    row += rows;
-  }
+  for_tile_parts(t, /*first_row=*/0, kZmmRows, /*step_bytes=*/4,
+                 [&](int64_t first, int64_t rows, Prefetch ahead) { kByRows[rows - 1](t, first, ahead); });
 }
 
 }  // namespace

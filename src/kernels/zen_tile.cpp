@@ -8,11 +8,9 @@
 #include "kernels/tiles.h"
 
 #ifdef __x86_64__
-#include <immintrin.h>
-
 #include <array>
-#include <cstring>
 
+#include "kernels/avx512_tile_parts.h"
 #include "kernels/levels.h"
 #include "kernels/scratch.h"
 
@@ -32,12 +30,6 @@ constexpr int winograd_rows(int rows) { return (3 * rows + 4) / 5; }
 // Through the intrinsic, GCC copies each accumulator and then runs out of registers.
 [[DIPTYCH_ZEN, gnu::always_inline]] inline void add_byte_products(__m512i& sum, __m512i left, __m512i right) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
-}
-
-[[DIPTYCH_ZEN, gnu::always_inline]] inline __m512i spread_word(const int8_t* from) {
-  int32_t word = 0;
-  std::memcpy(&word, from, sizeof(word));
-  return _mm512_set1_epi32(word);
 }
 
 // The instruction takes a0 + b1 unsigned and a1 + b0 signed, so a0 moves up and a1 down. Returns the sum of a0 a1.
@@ -84,10 +76,9 @@ template <int kRows>
   }
 }
 
-// kRows rows from `first` on. Each step fetches from `ahead`, and moves it on.
+// kRows rows from `first` on.
 template <int kRows>
-[[DIPTYCH_ZEN]] void multiply_zen_rows(const IntegerTile& t, ZenWork& work, int64_t first, const int8_t* ahead,
-                                       int64_t ahead_step) {
+[[DIPTYCH_ZEN]] void multiply_zen_rows(const IntegerTile& t, ZenWork& work, int64_t first, Prefetch ahead) {
   constexpr int kShifted = winograd_rows(kRows);
   const int64_t depth = t.depth;
   const Rows<int8_t> shifted = work.shifted.from(first + 1);
@@ -102,8 +93,8 @@ template <int kRows>
 #pragma GCC unroll 20
   for (__m512i& sum : sums) sum = _mm512_setzero_si512();
   const int8_t* b = t.b;
-  for (int64_t k = 0; k < depth; k += 8, b += 8 * kTileSide, ahead += ahead_step) {
-    __builtin_prefetch(ahead, 0, 2);
+  for (int64_t k = 0; k < depth; k += 8, b += 8 * kTileSide) {
+    ahead.fetch();
     __m512i b0[kZenVectors], b1[kZenVectors];
 #pragma GCC unroll 4
     for (int j = 0; j < kZenVectors; ++j) {
@@ -138,14 +129,8 @@ void multiply_zen_tile(const IntegerTile& tile) {
   const int64_t stride = tile.depth | kDepthBytes;  // An odd number of cache lines spreads the rows over the sets.
   work.shifted = {work.memory.reserve((kTileSide + 1) * stride), stride};
   work.column_terms = {};
-  // The rows are shared evenly among the parts, and so is the fetching, of at most a cache line a step.
-  const int64_t parts = ceil_div(tile.rows + 1, kZenRows), steps = tile.depth / 8;
-  const int64_t ahead_step = std::min(ceil_div(8 * kTileSide, parts), kDepthBytes);
-  for (int64_t part = 0, row = -1; part < parts; ++part) {
-    const int64_t rows = ceil_div(tile.rows - row, parts - part);
-    kByRows[rows - 1](tile, work, row, tile.ahead + part * steps * ahead_step, ahead_step);
-    row += rows;
-  }
+  for_tile_parts(tile, /*first_row=*/-1, kZenRows, /*step_bytes=*/8,
+                 [&](int64_t first, int64_t rows, Prefetch ahead) { kByRows[rows - 1](tile, work, first, ahead); });
 }
 
 }  // namespace diptych::kernels
