@@ -52,6 +52,21 @@ def test_what_each_layout_sends(train, tiny, pairs):
     assert sent("--fsdp") == {"all-reduce": 0, "all-gather": 3, "reduce-scatter": 2}
 
 
+@pytest.mark.parametrize("precision", ["fp32", "amp_bf16"])
+def test_a_weight_takes_sixteen_bytes(precision, tmp_path):
+    """Its value, its gradient and Adam's two moments. A 16-bit copy would make it 18."""
+
+    def megabytes(layers):
+        vision = {"image_size": 8, "patch_size": 8, "width": 512, "layers": layers}
+        (tmp_path / "wide.json").write_text(json.dumps(TINY | {"vision_cfg": vision}))
+        data = ("--dataset-type", "synthetic", "--train-num-samples", 16, "--batch-size", 2, "--precision", precision)
+        report = run("train", "--model", tmp_path / "wide.json", *data, "--dry-run", cwd=tmp_path).stdout
+        return number(r"Memory[^:]*: (\S+) MB", report)
+
+    added_weights = 10 * 12 * 512**2
+    assert 15 < (megabytes(12) - megabytes(2)) * 1e6 / added_weights < 17
+
+
 @pytest.fixture
 def hungry(tmp_path):
     """A sample takes about 25 MB."""
