@@ -3,14 +3,17 @@
 import json
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
+import open_clip
 import pytest
 from classifiers import logits_of, pixels_of
 from families import FAMILIES, changed, embeddings, eva
-from helpers import TINY, run
+from helpers import TINY, run, shared
 from PIL import Image
+from test_published import download
 from text_models import with_text_model
 from tokenizers import Tokenizer
 
@@ -132,3 +135,16 @@ def test_a_blend(tiny, pairs, tmp_path):
 def test_weights_of_over_two_gigabytes(make_model, make_pairs, tmp_path):
     check_clip(make_model("ViT-H-14").flags, make_pairs(2, (224, 224)), tmp_path)
     assert (tmp_path / "onnx/visual/model.onnx.data").stat().st_size > 2**31
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("name", "tag"), [("ViT-B-32", "openai"), ("RN50", "openai"), ("ViT-B-16-SigLIP2", "webli")])
+def test_published_weights(name, tag, tmp_path):
+    download(open_clip.download_pretrained, open_clip.get_pretrained_cfg(name, tag))
+    photos = sorted(shared("imagenet").glob("*/*"))[::40]
+    images = [tmp_path / f"{photo.stem}.png" for photo in photos]
+    for photo, image in zip(photos, images, strict=True):
+        Image.open(photo).convert("RGB").resize((224, 224)).save(image)
+    (tmp_path / "photos.tsv").write_text("".join(f"{path}\n" for path in ["filepath", *images]))
+    pairs = SimpleNamespace(images=images, captions=["a photo of a dog"], table=tmp_path / "photos.tsv")
+    check_clip(("--model", name, "--pretrained", tag), pairs, tmp_path)
