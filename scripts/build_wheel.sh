@@ -12,12 +12,18 @@ out=$PWD/build/wheel
 "$venv/bin/python" -m pip install --quiet scikit-build-core wheel
 "$venv/bin/python" -m pip install --quiet --no-deps --no-compile "torch==$torch.*"  # Only its headers and libraries are needed.
 
+# Debian keeps one of Python's headers among the system's, where conda's compiler must not look.
+mkdir -p "$venv/include/x86_64-linux-gnu"
+headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+ln -sfn "${headers%/*}/x86_64-linux-gnu/${headers##*/}" "$venv/include/x86_64-linux-gnu/${headers##*/}"
+
 rm -rf "$out"/*.whl "$out/unpacked"
 # Faiss would need MKL, and the CUDA kernels one version of CUDA.
-CC=$environment/bin/gcc CXX=$environment/bin/g++ CMAKE_BUILD_PARALLEL_LEVEL=$jobs \
+CC=$environment/bin/gcc CXX=$environment/bin/g++ CPLUS_INCLUDE_PATH=$venv/include CMAKE_BUILD_PARALLEL_LEVEL=$jobs \
   "$venv/bin/python" -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir "$out" . \
-  -Cbuild-dir="$out/$(basename "$venv")" -Ccmake.define.CMAKE_PREFIX_PATH="$PWD/.deps/libraries" \
-  -Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache -Ccmake.define.DIPTYCH_CUDA=OFF -Ccmake.define.DIPTYCH_FAISS=OFF
+  --config-settings=build-dir="$out/$(basename "$venv")" \
+  --config-settings=cmake.define.{CMAKE_PREFIX_PATH="$PWD/.deps/libraries",CMAKE_CXX_COMPILER_LAUNCHER=ccache} \
+  --config-settings=cmake.define.DIPTYCH_{CUDA,FAISS}=OFF
 
 "$venv/bin/python" -m wheel unpack --dest "$out/unpacked" "$out"/*.whl >/dev/null
 rm "$out"/*.whl
