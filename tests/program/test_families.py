@@ -225,7 +225,8 @@ def test_at_full_size(name, make_model, make_pairs, tokenizer_folder, monkeypatc
         open_clip.CoCaLoss, "forward", lambda self, logits, **rest: forward(self, logits=logits.double(), **rest)
     )
     config, is_siglip = open_clip.get_model_config(name), "SigLIP" in name
-    model = make_model(
-        changed(config, text={"hf_tokenizer_name": str(tokenizer_folder)} if is_siglip else {}), name + "-copy"
+    text = {"hf_tokenizer_name": str(tokenizer_folder), "vocab_size": 50} if is_siglip else {}
+    model = make_model(changed(config, text=text), name + "-copy")
+    assert_like_open_clip(
+        model, make_pairs(2, (224, 224)), tmp_path, *["--siglip"] * is_siglip, "--lr", 1e-4, *EPS.split()
     )
-    assert_like_open_clip(model, make_pairs(2, (224, 224)), tmp_path, *["--siglip"] * is_siglip, "--lr", 1e-4)
