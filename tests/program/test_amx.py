@@ -21,6 +21,12 @@ def test_the_operators():
     assert result.returncode == 0 and "[       OK ] MatrixUnits.NoHeightCostsAmx" in result.stdout, result.stdout
 
 
+def test_the_program_finds_the_units(tiny, pairs, tmp_path):
+    """If it did not, the tests below would pass on AVX-512."""
+    log = run("embed", *tiny.flags, "--images", pairs.table, "--output", tmp_path / "rows.npy", env=AMX).stderr
+    assert "on this processor's AMX units" in log
+
+
 def test_a_system_that_refuses_amx_is_named_and_lesser_units_are_used():
     report = run("doctor", env=AMX | {"PRETEND_AMX_REFUSED": "1"}).stdout
     assert re.findall(r"^  (?:bf16|int8) +([\w-]+)", report, re.M) == ["AVX512-BF16", "AVX512-VNNI"]
