@@ -97,19 +97,24 @@ struct Shape {
 template <class Right>
 void multiply(Factor a, const Right& b, Shape shape, bool accumulate, Panel& c) {
   c.resize(shape.rows, shape.columns);
-  const int64_t band = shape.columns > shape.rows ? tile_columns() : shape.columns;
-  for (int64_t first = 0; first < shape.columns; first += band) {
+  const int64_t width = round_up(shape.columns, tile_columns());
+  const int64_t band = shape.columns > shape.rows ? wide_tile_columns() : width;
+  for (int64_t first = 0; first < width; first += band) {
+    const int64_t end = std::min(first + band, width);
     for (int64_t i = 0, rows = 0; i < shape.rows; i += rows) {
       rows = next_tile_rows(shape.rows - i, kTileRows);
-      for (int64_t j = first; j < first + band; j += tile_columns()) {
-        multiply_tile(rows, {.depth = shape.depth,
-                             .a = a.from(i, 0).data,
-                             .a_row_step = a.row_step,
-                             .a_column_step = a.column_step,
-                             .b = b.strip(j),
-                             .start = {accumulate ? c[i] + j : nullptr, c.stride()},
-                             .c = {c[i] + j, c.stride()},
-                             .ahead = b.strip(j).data});
+      for (int64_t j = first, columns = 0; j < end; j += columns) {
+        columns = next_tile_columns(end - j);
+        multiply_tile(rows, columns,
+                      {.depth = shape.depth,
+                       .a = a.from(i, 0).data,
+                       .a_row_step = a.row_step,
+                       .a_column_step = a.column_step,
+                       .b = b.strip(j),
+                       .panel_step = b.strip(tile_columns()).data - b.strip(0).data,
+                       .start = {accumulate ? c[i] + j : nullptr, c.stride()},
+                       .c = {c[i] + j, c.stride()},
+                       .ahead = b.strip(j).data});
       }
     }
   }

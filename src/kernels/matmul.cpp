@@ -11,6 +11,7 @@ namespace diptych::kernels::HWY_NAMESPACE {
 namespace {
 
 int64_t panel_columns() { return tile_columns(); }
+int64_t widest_tile() { return wide_tile_columns(); }
 
 void pack_panels(const Factor b, int64_t depth, int64_t columns, float* panels) {
   const int64_t width = tile_columns();
@@ -34,26 +35,32 @@ void pack_panels(const Factor b, int64_t depth, int64_t columns, float* panels) 
   }
 }
 
-// For a `b` in panels that fits the L2 cache. If `streaming`, it is fetched from memory just ahead of its use.
-void multiply_block(const Product& p, bool streaming) {
+// For a `b` in panels that fits the L2 cache. If there is a `next_b`, the tiles fetch that from memory as they go.
+void multiply_block(const Product& p, const float* next_b) {
   const int64_t width = tile_columns();
-  Tile tile{.depth = p.depth, .a_row_step = p.a.packed ? 1 : p.a.row_step, .a_column_step = p.a.column_step};
+  Tile tile{.depth = p.depth,
+            .a_row_step = p.a.packed ? 1 : p.a.row_step,
+            .a_column_step = p.a.column_step,
+            .panel_step = width * p.b.column_step};
   for (int64_t i = 0, rows = 0, number = 0; i < p.rows; i += rows, ++number) {
     rows = p.a.packed ? std::min(kTileRows, p.rows - i) : next_tile_rows(p.rows - i, kTileRows);
     tile.a = p.a.from(i, 0).data;
-    for (int64_t j = 0, panel = 0; j < p.columns; j += width, ++panel) {
+    for (int64_t j = 0, columns = 0, panel = 0; j < p.columns; j += columns, ++panel) {
+      columns = next_tile_columns(p.columns - j);
       tile.b = {p.b.from(0, j).data, width};
       tile.start = p.start.from(i, j);
       tile.c = p.c.from(i, j);
-      if (streaming) {
-        tile.ahead = tile.b[p.depth] + std::min(number * 4, width - 4) * p.depth;
+      if (next_b != nullptr) {
+        constexpr int64_t kFetched = kStretchesPerPanel * kMostPanels;
+        tile.ahead = next_b + number % kMostPanels * tile.panel_step +
+                     std::min(number / kMostPanels * kFetched, width - kFetched) * p.depth;
       } else if (p.a.packed) {
         tile.ahead = p.a.from(i + rows, 0).data + panel % 2 * 2 * p.depth;
       } else {
         tile.ahead = p.a.from(i + rows + panel % 2 * 2, 0).data;  // Two tiles fetch the next six rows.
         tile.ahead_gap = p.a.row_step - p.depth;
       }
-      multiply_tile(rows, std::min(width, p.columns - j), tile);
+      multiply_tile(rows, columns, tile);
     }
   }
 }
@@ -61,7 +68,7 @@ void multiply_block(const Product& p, bool streaming) {
 void multiply_blocks(const Product& p) {
   thread_local Scratch<float> scratch;
   const bool streaming = p.b.packed && p.rows < kFewRows;
-  const int64_t block_columns = streaming ? tile_columns() : round_up(kBlockColumns, tile_columns());
+  const int64_t block_columns = streaming ? wide_tile_columns() : round_up(kBlockColumns, wide_tile_columns());
   const int64_t block_depth = ceil_div(p.depth, ceil_div(p.depth, kBlockDepth));
   for (int64_t j = 0; j < p.columns; j += block_columns) {
     for (int64_t k = 0; k < p.depth; k += block_depth) {
@@ -77,7 +84,8 @@ void multiply_blocks(const Product& p) {
         HWY_NAMESPACE::pack_panels(block.b, block.depth, block.columns, panels);
         block.b = in_panels(panels, block.depth);
       }
-      multiply_block(block, streaming);
+      const Factor next = k + block_depth < p.depth ? p.b.from(k + block_depth, j) : p.b.from(0, j + block_columns);
+      multiply_block(block, streaming ? next.data : nullptr);
     }
   }
 }
@@ -90,10 +98,12 @@ HWY_AFTER_NAMESPACE();
 namespace diptych::kernels {
 
 HWY_EXPORT(panel_columns);
+HWY_EXPORT(widest_tile);
 HWY_EXPORT(pack_panels);
 HWY_EXPORT(multiply_blocks);
 
 int64_t panel_columns() { return HWY_DYNAMIC_DISPATCH(panel_columns)(); }
+int64_t widest_tile() { return HWY_DYNAMIC_DISPATCH(widest_tile)(); }
 
 void pack_panels(Factor b, int64_t depth, int64_t columns, float* panels) {
   HWY_DYNAMIC_DISPATCH(pack_panels)(b, depth, columns, panels);

@@ -7,9 +7,11 @@
 namespace diptych::kernels {
 
 // A product is computed in tiles of up to kTileRows by `panel_columns()`, which is two vectors. That makes 12
-// accumulators, which with their operands fill the 16 registers of AVX2.
+// accumulators, which with their operands fill the 16 registers of AVX2. With AVX-512 a tile spans two panels where it
+// can.
 constexpr int64_t kTileRows = 6;
 int64_t panel_columns();
+int64_t widest_tile();
 
 using Factor = FactorOf<float>;
 
@@ -23,13 +25,13 @@ inline Factor in_panels(const float* panels, int64_t depth) { return {panels, pa
 void pack_strips(Factor a, int64_t rows, int64_t depth, int64_t first, int64_t end, float* strips);
 inline Factor in_strips(const float* strips, int64_t depth) { return {strips, depth, kTileRows, true}; }
 
-// c = a * b + start. It is fastest with kBlockColumns columns: kBlockDepth rows of b then fill half of a 512 KB L2
-// cache, and stay there while every row of a passes.
+// c = a * b + start. It is fastest with kBlockColumns columns, rounded up to the widest tile: kBlockDepth rows of b
+// then fill half of the L2 cache, and stay there while every row of a passes.
 constexpr int64_t kBlockColumns = 96;
 constexpr int64_t kBlockDepth = 800;
 
 // With fewer rows than this, `b` takes about as long to arrive from memory as to multiply by. If it is packed, it is
-// then taken a panel at a time, while the next is fetched.
+// then taken a tile's width at a time, while the next is fetched.
 constexpr int64_t kFewRows = 128;
 
 struct Product {

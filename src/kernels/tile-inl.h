@@ -17,59 +17,77 @@ namespace diptych::kernels::HWY_NAMESPACE {
 constexpr int64_t kMostTileColumns = 2 * hn::MaxLanes(Floats());
 HWY_INLINE int64_t tile_columns() { return 2 * lanes(); }
 
+// AVX-512 has the registers for a wide tile, of two panels. It makes 24 products from ten loads, not 12 from eight.
+constexpr int kMostPanels = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 2 : 1;
+HWY_INLINE int64_t wide_tile_columns() { return kMostPanels * tile_columns(); }
+
+HWY_INLINE int64_t next_tile_columns(int64_t columns_left) {
+  return columns_left >= wide_tile_columns() ? wide_tile_columns() : std::min(columns_left, tile_columns());
+}
+
 // The rows of the next tile. The last two share theirs evenly, since a tile of one or two waits on its own sums.
 HWY_INLINE int64_t next_tile_rows(int64_t rows_left, int64_t most) {
   return rows_left > most && rows_left < 2 * most ? rows_left / 2 : std::min(rows_left, most);
 }
 
-// c = a * b + start, for rows of two whole vectors.
+constexpr int64_t kStretchesPerPanel = 4;
+
+// c = a * b + start, for rows of two whole vectors in each panel.
 struct Tile {
   int64_t depth;
   const float* a;  // Read a value at a time, so it can have any layout.
   int64_t a_row_step, a_column_step;
   Rows<const float> b;
+  int64_t panel_step = 0;   // From a value of b to the one in its place in the second panel.
   Rows<const float> start;  // May be null.
   Rows<float> c;
-  const float* ahead;     // Four stretches of `depth` values from here are fetched for a later tile.
+  const float* ahead;     // Stretches of `depth` values from here are fetched for a later tile.
   int64_t ahead_gap = 0;  // The values between them.
 };
 
-template <int kRows>
+template <int kRows, int kPanels>
 HWY_FLATTEN void multiply_tile(const Tile& t) {
-  const Whole left{0};
-  const Whole right{lanes()};
-  Vec l0 = splat(0), l1 = l0, l2 = l0, l3 = l0, l4 = l0, l5 = l0;  // Scalable vectors cannot form an array.
-  Vec r0 = l0, r1 = l0, r2 = l0, r3 = l0, r4 = l0, r5 = l0;
+  Vec w0 = splat(0), w1 = w0, w2 = w0, w3 = w0, w4 = w0, w5 = w0;  // Scalable vectors cannot form an array.
+  Vec x0 = w0, x1 = w0, x2 = w0, x3 = w0, x4 = w0, x5 = w0;
+  Vec y0 = w0, y1 = w0, y2 = w0, y3 = w0, y4 = w0, y5 = w0;  // The second panel's.
+  Vec z0 = w0, z1 = w0, z2 = w0, z3 = w0, z4 = w0, z5 = w0;
   const auto for_rows = [&](const auto& body) HWY_ATTR {
-    body(0, l0, r0);
-    if constexpr (kRows > 1) body(1, l1, r1);
-    if constexpr (kRows > 2) body(2, l2, r2);
-    if constexpr (kRows > 3) body(3, l3, r3);
-    if constexpr (kRows > 4) body(4, l4, r4);
-    if constexpr (kRows > 5) body(5, l5, r5);
+    body(0, w0, x0, y0, z0);
+    if constexpr (kRows > 1) body(1, w1, x1, y1, z1);
+    if constexpr (kRows > 2) body(2, w2, x2, y2, z2);
+    if constexpr (kRows > 3) body(3, w3, x3, y3, z3);
+    if constexpr (kRows > 4) body(4, w4, x4, y4, z4);
+    if constexpr (kRows > 5) body(5, w5, x5, y5, z5);
   };
-  const float* a = t.a;
+  int64_t a_index = 0;
+  std::array<const float*, kRows> a{};
+  for (int64_t i = 0; i < kRows; ++i) a[i] = t.a + i * t.a_row_step;
   const float* b = t.b.data;
   const auto step = [&]() HWY_ATTR {
-    const Vec b_left = left.load(b);
-    const Vec b_right = right.load(b);
-    for_rows([&](int64_t i, Vec& l, Vec& r) HWY_ATTR {
-      const Vec factor = splat(a[i * t.a_row_step]);
-      l = hn::MulAdd(factor, b_left, l);
-      r = hn::MulAdd(factor, b_right, r);
+    const float* second = b + (kPanels - 1) * t.panel_step;
+    const Vec bw = load_vector(b), bx = load_vector(b + lanes());
+    const Vec by = load_vector(second), bz = load_vector(second + lanes());
+    for_rows([&](int64_t i, Vec& w, Vec& x, Vec& y, Vec& z) HWY_ATTR {
+      const Vec factor = splat(a[i][a_index]);
+      w = hn::MulAdd(factor, bw, w);
+      x = hn::MulAdd(factor, bx, x);
+      if constexpr (kPanels > 1) {
+        y = hn::MulAdd(factor, by, y);
+        z = hn::MulAdd(factor, bz, z);
+      }
     });
-    a += t.a_column_step;
+    a_index += t.a_column_step;
     b += t.b.stride;
   };
 
   for (int64_t i = 0; i < kRows; ++i) prefetch_to_l2(t.c[i]);
-  const float* ahead = t.ahead;
-  for (int stretch = 0; stretch < 4; ++stretch, ahead += t.ahead_gap + t.depth % kWordsPerLine) {
-    for (int64_t line = 0; line < t.depth / kWordsPerLine; ++line, ahead += kWordsPerLine) {
+  constexpr int64_t kStretches = kStretchesPerPanel * kPanels, kStepsPerLine = kWordsPerLine / kStretches;
+  const int64_t lines = t.depth / kWordsPerLine;
+  for (int64_t stretch = 0; stretch < kStretches; ++stretch) {
+    const float* ahead = t.ahead + stretch * (t.depth + t.ahead_gap);
+#pragma GCC unroll 4  // Steps that are written out make GCC spill sums on AVX2.
+    for (int64_t k = 0; k < lines * kStepsPerLine; ++k, ahead += kStretches) {
       prefetch_to_l2(ahead);
-      step();
-      step();
-      step();
       step();
     }
   }
@@ -77,15 +95,24 @@ HWY_FLATTEN void multiply_tile(const Tile& t) {
 
   const Rows<const float> start = t.start;
   const Rows<float> c = t.c;
-  for_rows([&](int64_t i, Vec l, Vec r) HWY_ATTR {
-    left.store(start.data != nullptr ? hn::Add(l, left.load(start[i])) : l, c[i]);
-    right.store(start.data != nullptr ? hn::Add(r, right.load(start[i])) : r, c[i]);
+  for_rows([&](int64_t i, Vec w, Vec x, Vec y, Vec z) HWY_ATTR {
+    const auto store = [&](int64_t vector, Vec sum) HWY_ATTR {
+      const Whole at{vector * lanes()};
+      at.store(start.data != nullptr ? hn::Add(sum, at.load(start[i])) : sum, c[i]);
+    };
+    store(0, w);
+    store(1, x);
+    if constexpr (kPanels > 1) {
+      store(2, y);
+      store(3, z);
+    }
   });
 }
 
+template <int kPanels = 1>
 HWY_INLINE void multiply_tile(int64_t rows, const Tile& tile) {
-  static constexpr std::array kByRows{multiply_tile<1>, multiply_tile<2>, multiply_tile<3>,
-                                      multiply_tile<4>, multiply_tile<5>, multiply_tile<6>};
+  static constexpr std::array kByRows{multiply_tile<1, kPanels>, multiply_tile<2, kPanels>, multiply_tile<3, kPanels>,
+                                      multiply_tile<4, kPanels>, multiply_tile<5, kPanels>, multiply_tile<6, kPanels>};
   static_assert(kByRows.size() == kTileRows);
   kByRows[rows - 1](tile);
 }
@@ -101,7 +128,9 @@ inline void multiply_narrow_tile(int64_t rows, int64_t columns, Tile tile) {
   }
 }
 
+// `columns` is from next_tile_columns.
 HWY_INLINE void multiply_tile(int64_t rows, int64_t columns, const Tile& tile) {
+  if (columns > tile_columns()) return multiply_tile<kMostPanels>(rows, tile);
   columns == tile_columns() ? multiply_tile(rows, tile) : multiply_narrow_tile(rows, columns, tile);
 }
 

@@ -46,14 +46,16 @@ void multiply_bf16_tile(const Bf16Tile& t) {
       for (int64_t row = 0; row < rows; ++row) {
         for_vectors(depth, [&](auto at) HWY_ATTR { at.store(at.load(t.a[i + row] + k), a[row]); });
       }
-      for (int64_t j = 0; j < t.columns; j += width) {
+      for (int64_t j = 0, columns = 0; j < t.columns; j += columns) {
+        columns = next_tile_columns(t.columns - j);
         const Rows<float> c = t.c.from(i, j);
-        multiply_tile(rows, std::min(width, t.columns - j),
+        multiply_tile(rows, columns,
                       {.depth = depth,
                        .a = a.data,
                        .a_row_step = a.stride,
                        .a_column_step = 1,
                        .b = {panels + j * depth, width},
+                       .panel_step = width * depth,
                        .start = t.accumulate || k > 0 ? c.as_const() : Rows<const float>{},
                        .c = c,
                        .ahead = ahead + std::min<int64_t>(number, 7) * 4 * depth});

@@ -22,8 +22,17 @@ struct Shape {
   int64_t rows, depth, columns;
 };
 // Each edge of a tile, a block and the streaming form.
-constexpr std::array<Shape, 8> kShapes{
-    {{1, 1, 1}, {2, 3, 5}, {6, 4, 32}, {7, 9, 33}, {11, 801, 17}, {50, 13, 101}, {131, 6, 99}, {5, 1700, 3}}};
+constexpr std::array<Shape, 11> kShapes{{{1, 1, 1},
+                                         {6, 35, 64},
+                                         {9, 850, 130},
+                                         {129, 18, 230},
+                                         {2, 3, 5},
+                                         {6, 4, 32},
+                                         {7, 9, 33},
+                                         {11, 801, 17},
+                                         {50, 13, 101},
+                                         {131, 6, 99},
+                                         {5, 1700, 3}}};
 
 template <class T>
 std::vector<T> whole_numbers(int64_t count, int least, int most, int64_t seed) {
