@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <numbers>
 
 #include "kernels/rows.h"
@@ -64,6 +65,15 @@ HWY_INLINE void store_vector(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
 
 // To nearest even, as PyTorch rounds. Highway's own conversion truncates in the versions that Debian 12 has.
 HWY_INLINE void store_vector(Vec v, Bf16* to) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // Highway has this instruction only in two more targets, one for each maker. It rounds subnormal values to zero.
+  if (HWY_LIKELY(__builtin_cpu_supports("avx512bf16"))) {
+    __m256i rounded;
+    asm volatile("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(v.raw));
+    std::memcpy(to, &rounded, sizeof(rounded));
+    return;
+  }
+#endif
   const auto bits = hn::BitCast(Bits(), v);
   const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Bits(), 1));
   const auto nearest = hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(Bits(), 0x7fff)), is_odd));

@@ -54,15 +54,38 @@ Floats widen(const Halves& values) {
   return wide;
 }
 
+double exact_gelu(Gelu form, double x) {
+  if (form == Gelu::kExact) return x * std::erfc(-x / std::sqrt(2.0)) / 2;
+  return x /
+         (1 + std::exp(form == Gelu::kQuick ? -kQuickSteepness * x : -kTanhSteepness * x * (1 + kTanhCubic * x * x)));
+}
+
+Floats gelu_into_bf16(Gelu form, const Floats& x) {
+  const Floats bias(x.size());
+  Halves y(x.size());
+  kernels::bias_gelu({1, std::ssize(x), form, in(x), bias.data(), out(y)});
+  return widen(y);
+}
+
+Floats thousandths_up_to(int limit) {
+  Floats x;
+  for (int i = -1000 * limit; i <= 1000 * limit; ++i) x.push_back(static_cast<float>(i) / 1000);
+  return x;
+}
+
 }  // namespace
 
 TEST_P(Kernels, Bf16RoundsToNearestEvenAndKeepsFaults) {
   const std::vector<std::pair<uint32_t, uint16_t>> cases{
-      {0x3f807fff, 0x3f80}, {0x3f808000, 0x3f80}, {0x3f808001, 0x3f81}, {0x3f818000, 0x3f82}, {0xbf818000, 0xbf82},
-      {0x80000000, 0x8000}, {0x7f7fffff, 0x7f80}, {0xff800000, 0xff80}, {0x7f800001, 0x7fc0}, {0xffffffff, 0x7fc0}};
+      {0x3f807fff, 0x3f80}, {0x3f808000, 0x3f80}, {0x3f808001, 0x3f81}, {0x3f818000, 0x3f82},
+      {0xbf818000, 0xbf82}, {0x80000000, 0x8000}, {0x7f7fffff, 0x7f80}, {0xff800000, 0xff80}};
   for (const auto& [bits, expected] : cases) {
     EXPECT_EQ(narrow(Floats(kWidth, std::bit_cast<float>(bits))), Halves(kWidth, kernels::Bf16{expected}))
         << std::hex << bits;
+  }
+  for (const uint32_t bits : {0x7f800001U, 0xffffffffU}) {
+    for (const float value : widen(narrow(Floats(kWidth, std::bit_cast<float>(bits)))))
+      EXPECT_TRUE(std::isnan(value)) << std::hex << bits;
   }
 }
 
@@ -110,6 +133,38 @@ TEST_P(Kernels, GeluPassesLargeValues) {
   EXPECT_EQ(y.back(), x.back() + 100);
   kernels::bias_gelu_backward({kRows, kWidth, Gelu::kQuick, in(x), in(x), bias.data(), out(dx), dbias.data()});
   EXPECT_EQ(dx, x);
+}
+
+TEST_P(Kernels, GeluIntoBf16IsOffByLittleMoreThanItsRounding) {
+  constexpr double kRounding = 0x1p-8;  // Rounding to bf16 changes a value by at most this share.
+  const Floats x = thousandths_up_to(12);
+  for (const Gelu form : {Gelu::kExact, Gelu::kQuick, Gelu::kTanh}) {
+    const Floats y = gelu_into_bf16(form, x);
+    for (size_t i = 0; i < x.size(); ++i) {
+      const double exact = exact_gelu(form, x[i]);
+      ASSERT_NEAR(y[i], exact, 1.25 * kRounding * std::abs(exact) + 1e-6) << static_cast<int>(form) << " at " << x[i];
+    }
+  }
+}
+
+TEST_P(Kernels, GeluIntoBf16KeepsLargeValuesAndFaults) {
+  for (const Gelu form : {Gelu::kExact, Gelu::kQuick, Gelu::kTanh}) {
+    EXPECT_EQ(gelu_into_bf16(form, {0x1p60F, -0x1p60F, INFINITY}), (Floats{0x1p60F, 0, INFINITY}));
+    EXPECT_TRUE(std::isnan(gelu_into_bf16(form, {NAN})[0]));
+  }
+}
+
+// The weights' gradient takes the second, so it must be what the forward pass multiplied by.
+TEST_P(Kernels, GeluInBf16IsTheSameWhenTheBackwardPassMakesItAgain) {
+  const Floats bias = thousandths_up_to(12);
+  const Halves x(bias.size());
+  Halves y = x, again = x, dx = x;
+  Floats dbias = bias;
+  for (const Gelu form : {Gelu::kExact, Gelu::kQuick, Gelu::kTanh}) {
+    kernels::bias_gelu({1, std::ssize(x), form, in(x), bias.data(), out(y)});
+    kernels::bias_gelu_backward({1, std::ssize(x), form, in(x), in(x), bias.data(), out(dx), dbias.data(), out(again)});
+    EXPECT_TRUE(y == again) << static_cast<int>(form);
+  }
 }
 
 TEST_P(Kernels, AttentionAveragesEqualValues) {
