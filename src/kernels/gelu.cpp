@@ -47,7 +47,7 @@ HWY_INLINE Vec gate(Vec x, Vec& slope) {
   return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(one, tail));
 }
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if DIPTYCH_TARGET_IS_AVX512
 // Results in bf16 need less precision, and AVX-512 looks up one of 16 values in an instruction. So gate(-|x|) is a
 // cubic in |x| on each of 15 pieces, and zero on the last. That takes half the instructions, and no division.
 constexpr int kPieces = 16, kTerms = 4;
@@ -102,7 +102,7 @@ HWY_INLINE auto piecewise_gate() {
 // training never does: it keeps its input in bf16 for the backward pass.
 template <Gelu kForm, class X, class Y>
 HWY_INLINE auto forward_gate() {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if DIPTYCH_TARGET_IS_AVX512
   if constexpr (std::is_same_v<X, const float> && std::is_same_v<Y, Bf16> && kForm != Gelu::kRelu)
     return piecewise_gate<kForm>();
   else
@@ -140,22 +140,24 @@ HWY_FLATTEN void gelu_backward(const BiasGeluBackward a, const Rows<Dy> dys, con
   }
 }
 
+template <Gelu kForm>
+using Form = std::integral_constant<Gelu, kForm>;
+
+// The form as a type, so that one visit chooses it together with the types of the rows.
+std::variant<Form<Gelu::kExact>, Form<Gelu::kQuick>, Form<Gelu::kTanh>, Form<Gelu::kRelu>> as_type(Gelu form) {
+  if (form == Gelu::kExact) return Form<Gelu::kExact>();
+  if (form == Gelu::kQuick) return Form<Gelu::kQuick>();
+  if (form == Gelu::kRelu) return Form<Gelu::kRelu>();
+  return Form<Gelu::kTanh>();
+}
+
 void bias_gelu(const BiasGeluForward& a) {
-  const auto run = [&](auto x, auto y) {
-    if (a.form == Gelu::kExact) return gelu_forward<Gelu::kExact>(a, x, y);
-    if (a.form == Gelu::kRelu) return gelu_forward<Gelu::kRelu>(a, x, y);
-    return a.form == Gelu::kQuick ? gelu_forward<Gelu::kQuick>(a, x, y) : gelu_forward<Gelu::kTanh>(a, x, y);
-  };
-  std::visit(run, a.x, a.y);
+  std::visit([&]<Gelu kForm>(Form<kForm>, auto x, auto y) { gelu_forward<kForm>(a, x, y); }, as_type(a.form), a.x, a.y);
 }
 
 void bias_gelu_backward(const BiasGeluBackward& a) {
-  const auto run = [&](auto dy, auto x) {
-    if (a.form == Gelu::kExact) return gelu_backward<Gelu::kExact>(a, dy, x);
-    if (a.form == Gelu::kRelu) return gelu_backward<Gelu::kRelu>(a, dy, x);
-    return a.form == Gelu::kQuick ? gelu_backward<Gelu::kQuick>(a, dy, x) : gelu_backward<Gelu::kTanh>(a, dy, x);
-  };
-  std::visit(run, a.dy, a.x);
+  std::visit([&]<Gelu kForm>(Form<kForm>, auto dy, auto x) { gelu_backward<kForm>(a, dy, x); }, as_type(a.form), a.dy,
+             a.x);
 }
 
 }  // namespace

@@ -67,8 +67,7 @@ void multiply_block(const Product& p, const float* next_b) {
 
 void multiply_blocks(const Product& p) {
   thread_local Scratch<float> scratch;
-  const bool streaming = p.b.packed && p.rows < kFewRows;
-  const int64_t block_columns = streaming ? wide_tile_columns() : round_up(kBlockColumns, wide_tile_columns());
+  const int64_t block_columns = best_columns(p);
   const int64_t block_depth = ceil_div(p.depth, ceil_div(p.depth, kBlockDepth));
   for (int64_t j = 0; j < p.columns; j += block_columns) {
     for (int64_t k = 0; k < p.depth; k += block_depth) {
@@ -85,7 +84,7 @@ void multiply_blocks(const Product& p) {
         block.b = in_panels(panels, block.depth);
       }
       const Factor next = k + block_depth < p.depth ? p.b.from(k + block_depth, j) : p.b.from(0, j + block_columns);
-      multiply_block(block, streaming ? next.data : nullptr);
+      multiply_block(block, is_streamed(p) ? next.data : nullptr);
     }
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/multiples.h"
 #include "kernels/kernels.h"
 
 // Matrix products in fp32. An element of a result is summed in one order whatever its place, so it does not depend on
@@ -41,5 +42,12 @@ struct Product {
   Rows<float> c;
 };
 void multiply(const Product& args);
+
+inline bool is_streamed(const Product& p) { return p.b.packed && p.rows < kFewRows; }
+
+// The columns that `multiply` takes at a time.
+inline int64_t best_columns(const Product& p) {
+  return is_streamed(p) ? widest_tile() : round_up(kBlockColumns, widest_tile());
+}
 
 }  // namespace diptych::kernels

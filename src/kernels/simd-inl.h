@@ -16,6 +16,8 @@
 #include "kernels/rows.h"
 #include "kernels/scratch.h"
 
+#define DIPTYCH_TARGET_IS_AVX512 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
+
 HWY_BEFORE_NAMESPACE();
 namespace diptych::kernels::HWY_NAMESPACE {
 
@@ -65,7 +67,7 @@ HWY_INLINE void store_vector(Vec v, float* to) { hn::StoreU(v, Floats(), to); }
 
 // To nearest even, as PyTorch rounds. Highway's own conversion truncates in the versions that Debian 12 has.
 HWY_INLINE void store_vector(Vec v, Bf16* to) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if DIPTYCH_TARGET_IS_AVX512
   // Highway has this instruction only in two more targets, one for each maker. It rounds subnormal values to zero.
   if (HWY_LIKELY(__builtin_cpu_supports("avx512bf16"))) {
     __m256i rounded;

@@ -18,7 +18,7 @@ constexpr int64_t kMostTileColumns = 2 * hn::MaxLanes(Floats());
 HWY_INLINE int64_t tile_columns() { return 2 * lanes(); }
 
 // AVX-512 has the registers for a wide tile, of two panels. It makes 24 products from ten loads, not 12 from eight.
-constexpr int kMostPanels = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 2 : 1;
+constexpr int kMostPanels = DIPTYCH_TARGET_IS_AVX512 ? 2 : 1;
 HWY_INLINE int64_t wide_tile_columns() { return kMostPanels * tile_columns(); }
 
 HWY_INLINE int64_t next_tile_columns(int64_t columns_left) {

@@ -58,7 +58,7 @@ void multiply_bf16_tile(const Bf16Tile& t) {
                        .panel_step = width * depth,
                        .start = t.accumulate || k > 0 ? c.as_const() : Rows<const float>{},
                        .c = c,
-                       .ahead = ahead + std::min<int64_t>(number, 7) * 4 * depth});
+                       .ahead = ahead + std::min<int64_t>(number, 7) * kStretchesPerPanel * depth});
       }
     }
   }

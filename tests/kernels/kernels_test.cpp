@@ -77,16 +77,15 @@ Floats thousandths_up_to(int limit) {
 
 TEST_P(Kernels, Bf16RoundsToNearestEvenAndKeepsFaults) {
   const std::vector<std::pair<uint32_t, uint16_t>> cases{
-      {0x3f807fff, 0x3f80}, {0x3f808000, 0x3f80}, {0x3f808001, 0x3f81}, {0x3f818000, 0x3f82},
-      {0xbf818000, 0xbf82}, {0x80000000, 0x8000}, {0x7f7fffff, 0x7f80}, {0xff800000, 0xff80}};
+      {0x3f807fff, 0x3f80}, {0x3f808000, 0x3f80}, {0x3f808001, 0x3f81}, {0x3f818000, 0x3f82}, {0xbf818000, 0xbf82},
+      {0x80000000, 0x8000}, {0x7f7fffff, 0x7f80}, {0xff800000, 0xff80}, {0x7f800001, 0x7fc0}};
   for (const auto& [bits, expected] : cases) {
     EXPECT_EQ(narrow(Floats(kWidth, std::bit_cast<float>(bits))), Halves(kWidth, kernels::Bf16{expected}))
         << std::hex << bits;
   }
-  for (const uint32_t bits : {0x7f800001U, 0xffffffffU}) {
-    for (const float value : widen(narrow(Floats(kWidth, std::bit_cast<float>(bits)))))
-      EXPECT_TRUE(std::isnan(value)) << std::hex << bits;
-  }
+  // AVX512-BF16's instruction keeps a NaN's sign and payload.
+  const Halves nans = narrow(Floats(kWidth, std::bit_cast<float>(0xffffffff)));
+  EXPECT_TRUE(nans == Halves(kWidth, kernels::Bf16{0x7fc0}) || nans == Halves(kWidth, kernels::Bf16{0xffff}));
 }
 
 TEST_P(Kernels, LayerNormCentresRowsAndTheirGradients) {

@@ -50,17 +50,16 @@ void for_each_block(int64_t rows, int64_t depth, int64_t columns, const Cuts& cu
 // Calls `finish(block)` on each part of the result as soon as it is written.
 template <class Finish>
 void multiply_on_threads(const kernels::Product& p, const Finish& finish) {
-  const int64_t width = kernels::widest_tile(), block_columns = round_up(kernels::kBlockColumns, width);
   const Cuts cuts{.row_step = kernels::kTileRows,
-                  .column_step = width,
-                  .best_columns = p.b.packed && p.rows < kernels::kFewRows ? width : block_columns,
+                  .column_step = kernels::widest_tile(),
+                  .best_columns = kernels::best_columns(p),
                   .products_per_task = 1 << 19};  // About 10 microseconds.
   // Where `b` stays in the L2 cache, a tall block goes in parts that are still there when they are finished.
   constexpr int64_t kPartRows = 32 * kernels::kTileRows;
   const bool goes_in_parts = p.b.packed && p.depth <= kernels::kBlockDepth;
   for_each_block(p.rows, p.depth, p.columns, cuts, [&](const ResultBlock& block) {
     const int64_t end = block.row + block.rows;
-    const bool is_narrow = block.columns <= 2 * block_columns;
+    const bool is_narrow = block.columns <= 2 * cuts.best_columns;
     for (ResultBlock part = block; part.row < end; part.row += part.rows) {
       part.rows = goes_in_parts && is_narrow && end - part.row >= 2 * kPartRows ? kPartRows : end - part.row;
       kernels::multiply({.rows = part.rows,
